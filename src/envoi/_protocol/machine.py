@@ -1,0 +1,85 @@
+"""The task state machine: which state may follow which, and what an event does to a task."""
+
+from copy import copy
+
+from .content import Artifact, Part
+from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
+
+_ONWARD = ENDS_TURN | {TaskState.WORKING}
+_FROM_A_PAUSE = frozenset({TaskState.WORKING, TaskState.CANCELED})
+
+# A state that is not a key has no way out.
+TRANSITIONS = {
+    TaskState.SUBMITTED: _ONWARD,
+    TaskState.WORKING: _ONWARD,
+    TaskState.INPUT_REQUIRED: _FROM_A_PAUSE,
+    TaskState.AUTH_REQUIRED: _FROM_A_PAUSE,
+}
+
+# Questions and replies are dialogue. Progress notes and failure notices are not.
+_KEPT_IN_HISTORY = INTERRUPTED | {TaskState.COMPLETED, TaskState.REJECTED}
+
+
+def may_follow(current: TaskState, following: TaskState) -> bool:
+    return following in TRANSITIONS.get(current, ())
+
+
+class LiveTask:
+    """A task that events are applied to, each at a cost that does not depend on what came before."""
+
+    __slots__ = ("_positions", "task")
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._positions = {artifact.artifact_id: at for at, artifact in enumerate(task.artifacts)}
+
+    def artifact(self, artifact_id: str) -> Artifact | None:
+        at = self._positions.get(artifact_id)
+        return None if at is None else self.task.artifacts[at]
+
+    def apply(self, event: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> None:
+        """Change the task. The event stays as it is, since someone else may hold it."""
+        task = self.task
+        if isinstance(event, TaskStatusUpdateEvent):
+            task.status = status = event.status
+            if status.message is not None and status.state in _KEPT_IN_HISTORY:
+                task.history.append(status.message)
+            return
+        incoming = event.artifact
+        at = self._positions.get(incoming.artifact_id)
+        if at is not None and event.append:
+            _extend(task.artifacts[at], incoming)
+            return
+        own = copy(incoming)
+        own.parts = [copy(part) for part in incoming.parts]
+        if at is None:
+            self._positions[own.artifact_id] = len(task.artifacts)
+            task.artifacts.append(own)
+        else:
+            task.artifacts[at] = own
+
+
+def _extend(artifact: Artifact, chunk: Artifact) -> None:
+    artifact.name = chunk.name or artifact.name
+    artifact.description = chunk.description or artifact.description
+    if chunk.metadata:
+        artifact.metadata = {**(artifact.metadata or {}), **chunk.metadata}
+    if chunk.extensions:
+        artifact.extensions = list(dict.fromkeys(artifact.extensions + chunk.extensions))
+    for part in chunk.parts:
+        if not (artifact.parts and _merged(artifact.parts[-1], part)):
+            artifact.parts.append(copy(part))
+
+
+def _merged(last: Part, part: Part) -> bool:
+    """Add a plain text chunk to the text before it: many clients read only an artifact's first part."""
+    text = last.text
+    if text is None or part.text is None or part.metadata or last.metadata:
+        return False
+    if part.media_type not in ("", last.media_type) or part.filename not in ("", last.filename):
+        return False
+    # CPython grows a string in place when a local holds the only reference. That keeps a stream linear.
+    last.text = ""
+    text += part.text
+    last.text = text
+    return True

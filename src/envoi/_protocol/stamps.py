@@ -1,0 +1,34 @@
+"""Ids and timestamps."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def new_id() -> str:
+    """A version 7 UUID: ordered by time, so that a database appends it to the end of an index."""
+    clock = f"{time.time_ns() // 1_000_000:012x}"
+    noise = os.urandom(10)
+    digits = noise.hex()
+    return f"{clock[:8]}-{clock[8:]}-7{digits[:3]}-{'89ab'[noise[9] & 3]}{digits[3:6]}-{digits[6:18]}"
+
+
+def now() -> datetime:
+    moment = datetime.now(UTC)
+    # ProtoJSON writes whole milliseconds with three digits and msgspec with six. Never land on one.
+    return moment if moment.microsecond % 1000 else moment + _MICROSECOND
+
+
+def micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def in_utc(moment: datetime) -> datetime:
+    """A time with no zone is read as UTC, the only zone that the protocol has."""
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
