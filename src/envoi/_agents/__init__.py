@@ -1,0 +1,1 @@
+"""What authors write against: Agent, Context, TaskUpdater, and the adapters for functions."""

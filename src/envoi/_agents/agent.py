@@ -1,0 +1,135 @@
+"""An agent: an executor, its card and how its turns are treated."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import TypeVar, overload
+
+from msgspec.structs import replace
+
+from .._protocol.cards import AgentCard, AgentExtension, AgentSkill
+from .card import completed_card
+from .context import Context
+from .executor import AgentExecutor, TaskUpdater
+from .functions import FunctionExecutor, Handler, call_hook, check_handler
+
+H = TypeVar("H", bound=Handler)
+
+
+class Agent:
+    """Something to serve.
+
+    Args:
+        executor: Runs each turn.
+        card: Describes the agent. Only `name` is needed; what is left out is filled in.
+        extended_card: A fuller card, for the GetExtendedAgentCard operation.
+        retries: How often a turn may run again after its process died. A rerun repeats side effects.
+        direct_replies: Answer with a bare message, and leave no task, when a turn's first update is a reply.
+    """
+
+    def __init__(
+        self,
+        executor: AgentExecutor,
+        card: AgentCard,
+        *,
+        extended_card: AgentCard | None = None,
+        retries: int = 0,
+        direct_replies: bool = False,
+    ) -> None:
+        if not isinstance(executor, AgentExecutor):
+            raise TypeError("Agent takes an instance of an AgentExecutor. For a function, use @envoi.agent.")
+        for method in (executor.execute, executor.cancel):
+            if inspect.isasyncgenfunction(method) or inspect.isgeneratorfunction(method):
+                raise TypeError(f"{method.__qualname__} must call its updater. To yield, use @envoi.agent.")
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"retries must be 0 or more, not {retries!r}")
+        has_extended = extended_card is not None
+        self.card = completed_card(card, "card", has_extended)
+        self.extended_card = extended_card and completed_card(extended_card, "extended_card", has_extended)
+        self.retries = retries
+        self.direct_replies = direct_replies
+        self._executor = executor
+        self._cancel_hook: Handler | None = None
+
+    def __repr__(self) -> str:
+        return f"<envoi.Agent {self.card.name!r}>"
+
+    def on_cancel(self, hook: H) -> H:
+        """Decorator for a function of the Context, called after a caller cancels a task."""
+        check_handler(hook)
+        self._cancel_hook = hook
+        return hook
+
+    async def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> None:
+        await self._executor.cancel(ctx, updater)
+        if self._cancel_hook is not None:
+            await call_hook(self._cancel_hook, ctx)
+
+
+@overload
+def agent(handler: Handler, /) -> Agent: ...
+
+
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    version: str | None = None,
+    skills: Sequence[AgentSkill] = (),
+    input_modes: Sequence[str] = (),
+    output_modes: Sequence[str] = (),
+    extensions: Sequence[AgentExtension] = (),
+    card: AgentCard | None = None,
+    extended_card: AgentCard | None = None,
+    retries: int = 0,
+    direct_replies: bool = False,
+) -> Callable[[Handler], Agent]: ...
+
+
+def agent(
+    handler: Handler | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    version: str | None = None,
+    skills: Sequence[AgentSkill] = (),
+    input_modes: Sequence[str] = (),
+    output_modes: Sequence[str] = (),
+    extensions: Sequence[AgentExtension] = (),
+    card: AgentCard | None = None,
+    extended_card: AgentCard | None = None,
+    retries: int = 0,
+    direct_replies: bool = False,
+) -> Agent | Callable[[Handler], Agent]:
+    """Make an Agent of a function or generator, async or plain.
+
+    Each field of the card comes from its argument here, else from `card`, else from the function's name and
+    docstring. The other arguments are those of `Agent`.
+    """
+
+    def decorate(function: Handler) -> Agent:
+        executor = FunctionExecutor(function)
+        own = copy(card) if card is not None else AgentCard()
+        own.name = name or own.name or getattr(function, "__name__", type(function).__name__)
+        own.description = description or own.description or _summary(function)
+        own.version = version or own.version
+        own.skills = list(skills) or own.skills
+        own.default_input_modes = _listed(input_modes) or own.default_input_modes
+        own.default_output_modes = _listed(output_modes) or own.default_output_modes
+        if extensions:
+            own.capabilities = replace(own.capabilities, extensions=list(extensions))
+        return Agent(executor, own, extended_card=extended_card, retries=retries, direct_replies=direct_replies)
+
+    return decorate if handler is None else decorate(handler)
+
+
+def _summary(function: Handler) -> str:
+    """The docstring's first paragraph. The rest is for the code's readers, not for a public card."""
+    doc = inspect.getdoc(function) if inspect.isroutine(function) else None
+    return " ".join((doc or "").partition("\n\n")[0].split())
+
+
+def _listed(modes: Sequence[str]) -> list[str]:
+    return [modes] if isinstance(modes, str) else list(modes)

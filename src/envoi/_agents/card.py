@@ -1,0 +1,68 @@
+"""Checking a card, and filling in what its author left out."""
+
+import re
+from urllib.parse import urlsplit
+
+from .._protocol.cards import AgentCard, AgentSkill
+from .._protocol.protojson import validated
+
+# The wildcard says what a handler really accepts. The named types are for clients that compare strings.
+_ANY_MODE = ("text/plain", "application/json", "*/*")
+
+
+def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard:
+    if not isinstance(given, AgentCard):
+        raise TypeError(f"{name} must be an envoi.AgentCard. AgentCard.from_json reads a dict or JSON text.")
+    card = validated(given, name)
+    _check(card, name)
+    card.description = card.description or card.name
+    card.version = card.version or "1.0.0"
+    card.default_input_modes = card.default_input_modes or list(_ANY_MODE)
+    card.default_output_modes = card.default_output_modes or list(_ANY_MODE)
+    if not card.skills:
+        slug = re.sub(r"\W+", "-", card.name.lower()).strip("-") or "default"
+        card.skills = [AgentSkill(id=slug, name=card.name, description=card.description)]
+    for skill in card.skills:
+        skill.name = skill.name or skill.id
+        skill.description = skill.description or skill.name
+        skill.tags = skill.tags or [skill.id]  # a required list may not be empty
+    capabilities = card.capabilities
+    if capabilities.streaming is None:
+        capabilities.streaming = True
+    if capabilities.extended_agent_card is None and has_extended:
+        capabilities.extended_agent_card = True
+    return card
+
+
+def _check(card: AgentCard, name: str) -> None:
+    if not card.name.strip():
+        raise ValueError(f"{name}.name must not be empty")
+    if card.capabilities.push_notifications:
+        raise ValueError(f"{name}.capabilities.push_notifications is on, but this server sends none")
+    seen = set()
+    for at, skill in enumerate(card.skills):
+        if not skill.id:
+            raise ValueError(f"{name}.skills[{at}].id must not be empty")
+        if skill.id in seen:
+            raise ValueError(f"{name}.skills[{at}].id repeats {skill.id!r}")
+        seen.add(skill.id)
+    for at, extension in enumerate(card.capabilities.extensions):
+        if not extension.uri:
+            raise ValueError(f"{name}.capabilities.extensions[{at}].uri must not be empty")
+    for at, interface in enumerate(card.supported_interfaces):
+        place = f"{name}.supported_interfaces[{at}]"
+        if not (interface.url and interface.protocol_binding and interface.protocol_version):
+            raise ValueError(f"{place} needs a url, a protocol_binding and a protocol_version")
+        if interface.protocol_binding in ("JSONRPC", "HTTP+JSON") and not is_http_url(interface.url):
+            raise ValueError(f"{place}.url must start with http:// or https://, not {interface.url!r}")
+    for requirement in card.security_requirements:
+        for scheme in requirement.schemes.keys() - card.security_schemes.keys():
+            raise ValueError(f"{name}.security_requirements names {scheme!r}, which is not in security_schemes")
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

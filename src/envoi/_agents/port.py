@@ -1,0 +1,62 @@
+"""The engine, as a handler's Context and TaskUpdater see it."""
+
+import asyncio
+from typing import Any, Protocol
+
+import msgspec
+
+from .._protocol.content import Artifact, Message
+from .._protocol.requests import SendMessageConfiguration
+from .._protocol.tasks import Task, TaskState
+
+
+class Caller(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """Who sent a message. An anonymous caller has an empty `id`."""
+
+    id: str = ""
+    scopes: list[str] = []
+    claims: dict[str, Any] = {}
+
+
+class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What came with a turn's message. It is stored, so that the turn looks the same in any process."""
+
+    caller: Caller
+    headers: dict[str, str] = {}
+    extensions: list[str] = []
+    metadata: dict[str, Any] = {}
+    configuration: SendMessageConfiguration | None = None
+
+
+class TurnPort(Protocol):
+    loop: asyncio.AbstractEventLoop
+    task: Task
+    message: Message
+    request: TurnRequest
+    state: dict[str, Any]
+    activated: list[str]
+    ended: bool
+    cancelled: bool
+
+    @property
+    def tenant(self) -> str: ...
+
+    @property
+    def attempt(self) -> int: ...
+
+    def add_text(self, text: str, *, last: bool) -> None: ...
+
+    def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> str: ...
+
+    def set_status(self, state: TaskState, message: Message | None) -> None: ...
+
+    def reply(self, message: Message) -> None: ...
+
+    async def pace(self) -> None:
+        """Called after each update, to hold back a handler that is ahead of the store."""
+
+    async def checkpoint(self) -> None: ...
+
+    async def related_tasks(self) -> list[Task]: ...
+
+    async def conversation(self) -> list[Task]: ...

@@ -1,0 +1,1 @@
+"""The protocol's operations and the life of a task, on any store. Knows no HTTP server."""

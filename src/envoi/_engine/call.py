@@ -1,0 +1,51 @@
+"""What a binding knows about a request, apart from its parameters."""
+
+import functools
+import re
+from collections.abc import Sequence
+from copy import copy
+
+from .._agents.port import Caller, TurnRequest
+from .._protocol.requests import SendMessageRequest
+
+_ANONYMOUS = Caller()
+_SECRET_WORDS = re.compile(
+    r"authoriz|authentic|auth\b|cookie|token|secret|passw|credential|signature|assertion|jwt|oidc|key\b"
+)
+
+
+class Call:
+    __slots__ = ("activated", "caller", "headers")
+
+    def __init__(self, headers: dict[str, str]) -> None:
+        self.headers = headers  # names in lower case
+        self.caller = _ANONYMOUS
+        self.activated: Sequence[str] = ()  # extensions that the handler confirms, for the response
+
+    def extensions(self) -> list[str]:
+        listed = self.headers.get("a2a-extensions")
+        return list(dict.fromkeys(filter(None, map(str.strip, listed.split(","))))) if listed else []
+
+    def for_turn(self, request: SendMessageRequest, secret_headers: frozenset[str]) -> TurnRequest:
+        """The part of the call that a handler sees. It is stored, so it holds no credentials."""
+        configuration = request.configuration
+        if configuration is not None and configuration.task_push_notification_config is not None:
+            configuration = copy(configuration)
+            configuration.task_push_notification_config = None
+        headers = {
+            name: value
+            for name, value in self.headers.items()
+            if not _looks_secret(name) and name not in secret_headers
+        }
+        return TurnRequest(
+            caller=self.caller,
+            headers=headers,
+            extensions=self.extensions(),
+            metadata=request.metadata or {},
+            configuration=configuration,
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _looks_secret(name: str) -> bool:
+    return name != "idempotency-key" and _SECRET_WORDS.search(name.replace("_", "-")) is not None

@@ -1,0 +1,73 @@
+"""What a request must satisfy before it touches a task."""
+
+from .._protocol.cards import AgentCard
+from .._protocol.content import Message, Role
+from .._protocol.errors import (
+    ContentTypeNotSupportedError,
+    ExtensionSupportRequiredError,
+    UnsupportedOperationError,
+    invalid_field,
+    quoted,
+)
+from .._stores.base import Owner
+from .call import Call
+
+# These are indexed, and a context id is repeated in every event.
+_MAX_ID_LENGTH = 256
+
+
+class Checks:
+    def __init__(self, card: AgentCard, extended_card: AgentCard | None) -> None:
+        cards = [card, extended_card] if extended_card else [card]
+        modes = [mode for each in cards for mode in each.default_input_modes]
+        modes += [mode for each in cards for skill in each.skills for mode in skill.input_modes]
+        self._modes = dict.fromkeys(_essence(mode if "/" in mode else f"{mode}/*") for mode in modes)
+        self._required = [extension.uri for extension in card.capabilities.extensions if extension.required]
+        self._streams = card.capabilities.streaming
+        self.secret_headers = frozenset(
+            scheme.api_key_security_scheme.name.lower()
+            for scheme in card.security_schemes.values()
+            if scheme.api_key_security_scheme
+        )
+
+    def streaming(self) -> None:
+        if not self._streams:
+            raise UnsupportedOperationError("This agent does not stream: its card has capabilities.streaming off")
+
+    def extensions(self, call: Call) -> None:
+        for uri in self._required:
+            if uri not in call.extensions():
+                raise ExtensionSupportRequiredError(
+                    f"This agent requires the extension {uri}. Name it in the A2A-Extensions header."
+                )
+
+    def message(self, message: Message) -> None:
+        if not message.message_id:
+            raise invalid_field("message.messageId", "is required")
+        if message.role is Role.UNSPECIFIED:
+            raise invalid_field("message.role", "is required; a caller's is ROLE_USER")
+        if not message.parts:
+            raise invalid_field("message.parts", "needs at least one part")
+        _short(message.context_id, "message.contextId")
+        if "*/*" in self._modes:
+            return
+        for at, part in enumerate(message.parts):
+            media_type = _essence(part.media_type)
+            if media_type and not self._modes.keys() & {media_type, media_type.partition("/")[0] + "/*"}:
+                raise ContentTypeNotSupportedError(
+                    f"message.parts[{at}] is {quoted(media_type)}, but this agent takes {', '.join(self._modes)}"
+                )
+
+
+def owner_of(call: Call, tenant: str) -> Owner:
+    _short(tenant, "tenant")
+    return Owner(call.caller.id, tenant)
+
+
+def _short(value: str, field: str) -> None:
+    if len(value) > _MAX_ID_LENGTH:
+        raise invalid_field(field, f"is longer than {_MAX_ID_LENGTH} characters")
+
+
+def _essence(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()

@@ -1,0 +1,164 @@
+"""One agent on one store, from opening to stop."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, NoReturn
+
+from .._agents.agent import Agent
+from .._protocol.errors import PushNotificationNotSupportedError, TaskNotCancelableError, UnavailableError
+from .._protocol.requests import CancelTaskRequest
+from .._protocol.stamps import micros, now
+from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
+from .._stores.base import Canceled, Head, Store, Terms
+from .._wire import operations as op
+from .call import Call
+from .checks import Checks, owner_of
+from .feeds import Cursor, Feeds
+from .journal import Journal
+from .reading import Reading, owned
+from .records import task_json, write_event
+from .recovery import recover
+from .runner import Runner
+from .sending import Sending
+from .settings import Settings
+from .turn import Shared
+
+logger = logging.getLogger("envoi")
+
+_CLAIMS_AT_ONCE = 64
+_SWEEP_SECONDS = 10.0
+_LAST_READS_SECONDS = 2.0
+
+
+class Engine:
+    """Results are ProtoJSON, or a cursor over it, so that a binding has nothing left to encode."""
+
+    def __init__(self, agent: Agent, store: Store, settings: Settings) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._store = store
+        self._settings = settings
+        self._feeds = Feeds(store)
+        self._journal = Journal(store, self._feeds)
+        self._shared = Shared(agent, self._journal, settings)
+        self._runner = Runner(self._shared)
+        checks = Checks(agent.card, agent.extended_card)
+        self._reading = reading = Reading(self._journal, self._runner, checks)
+        self.sending = Sending(self._shared, self._runner, reading, checks)
+        self.operations: dict[op.Operation, Callable[[Any, Call], Awaitable[bytes | Cursor]]] = {
+            op.SEND: self.sending.send,
+            op.STREAM: self.sending.stream,
+            op.GET: reading.get,
+            op.LIST: reading.list,
+            op.SUBSCRIBE: reading.subscribe,
+            op.CANCEL: self._cancel,
+            op.CREATE_WEBHOOK: _no_webhooks,
+            op.GET_WEBHOOK: _no_webhooks,
+            op.LIST_WEBHOOKS: _no_webhooks,
+            op.DELETE_WEBHOOK: _no_webhooks,
+        }
+        self._stop_asked = asyncio.Event()
+
+    @property
+    def trouble(self) -> str:
+        """Why new work would be refused, if it would."""
+        if self._stop_asked.is_set():
+            return "stopping"
+        return "the store cannot be written" if self._journal.failing else ""
+
+    async def open(self) -> None:
+        settings = self._settings
+        terms = Terms(
+            settings.namespace,
+            settings.lease,
+            settings.keep_finished,
+            settings.keep_waiting,
+            settings.max_tasks_in_memory,
+        )
+        await self._store.open(terms, self)
+        # In a context of its own, not that of the request that happened to come first.
+        self._life = self.loop.create_task(self._live(), context=contextvars.Context())
+
+    async def stop(self) -> None:
+        self._runner.stopping = True
+        self._stop_asked.set()
+        await asyncio.wait([self._life])
+
+    def changed(self, task_id: str, seq: int) -> None:
+        self._runner.changed(task_id, seq)
+        self._feeds.publish(task_id, seq, [])
+
+    def followed(self) -> Collection[str]:
+        return self._feeds.followed()
+
+    async def _live(self) -> None:
+        """Also ends, by cancellation, when a host closes its loop without having stopped us."""
+        writing = self.loop.create_task(self._journal.run())
+        upkeep = self.loop.create_task(self._keep_up())
+        try:
+            await self._stop_asked.wait()
+            upkeep.cancel()
+            await self._runner.stop(self._settings.grace_period)
+            self._feeds.cut_all(UnavailableError("The server is stopping. Subscribe again to follow the task."))
+            await self._feeds.until_empty(_LAST_READS_SECONDS)
+        finally:
+            upkeep.cancel()
+            writing.cancel()
+            await asyncio.wait([upkeep, writing])
+            await self._store.close()
+
+    async def _keep_up(self) -> None:
+        settings = self._settings
+        spans = (keep / 2 for keep in (settings.keep_finished, settings.keep_waiting) if keep is not None)
+        sweep_every = min([_SWEEP_SECONDS, *spans])
+        next_sweep = time.monotonic() + sweep_every
+        while True:
+            try:
+                await self._take_up_orphans()
+                if time.monotonic() >= next_sweep:
+                    next_sweep = time.monotonic() + sweep_every
+                    await self._store.sweep()
+            except Exception:
+                logger.exception("The store's upkeep failed, and will be tried again")
+            await asyncio.sleep(max(0.05, min(0.5, settings.lease / 10, sweep_every)))
+
+    async def _take_up_orphans(self) -> None:
+        while (limit := min(_CLAIMS_AT_ONCE, self._runner.room)) > 0:
+            records = await self._store.claim(limit)
+            for record in records:
+                self._runner.forget(record)
+                self._feeds.publish(record.head.id, record.head.seq, [])
+                try:
+                    recover(self._shared, self._runner, record)
+                except Exception:
+                    logger.exception("Task %s cannot be recovered: its stored form is damaged", record.head.id)
+            if len(records) < limit:
+                return
+
+    async def _cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
+        owner = owner_of(call, request.tenant)
+        if (turn := self._runner.turns.get(request.id)) and turn.log.released and not turn.log.held:
+            await turn.log.flush()  # a handler can pass its id on before the store has it
+        head = owned(await self._store.head(request.id), request.id, owner)
+        # Shielded: once committed, a cancel must be carried out even if its request is dropped.
+        canceled = await asyncio.shield(self._runner.spawn(self._commit_cancel(head)))
+        if canceled is None:
+            head = owned(await self._store.head(request.id), request.id, owner)
+            raise TaskNotCancelableError(f"Task {head.id} is already {in_words(head.state)}")
+        return task_json(canceled.record)
+
+    async def _commit_cancel(self, head: Head) -> Canceled | None:
+        moment = now()
+        status = TaskStatus(state=TaskState.CANCELED, timestamp=moment)
+        event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+        canceled = await self._store.cancel(head.id, event, micros(moment))
+        if canceled is not None:
+            self._runner.canceled(canceled)
+            self._feeds.publish(head.id, canceled.record.head.seq, [event])
+        return canceled
+
+
+async def _no_webhooks(request: object, call: Call) -> NoReturn:
+    raise PushNotificationNotSupportedError

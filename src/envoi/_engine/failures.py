@@ -1,0 +1,47 @@
+"""How a failure is put to the caller, in the message of a failed status."""
+
+import logging
+import os
+from typing import Any
+
+from .._protocol.content import Message, Part
+from .._protocol.errors import A2AError, error_for
+from .._protocol.tasks import TaskState, TaskStatus
+from .._protocol.values import to_json_value
+
+logger = logging.getLogger("envoi")
+
+
+def notice(text: str, metadata: dict[str, Any] | None = None) -> Message:
+    return Message(parts=[Part(text=text.encode(errors="replace").decode())], metadata=metadata)
+
+
+def explain(error: BaseException, task_id: str, context_id: str, max_depth: int) -> Message:
+    """An A2AError that the handler raised is for the caller. Anything else stays in the log."""
+    if isinstance(error, A2AError) and not error._from_client:
+        try:
+            told = {"error": error._reason, "code": int(error.code), "details": error.details}
+            metadata = to_json_value(told, "the error", max_depth - 2)
+            return notice(error.message, metadata)
+        except (TypeError, ValueError, AttributeError) as flaw:
+            flaw.__cause__ = error
+            error = flaw
+    reference = os.urandom(6).hex()
+    logger.error(
+        "Task %s failed (reference %s): %r",
+        task_id,
+        reference,
+        error,
+        exc_info=error,
+        extra={"task_id": task_id, "context_id": context_id},
+    )
+    return notice(f"The agent failed. Reference: {reference}", {"reference": reference})
+
+
+def error_in(status: TaskStatus) -> A2AError | None:
+    """The error that `explain` put into a status. It is read back, so that any process can give it."""
+    if status.state is TaskState.FAILED and status.message is not None:
+        match status.message.metadata:
+            case {"error": str(), "code": int(code), "details": details}:
+                return error_for(code, status.message.text, details)
+    return None

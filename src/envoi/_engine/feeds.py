@@ -1,0 +1,152 @@
+"""Reading task logs as they grow. A reader is only a position in a log."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from copy import copy
+
+from .._protocol.errors import A2AError, UnavailableError
+from .._protocol.tasks import TaskState
+from .._stores.base import Store
+from .records import state_in
+
+
+class _Feed:
+    __slots__ = ("cursors", "newest", "seq")
+
+    def __init__(self) -> None:
+        self.seq = 0  # the newest event known to be committed
+        self.newest: list[bytes] = []  # the batch that ends there, which saves readers that keep up a read
+        self.cursors: dict[Cursor, None] = {}
+
+
+class Feeds:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._feeds: dict[str, _Feed] = {}
+        self._ending: A2AError | None = None
+        self._emptied = asyncio.Event()
+
+    def followed(self) -> Collection[str]:
+        return self._feeds
+
+    def follow(self, task_id: str, ends_at: Collection[TaskState]) -> "Cursor":
+        """Call this before reading the task, so that nothing committed in between goes unnoticed."""
+        feed = self._feeds.get(task_id) or self._feeds.setdefault(task_id, _Feed())
+        cursor = Cursor(self, feed, task_id, ends_at)
+        feed.cursors[cursor] = None
+        if self._ending is not None:
+            cursor.cut(self._ending)
+        return cursor
+
+    def publish(self, task_id: str, seq: int, events: list[bytes]) -> None:
+        feed = self._feeds.get(task_id)
+        if feed is not None and seq > feed.seq:
+            feed.seq, feed.newest = seq, events
+            for cursor in feed.cursors:
+                cursor.wake()
+
+    def cut(self, task_id: str, error: A2AError) -> None:
+        if feed := self._feeds.get(task_id):
+            for cursor in feed.cursors:
+                cursor.cut(error)
+
+    def cut_all(self, error: A2AError) -> None:
+        self._ending = error
+        for task_id in self._feeds:
+            self.cut(task_id, error)
+
+    def leave(self, task_id: str, cursor: "Cursor") -> None:
+        cursors = self._feeds[task_id].cursors
+        del cursors[cursor]
+        if not cursors:
+            del self._feeds[task_id]
+        if not self._feeds:
+            self._emptied.set()
+
+    async def until_empty(self, timeout: float) -> None:
+        if self._feeds:
+            self._emptied.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._emptied.wait(), timeout)
+
+
+class Cursor:
+    """One reader's stream of StreamResponses. It must be closed."""
+
+    __slots__ = ("_ends_at", "_error", "_feed", "_feeds", "_open", "_opening", "_seq", "_task_id", "_waiter", "done")
+
+    def __init__(self, feeds: Feeds, feed: _Feed, task_id: str, ends_at: Collection[TaskState]) -> None:
+        self.done = False
+        self._feeds = feeds
+        self._feed = feed
+        self._task_id = task_id
+        self._ends_at = ends_at
+        self._open = True
+        self._opening: tuple[bytes, bool] | None = None
+        self._seq = 0
+        self._error: A2AError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    def start(self, opening: bytes, seq: int, *, last: bool = False) -> None:
+        """`opening` shows the task as of event `seq`."""
+        self._opening, self._seq = (opening, last), seq
+
+    async def next(self, timeout: float | None = None) -> list[bytes]:
+        """The next events, or none if `timeout` passes. Raises if the stream is cut short."""
+        if self._opening is not None:
+            (opening, self.done), self._opening = self._opening, None
+            return [opening]
+        feed = self._feed
+        if feed.seq <= self._seq and self._error is None:
+            await self._wait(timeout)
+        if self.done:
+            return []
+        if feed.seq <= self._seq:
+            if self._error is not None:
+                raise copy(self._error)
+            return []
+        if feed.seq - len(feed.newest) <= self._seq:
+            return self._advance(feed.seq, feed.newest)
+        events: list[bytes] = []
+        for seq, lines in await self._feeds.store.read(self._task_id, self._seq):
+            batch = lines.split(b"\n")
+            if self.done or seq - len(batch) > self._seq:
+                break
+            events += self._advance(seq, batch)
+        if not (events or self.done):
+            raise UnavailableError(f"This stream fell behind the log of task {self._task_id}. Read the task again.")
+        return events
+
+    def wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def cut(self, error: A2AError) -> None:
+        """End with this error, after whatever is committed."""
+        self._error = error
+        self.wake()
+
+    def close(self) -> None:
+        if self._open:
+            self._open, self.done = False, True
+            self._feeds.leave(self._task_id, self)
+            self.wake()
+
+    def _advance(self, seq: int, batch: list[bytes]) -> list[bytes]:
+        unseen = batch[self._seq - seq :]
+        self._seq = seq
+        self.done = state_in(batch[-1]) in self._ends_at
+        return unseen
+
+    async def _wait(self, timeout: float | None) -> None:
+        if self.done:
+            return
+        loop = asyncio.get_running_loop()
+        self._waiter = loop.create_future()
+        timer = None if timeout is None else loop.call_later(timeout, self.wake)
+        try:
+            await self._waiter
+        finally:
+            if timer is not None:
+                timer.cancel()

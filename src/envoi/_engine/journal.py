@@ -1,0 +1,236 @@
+"""Writing task logs, in grouped commits."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from copy import copy
+
+from .._protocol.errors import UnavailableError
+from .._protocol.machine import LiveTask, may_follow
+from .._protocol.protojson import encode
+from .._protocol.stamps import micros, now
+from .._protocol.tasks import ENDS_TURN, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent
+from .._stores.base import Head, Snapshot, Store, Write
+from .feeds import Feeds
+from .records import Work, write_event
+
+logger = logging.getLogger("envoi")
+
+# A handler waits for the store once its unsent output is this old or this large. The age is what makes one
+# that never awaits anything else give way to other tasks.
+_BACKLOG_SECONDS = 0.002
+_BACKLOG_BYTES = 128 * 1024
+_RETRY_SECONDS = 0.25
+
+_Waiter = asyncio.Future[bool | UnavailableError]
+
+
+class Journal:
+    """Whatever all tasks produce while one commit runs goes into the next, with no fixed delay."""
+
+    def __init__(self, store: Store, feeds: Feeds) -> None:
+        self.store = store
+        self.feeds = feeds
+        self.loop = asyncio.get_running_loop()
+        self.failing = False
+        self._ready: dict[TaskLog, None] = {}
+        self._wake = asyncio.Event()
+        self._next_complaint = 0.0
+
+    def enqueue(self, log: "TaskLog") -> None:
+        self._ready[log] = None
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        logs = [log for log in self._ready if not log.lost]
+        self._ready = {}
+        if not logs:
+            return
+        results: Sequence[bool | Exception]
+        try:
+            results = await self.store.commit([log.take() for log in logs])
+        except Exception as error:
+            results = [error] * len(logs)
+        self.failing = False
+        for log, result in zip(logs, results, strict=True):
+            if result is True:
+                log.committed()
+            elif result is False:
+                log.lose()
+            else:
+                self._complain(result)
+                log.failed()
+
+    def _complain(self, error: Exception) -> None:
+        self.failing = True
+        if time.monotonic() >= self._next_complaint:
+            self._next_complaint = time.monotonic() + 5
+            logger.error("The store refused a write: %s", error, exc_info=error)
+
+
+class TaskLog:
+    """The writing end of one task's log. `live` and `head` are ahead of the store; `flush` waits for it.
+
+    Nothing is written until `release`, so that a turn which ends at once costs a single write.
+    """
+
+    __slots__ = (
+        *("_dirty", "_events", "_guard", "_journal", "_next", "_sent", "_since", "_size", "_snapshot", "_work"),
+        *("_write", "head", "held", "live", "lost", "on_commit", "on_failure", "on_loss", "released", "sent_seq"),
+    )
+
+    def __init__(self, journal: Journal, head: Head, live: LiveTask, *, stored: bool) -> None:
+        self.head = head
+        self.live = live
+        self.held = stored and head.holder == journal.store.holder  # the store names this process as holder
+        self.released = self.lost = False
+        self.sent_seq = head.seq
+        self.on_commit: Callable[[Write], None] = _ignore
+        self.on_failure: Callable[[UnavailableError], None] = _ignore
+        self.on_loss: Callable[[], None] = _ignore
+        self._journal = journal
+        self._guard = (head.epoch, head.seq) if stored else None
+        self._dirty = False
+        self._events: list[bytes] = []
+        self._snapshot: Snapshot | None = None
+        self._work: bytes | None = None
+        self._size = 0
+        self._since = 0.0
+        self._write: Write | None = None  # being committed, or waiting for another try
+        self._sent: list[_Waiter] = []  # wait for that write
+        self._next: list[_Waiter] = []  # wait for the one after it
+
+    def set_status(self, status: TaskStatus) -> None:
+        head = self.head
+        if not may_follow(head.state, status.state):
+            raise ValueError(f"A task cannot go from {head.state} to {status.state}")
+        status.timestamp = moment = now()
+        self.append(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+        head.state, head.updated = status.state, micros(moment)
+
+    def append(self, change: TaskStatusUpdateEvent | TaskArtifactUpdateEvent, *, apply: bool = True) -> None:
+        event = write_event(change)  # first, so that what cannot be encoded changes nothing
+        if apply:
+            self.live.apply(change)
+        if not self._events:
+            self._since = time.monotonic()
+        self._events.append(event)
+        self._size += len(event)
+        self.head.seq += 1
+        self._touch()
+
+    def save_snapshot(self) -> bytes:
+        self._snapshot = Snapshot(self.head.seq, encode(self.live.task))
+        self._touch()
+        return self._snapshot.task
+
+    def save_work(self, work: Work) -> None:
+        self._work = encode(work)
+        self._touch()
+
+    def release(self) -> None:
+        if not self.released:
+            self.released = True
+            if self._dirty:
+                self._journal.enqueue(self)
+
+    @property
+    def backlogged(self) -> bool:
+        if not (self._events and self.released):
+            return False
+        return self._size > _BACKLOG_BYTES or time.monotonic() - self._since > _BACKLOG_SECONDS
+
+    async def flush(self, *, first: bool = False) -> bool:
+        """Wait until all so far is committed. False if the task is no longer ours; raises if the store fails."""
+        if self.lost or not (self._dirty or self._write):
+            return not self.lost
+        waiter: _Waiter = self._journal.loop.create_future()
+        waiters = self._next if self._dirty else self._sent
+        waiters.insert(0 if first else len(waiters), waiter)
+        outcome = await waiter
+        if isinstance(outcome, UnavailableError):
+            raise copy(outcome)
+        return outcome
+
+    async def drain(self, *, first: bool = False) -> bool:
+        """As `flush`, but sit out a failing store."""
+        while True:
+            try:
+                return await self.flush(first=first)
+            except UnavailableError:
+                continue
+
+    def lose(self, error: UnavailableError | None = None) -> None:
+        if not self.lost:
+            self.lost = True
+            self.on_loss()
+            self._wake_all(error or False)
+
+    def detach(self) -> None:
+        """Drop the callbacks, whose cycle would leave every finished turn to the garbage collector."""
+        self.on_commit = self.on_failure = self.on_loss = _ignore
+
+    # Called by the journal.
+
+    def take(self) -> Write:
+        if self._write is None:
+            head, events = self.head, self._events
+            if self._guard is None and head.state in ENDS_TURN and head.id not in self._journal.feeds.followed():
+                events = []  # nobody has seen this task, so nobody can be following its log
+            self._write = Write(copy(head), self._guard, events, self._snapshot, self._work)
+            self._events, self._snapshot, self._work, self._size, self._dirty = [], None, None, 0, False
+            self._sent, self._next = self._next, []
+            self.sent_seq = head.seq
+        return self._write
+
+    def committed(self) -> None:
+        write, self._write = self._write, None
+        assert write is not None
+        self._guard = write.head.epoch, write.head.seq
+        self.held = True
+        self.on_commit(write)
+        self._journal.feeds.publish(write.head.id, write.head.seq, write.events)
+        _wake(self._sent, True)
+        if self._dirty:
+            self._journal.enqueue(self)
+
+    def failed(self) -> None:
+        if not self.held:
+            # The message was never accepted, so it can simply be refused.
+            error = UnavailableError("The task store cannot be written, so the message was not accepted")
+            self.on_failure(error)
+            self.lose(error)
+            return
+        error = UnavailableError(f"The task store cannot be written. Task {self.head.id} goes on once it can.")
+        self.on_failure(error)
+        self._journal.feeds.cut(self.head.id, error)
+        self._wake_all(error)
+        self._journal.loop.call_later(_RETRY_SECONDS, self._journal.enqueue, self)
+
+    def _touch(self) -> None:
+        if not self._dirty:
+            self._dirty = True
+            if self.released and self._write is None:
+                self._journal.enqueue(self)
+
+    def _wake_all(self, outcome: bool | UnavailableError) -> None:
+        _wake(self._sent, outcome)
+        _wake(self._next, outcome)
+
+
+def _wake(waiters: list[_Waiter], outcome: bool | UnavailableError) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(outcome)
+    waiters.clear()
+
+
+def _ignore(*_: object) -> None:
+    pass

@@ -1,0 +1,123 @@
+"""The operations that look at tasks: get, list and subscribe."""
+
+import base64
+from collections.abc import Collection
+from typing import Annotated
+
+import msgspec
+
+from .._protocol.errors import TaskNotFoundError, UnavailableError, UnsupportedOperationError, invalid_field, quoted
+from .._protocol.protojson import encode
+from .._protocol.requests import GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
+from .._protocol.stamps import micros
+from .._protocol.tasks import TERMINAL, TaskState, in_words
+from .._stores.base import Head, Owner, Query, Record
+from .call import Call
+from .checks import Checks, owner_of
+from .feeds import Cursor
+from .journal import Journal
+from .records import task_json, trimmed
+from .runner import Runner
+
+_DEFAULT_PAGE, _LARGEST_PAGE = 50, 100
+_PageToken = tuple[Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)], str]
+
+
+def owned(head: Head | None, task_id: str, owner: Owner | None) -> Head:
+    """Someone else's task looks exactly like one that does not exist. The server itself has no `owner`."""
+    if not task_id:
+        raise invalid_field("id", "is required")
+    if head is None or (owner is not None and head.owner != owner):
+        raise TaskNotFoundError(f"There is no task {quoted(task_id)}")
+    return head
+
+
+class Reading:
+    def __init__(self, journal: Journal, runner: Runner, checks: Checks) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._runner = runner
+        self._checks = checks
+
+    async def get(self, request: GetTaskRequest, call: Call) -> bytes:
+        _, _, task = await self.current(request.id, owner_of(call, request.tenant))
+        return trimmed(task, request.history_length)
+
+    async def list(self, request: ListTasksRequest, call: Call) -> bytes:
+        size = _DEFAULT_PAGE if request.page_size is None else request.page_size
+        if not 1 <= size <= _LARGEST_PAGE:
+            raise invalid_field("pageSize", f"must be from 1 to {_LARGEST_PAGE}")
+        since = request.status_timestamp_after
+        query = Query(
+            owner_of(call, request.tenant),
+            request.context_id,
+            None if request.status is TaskState.UNSPECIFIED else request.status,
+            None if since is None else micros(since),
+            _read_token(request.page_token) if request.page_token else None,
+            size + 1,  # one more shows whether another page follows
+        )
+
+        def view(record: Record) -> tuple[Head, msgspec.Raw]:
+            task = task_json(record, request.history_length, artifacts=bool(request.include_artifacts))
+            return record.head, msgspec.Raw(task)
+
+        found, total = await self._store.find(query, view)
+        token = _write_token(found[size - 1][0]) if len(found) > size else ""
+        tasks = [task for _, task in found[:size]]
+        return encode({"tasks": tasks, "nextPageToken": token, "pageSize": size, "totalSize": total})
+
+    async def subscribe(self, request: SubscribeToTaskRequest, call: Call) -> Cursor:
+        self._checks.streaming()
+        state, cursor = await self.follow(request.id, owner_of(call, request.tenant), TERMINAL)
+        if state in TERMINAL:
+            cursor.close()
+            raise UnsupportedOperationError(
+                f"Task {request.id} is {in_words(state)}, so there is nothing to subscribe to. Get it instead."
+            )
+        return cursor
+
+    async def follow(
+        self, task_id: str, owner: Owner, ends_at: Collection[TaskState], history_length: int | None = None
+    ) -> tuple[TaskState, Cursor]:
+        """A stream of the task as it stands and then every later event."""
+        cursor = self._journal.feeds.follow(task_id, ends_at)
+        try:
+            seq, state, task = await self.current(task_id, owner)
+        except BaseException:
+            cursor.close()
+            raise
+        cursor.start(b'{"task":' + trimmed(task, history_length) + b"}", seq, last=state in ends_at)
+        return state, cursor
+
+    async def current(self, task_id: str, owner: Owner) -> tuple[int, TaskState, bytes]:
+        """The committed task, with its seq. One that runs here is not replayed from its log."""
+        if (turn := self._runner.turns.get(task_id)) and turn.log.released and not self._journal.failing:
+            log = turn.log
+            head = owned(log.head, task_id, owner)
+            seq, state, task = head.seq, head.state, encode(log.live.task)
+            try:
+                # Asked afterwards, the store shows a cancel or takeover that we have not heard of yet.
+                stored = await log.flush() and await self._store.head(task_id)
+                if stored and stored.epoch == head.epoch and stored.seq <= log.sent_seq and stored.state is state:
+                    return seq, state, task
+            except UnavailableError:
+                pass
+        record = await self.record(task_id, owner)
+        return record.head.seq, record.head.state, task_json(record)
+
+    async def record(self, task_id: str, owner: Owner | None) -> Record:
+        record = await self._store.load(task_id)
+        owned(record.head if record else None, task_id, owner)
+        assert record is not None
+        return record
+
+
+def _write_token(last: Head) -> str:
+    return base64.urlsafe_b64encode(encode((last.updated, last.id))).decode().rstrip("=")
+
+
+def _read_token(token: str) -> tuple[int, str]:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(token[:400] + "=="), type=_PageToken)
+    except (ValueError, msgspec.DecodeError):
+        raise invalid_field("pageToken", "is not a nextPageToken of this server") from None

@@ -1,0 +1,36 @@
+"""The engine's settings. `Server` documents them and holds their defaults."""
+
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    namespace: str
+    max_json_depth: int
+    max_output_bytes: int
+    max_running_turns: int
+    max_waiting_turns: int
+    max_tasks_in_memory: int
+    keep_finished: float | None
+    keep_waiting: float | None
+    turn_timeout: float | None
+    cleanup_timeout: float
+    grace_period: float
+    lease: float
+
+    def __post_init__(self) -> None:
+        numbers = asdict(self)
+        del numbers["namespace"]
+        for may_be_zero in "max_waiting_turns", "grace_period":
+            if numbers[may_be_zero] == 0:
+                del numbers[may_be_zero]
+        for may_be_none in "keep_finished", "keep_waiting", "turn_timeout":
+            if numbers[may_be_none] is None:
+                del numbers[may_be_none]
+        check_positive(**numbers)
+
+
+def check_positive(**settings: object) -> None:
+    for name, value in settings.items():
+        if not isinstance(value, int | float) or not 0 < value < 1e12:
+            raise ValueError(f"{name} must be a positive, finite number, not {value!r}")

@@ -1,0 +1,277 @@
+"""One message's run of the handler: the rules for what it may do to its task."""
+
+import asyncio
+import logging
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .._agents.agent import Agent
+from .._agents.context import Context
+from .._agents.executor import TaskUpdater
+from .._protocol.content import Artifact, Message, Part, Role
+from .._protocol.errors import A2AError
+from .._protocol.protojson import validated_with_size
+from .._protocol.stamps import new_id
+from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, in_words
+from .._protocol.values import check_json, to_json_text
+from .._stores.base import ANYONE, Query, Record
+from . import failures
+from .journal import Journal, TaskLog
+from .records import Work, task_of
+from .settings import Settings
+
+logger = logging.getLogger("envoi")
+
+# What an artifact costs beyond its content, so that the output limit also ends a flood of tiny ones.
+_EVENT_BYTES = 64
+
+
+class Shared(NamedTuple):
+    """What all of an engine's turns have in common."""
+
+    agent: Agent
+    journal: Journal
+    settings: Settings
+
+
+class Turn:
+    """Implements TurnPort."""
+
+    def __init__(self, shared: Shared, log: TaskLog, work: Work, size: int) -> None:
+        self.log = log
+        self.work = work
+        self.loop = shared.journal.loop
+        self.task = log.live.task
+        self.request = work.request
+        self.state: dict[str, Any] = msgspec.json.decode(work.state)
+        self.activated: list[str] = []
+        self.ended = self.cancelled = False
+        self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]
+        # For the request that started the turn:
+        self.watched = False  # it is waiting to show the task
+        self.undecided = False  # the answer may yet be a bare message, so there is no task to show
+        self.direct_reply: Message | None = None
+        self.result: bytes | None = None  # the task at the turn's end, once that is committed
+        self.error: A2AError | None = None
+        self.answered = asyncio.Event()  # there is a reply, a result or an error, or the task has moved on
+        self.settled = asyncio.Event()  # this process has let go of the turn
+        self._shared = shared
+        self._size = size
+        self._artifacts = work.artifacts
+        self._last_artifact = work.last_artifact
+        self._text_id = f"text-{work.turn}"
+        self._text_open = log.live.artifact(self._text_id) is not None
+        self._evicted = False
+
+    @property
+    def tenant(self) -> str:
+        return self.log.head.tenant
+
+    @property
+    def attempt(self) -> int:
+        return self.work.attempt
+
+    # The engine's side.
+
+    def begin(self) -> None:
+        self.work.begun = True
+        if self.log.head.state is TaskState.SUBMITTED:
+            self.log.set_status(TaskStatus(state=TaskState.WORKING))
+        self.log.save_work(self.work)
+
+    async def execute(self) -> None:
+        try:
+            await self._shared.agent._executor.execute(Context(self), TaskUpdater(self))
+            if not self.ended:
+                self.set_status(TaskState.COMPLETED, None)
+        except BaseException as error:  # even SystemExit: one handler must not end the server
+            if not (self.ended or self.log.lost):
+                head = self.log.head
+                self.fail(failures.explain(error, head.id, head.context_id, self._shared.settings.max_json_depth))
+            elif not isinstance(error, asyncio.CancelledError):
+                logger.error("The handler of task %s raised after its turn had ended", self.task.id, exc_info=error)
+
+    async def run_cancel_hook(self) -> None:
+        try:
+            await self._shared.agent._after_cancel(Context(self), TaskUpdater(self))
+        except (Exception, SystemExit):
+            logger.exception("The cancel hook of task %s failed", self.task.id)
+
+    def fail(self, why: Message) -> None:
+        self._end(TaskState.FAILED, self._spoken(why))
+
+    def hand_over(self) -> None:
+        self.work.handed_over = self.work.begun
+        self.log.head.holder = ANYONE
+        self.log.save_work(self.work)
+        self.ended, self.undecided = True, False
+        self.log.release()
+
+    def evict(self) -> None:
+        """The handler no longer speaks for the task. It did nothing wrong, so its updates are just dropped."""
+        self.ended = self._evicted = True
+
+    # The handler's side.
+
+    def add_text(self, text: str, *, last: bool) -> None:
+        if self._accepts() and text:
+            self._count(len(text))
+            self._add_chunk(str.__str__(text), last)  # msgspec refuses subclasses of str
+
+    def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> str:
+        if not self._accepts():
+            return artifact.artifact_id
+        artifact, size = validated_with_size(artifact, "artifact", self._shared.settings.max_json_depth)
+        if not artifact.parts:
+            raise ValueError("An artifact needs at least one part")
+        self._count(size)
+        if not artifact.artifact_id:
+            artifact.artifact_id = (append and self._last_artifact) or self._new_artifact_id()
+        self._last_artifact = artifact.artifact_id
+        self._add(artifact, append, last_chunk)
+        return artifact.artifact_id
+
+    def set_status(self, state: TaskState, message: Message | None) -> None:
+        if not self._accepts():
+            return
+        state = TaskState(state)
+        if state is not TaskState.WORKING and state not in ENDS_TURN:
+            raise ValueError(f"A handler cannot set the state {in_words(state)}. Use working, or a final state.")
+        if message is not None:
+            message = self._spoken(self._checked(message))
+        if state is TaskState.WORKING:
+            self._reveal()
+            if message is not None or self.task.status.message is not None:  # else it would say nothing new
+                self.log.set_status(TaskStatus(state=state, message=message))
+            return
+        if state is not TaskState.FAILED:
+            self._keep_state()
+            if self._text_open:
+                self._add_chunk("", last=True)  # some clients show an artifact only at its last chunk
+        self._end(state, message)
+
+    def reply(self, message: Message) -> None:
+        if not self.undecided:
+            self.set_status(TaskState.COMPLETED, message)
+        elif self._accepts():
+            self.direct_reply = self._spoken(self._checked(message))
+            self.direct_reply.task_id = ""
+            self.ended = True
+            self.log.lose()
+
+    async def pace(self) -> None:
+        log = self.log
+        if self.watched and log.released:
+            # Once, so that a handler which goes on to block the loop has let its caller see the task.
+            self.watched = False
+            await log.drain()
+        elif log.backlogged and not self.ended:
+            await log.drain()
+        if log.lost:
+            await self.settled.wait()  # by then `cancelled` says why
+        if self._evicted:
+            await asyncio.sleep(0)  # a handler that ignores its cancellation must not hold the loop
+
+    async def checkpoint(self) -> None:
+        if self._accepts():
+            self._keep_state()
+            work = self.work
+            work.checkpoint, work.artifacts, work.last_artifact = (
+                self.log.head.seq,
+                self._artifacts,
+                self._last_artifact,
+            )
+            self.log.save_work(work)
+            self._reveal()
+            if await self.log.drain():
+                return
+        # Returning would tell the handler that it is safe to go on.
+        await self.settled.wait()
+        raise asyncio.CancelledError
+
+    async def related_tasks(self) -> list[Task]:
+        store, owner = self._shared.journal.store, self.log.head.owner
+        records = [await store.load(task_id) for task_id in dict.fromkeys(self.message.reference_task_ids)]
+        return [task_of(record) for record in records if record and record.head.owner == owner]
+
+    async def conversation(self) -> list[Task]:
+        def order(record: Record) -> tuple[int, str]:
+            return record.head.created, record.head.id
+
+        head = self.log.head
+        records, _ = await self._shared.journal.store.find(Query(head.owner, head.context_id), lambda each: each)
+        return [task_of(record) for record in sorted(records, key=order) if order(record) < (head.created, head.id)]
+
+    def _accepts(self) -> bool:
+        if self.ended and not self._evicted:
+            ending = "a direct reply" if self.direct_reply else f"the state {in_words(self.log.head.state)}"
+            raise RuntimeError(f"This turn ended with {ending}, so the task can no longer be updated")
+        return not (self.ended or self.log.lost)
+
+    def _reveal(self) -> None:
+        if self.undecided:
+            self.undecided = False
+            self.log.release()
+
+    def _add_chunk(self, text: str, last: bool) -> None:
+        self._add(Artifact(artifact_id=self._text_id, parts=[Part(text=text)]), True, last)
+        self._text_open = not last
+
+    def _add(self, artifact: Artifact, append: bool, last_chunk: bool) -> None:
+        log = self.log
+        # Some clients drop a chunk that has nothing to be appended to.
+        append = append and log.live.artifact(artifact.artifact_id) is not None
+        log.append(
+            TaskArtifactUpdateEvent(
+                task_id=log.head.id,
+                context_id=log.head.context_id,
+                artifact=artifact,
+                append=append,
+                last_chunk=last_chunk,
+            )
+        )
+        self._reveal()
+
+    def _new_artifact_id(self) -> str:
+        """Counted, not random, so that a rerun replaces what the attempt before it made."""
+        self._artifacts += 1
+        return f"artifact-{self.work.turn}-{self._artifacts}"
+
+    def _count(self, size: int) -> None:
+        self._size += size + _EVENT_BYTES
+        if self._size > (limit := self._shared.settings.max_output_bytes):
+            raise A2AError(f"The task grew beyond {limit} bytes (max_output_bytes)")
+
+    def _checked(self, message: Message) -> Message:
+        if not isinstance(message, Message):
+            raise TypeError(f"A status's message must be a Message, not {type(message).__name__}")
+        message, size = validated_with_size(message, "message", self._shared.settings.max_json_depth)
+        if not message.parts:
+            raise ValueError("A message needs at least one part")
+        self._count(size)
+        return message
+
+    def _spoken(self, message: Message) -> Message:
+        if message.role is Role.USER:  # the caller's own message, sent back, must not repeat its id
+            message.message_id = ""
+        message.message_id = message.message_id or new_id()
+        message.role, message.task_id, message.context_id = Role.AGENT, self.task.id, self.task.context_id
+        return message
+
+    def _keep_state(self) -> None:
+        if not isinstance(self.state, dict):
+            raise TypeError(f"ctx.state must be a dict, not {type(self.state).__name__}")
+        check_json(self.state, "ctx.state", self._shared.settings.max_json_depth)
+        self.work.state = msgspec.Raw(to_json_text(self.state, "ctx.state"))
+
+    def _end(self, state: TaskState, message: Message | None) -> None:
+        log = self.log
+        log.set_status(TaskStatus(state=state, message=message))
+        log.head.holder = None
+        log.save_snapshot()
+        if state not in TERMINAL:
+            log.save_work(self.work)
+        self.ended = True
+        self.undecided = False
+        log.release()

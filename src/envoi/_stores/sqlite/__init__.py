@@ -1,0 +1,1 @@
+"""Tasks in one SQLite file, shared by any number of processes on one machine."""

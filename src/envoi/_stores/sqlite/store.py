@@ -1,0 +1,131 @@
+"""The store: one thread that writes and one that reads, so that a read never waits for an fsync."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from ..._protocol.stamps import new_id
+from ..base import Batch, Canceled, Head, Listener, Query, Record, StoreError, T, Terms, Write
+from . import schema, tables
+from .lane import Lane
+from .presence import POLL_SECONDS, Presence
+
+
+class SQLiteStore:
+    durable = True
+
+    def __init__(self, path: Path) -> None:
+        self.holder = ""
+        self._path = path
+
+    async def open(self, terms: Terms, listener: Listener) -> None:
+        self.holder = new_id()
+        self._terms = terms
+        self._listener = listener
+        self._writer, self._reader = Lane("envoi-sqlite-writer"), Lane("envoi-sqlite-reader")
+        try:
+            await self._writer.call(self._connect)
+        except BaseException as error:
+            self._writer.close()
+            self._reader.close()
+            if isinstance(error, apsw.Error | OSError):
+                raise StoreError(f"Cannot open {self._path}: {error}") from None
+            raise
+
+    async def close(self) -> None:
+        closing = self._reader.call(self._read_db.close)
+        self._reader.close()
+        await closing
+        # Last, because the last connection to close folds the WAL into the file, if it may write.
+        closing = self._writer.call(self._disconnect)
+        self._writer.close()
+        await closing
+
+    async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
+        return await self._writer.call(self._commit, writes)
+
+    async def head(self, task_id: str) -> Head | None:
+        return await self._reading(tables.head, self._terms.namespace, task_id)
+
+    async def load(self, task_id: str) -> Record | None:
+        return await self._reading(tables.load, self._terms.namespace, task_id)
+
+    async def read(self, task_id: str, after: int) -> list[Batch]:
+        return await self._reading(tables.read, task_id, after)
+
+    async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
+        return await self._reading(tables.find, self._terms.namespace, query, view)
+
+    async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
+        return await self._writing(tables.cancel, self._terms.namespace, self.holder, task_id, event, updated)
+
+    async def claim(self, limit: int) -> list[Record]:
+        def orphans(db: apsw.Connection) -> list[str]:
+            trust = self._presence.trusts_leases
+            return tables.orphans(db, self._terms.namespace, self.holder, limit, trust_leases=trust)
+
+        if not await self._reading(orphans):  # the usual case, which needs no write lock
+            return []
+        return await self._writing(lambda db: tables.take(db, self.holder, orphans(db)))
+
+    async def sweep(self) -> None:
+        if followed := list(self._listener.followed()):
+            await self._writing(tables.keep_logs, followed)
+        # In small transactions, so that tasks' commits get their turn in between.
+        while await self._writing(tables.trim_logs, self._terms.namespace) == tables.SWEEP_ROWS:
+            pass
+        while await self._writing(tables.expire, self._terms) == tables.SWEEP_ROWS:
+            pass
+
+    async def _reading(self, statement: Callable[..., T], *args: Any) -> T:
+        return await self._reader.call(self._transaction, self._read_db, statement, *args)
+
+    async def _writing(self, statement: Callable[..., T], *args: Any) -> T:
+        return await self._writer.call(self._transaction, self._write_db, statement, *args)
+
+    # The rest runs on the lanes' threads.
+
+    def _connect(self) -> None:
+        self._write_db = schema.prepare(self._path)
+        self._read_db = schema.connect(self._path, readonly=True)
+        self._presence = Presence(self._write_db, self.holder, self._terms.lease)
+        self._writer.repeat(self._tend, POLL_SECONDS)
+
+    def _disconnect(self) -> None:
+        self._writer.repeat(None)
+        with contextlib.suppress(apsw.Error):  # then the lease runs out by itself
+            self._presence.leave()
+        self._write_db.close()
+
+    def _tend(self) -> None:
+        if news := self._presence.tend():
+            self._writer.notify(self._announce, news)
+
+    def _announce(self, news: list[tuple[str, int]]) -> None:
+        for task_id, seq in news:
+            self._listener.changed(task_id, seq)
+
+    def _commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
+        try:
+            return self._transaction(self._write_db, tables.write, self._terms.namespace, writes)
+        except StoreError as error:
+            if len(writes) == 1 or isinstance(error.__cause__, apsw.BusyError):
+                return [error] * len(writes)
+        # One write may be to blame, and must not take the others down with it.
+        return [self._commit([write])[0] for write in writes]
+
+    def _transaction(self, db: apsw.Connection, statement: Callable[..., T], *args: Any) -> T:
+        try:
+            db.execute("BEGIN IMMEDIATE" if db is self._write_db else "BEGIN")
+            try:
+                result = statement(db, *args)
+                db.execute("COMMIT")
+            finally:
+                if db.in_transaction:  # after some errors SQLite has rolled back already
+                    db.execute("ROLLBACK")
+        except apsw.Error as error:
+            raise StoreError(f"{self._path}: {error}") from error
+        return result
