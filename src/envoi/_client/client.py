@@ -1,0 +1,292 @@
+"""The client."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+import httpx2
+
+from .._agents.agent import Agent
+from .._agents.card import is_http_url
+from .._protocol import requests as r
+from .._protocol.cards import AgentCard
+from .._protocol.content import Message
+from .._protocol.errors import InvalidResponseError, TransportError
+from .._protocol.protojson import Model
+from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
+from .._protocol.values import to_json_value
+from .._server.server import Server
+from .._wire import operations as op
+from .content import Sendable, message_of
+from .discovery import choose, fetch_card
+from .http import CODECS, Attempt, Connection, Endpoint
+from .inprocess import InProcessTransport
+from .reply import Reply, Update
+
+if TYPE_CHECKING:
+    from .conversation import Conversation
+
+_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 2.0
+
+
+class CallOptions(TypedDict, total=False):
+    """What every call takes."""
+
+    headers: Mapping[str, str]
+    extensions: Sequence[str]
+    timeout: float | None
+
+
+class SendOptions(CallOptions, total=False):
+    """What `send` and `stream` take besides."""
+
+    metadata: dict[str, Any]
+    accepted_output_modes: Sequence[str]
+    history_length: int
+
+
+class Client:
+    """Calls one agent. Use it with `async with`, or call `close`.
+
+    Args:
+        agent: A base URL, a card's URL or an AgentCard; or an Agent or Server, to call it in this process.
+        binding: "JSONRPC" or "HTTP+JSON". By default, the first that the card offers.
+        headers: Sent with every request.
+        extensions: URIs of the extensions to ask for.
+        timeout: Seconds that a whole call may take, a stream included, or None for no limit.
+        max_reply_bytes: The largest answer, or event of a stream, that is read.
+        http_client: Your own httpx2 client, for proxies, TLS or auth. It is left open.
+
+    Every call also takes `headers`, `extensions` and `timeout`.
+    """
+
+    def __init__(
+        self,
+        agent: str | AgentCard | Agent | Server,
+        *,
+        binding: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extensions: Sequence[str] = (),
+        timeout: float | None = 3600.0,
+        max_reply_bytes: int = 512 * 1024 * 1024,
+        http_client: httpx2.AsyncClient | None = None,
+    ) -> None:
+        if binding is not None and binding.upper() not in CODECS:
+            raise ValueError(f"binding must be {' or '.join(CODECS)}, not {binding!r}")
+        self._binding = binding and binding.upper()
+        self._defaults: CallOptions = {"headers": dict(headers or {}), "extensions": extensions, "timeout": timeout}
+        self._card: AgentCard | None = None
+        self._endpoint: Endpoint | None = None
+        self._own_server = Server(agent) if isinstance(agent, Agent) else None
+        self._own_http = http_client is None
+        if server := agent if isinstance(agent, Server) else self._own_server:
+            self._url = "http://in-process" + server._app.base_path
+            self._own_http = True
+            http_client = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
+        elif isinstance(agent, AgentCard):
+            self._url, self._card = "", agent
+        elif isinstance(agent, str) and is_http_url(agent):
+            self._url = agent
+        else:
+            raise ValueError(
+                f"Client takes a URL such as http://127.0.0.1:8000, a card, an Agent or a Server, not {agent!r}"
+            )
+        # No cap on connections: a call that queued behind long streams would look like a dead agent.
+        http_client = http_client or httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=100))
+        self._connection = Connection(http_client, max_reply_bytes)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._own_http:
+            await self._connection.http.aclose()
+        if self._own_server is not None:
+            await self._own_server.stop()
+
+    async def card(self, **options: Unpack[CallOptions]) -> AgentCard:
+        """The agent's card, which is fetched once."""
+        attempt = self._attempt(options)
+        with attempt.translating(self._url):
+            return await self._known_card(attempt)
+
+    async def extended_card(self, **options: Unpack[CallOptions]) -> AgentCard:
+        card: AgentCard = await self._call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest(), self._attempt(options))
+        return card
+
+    async def send(
+        self,
+        *content: Sendable,
+        task_id: str = "",
+        context_id: str = "",
+        wait: bool = True,
+        **options: Unpack[SendOptions],
+    ) -> Reply:
+        """Send text, Parts, Paths (files) and dicts (data), or one Message, and return the turn's outcome.
+
+        `task_id` answers a task that waits for input. Without `wait`, the task is returned as soon as it exists.
+        """
+        attempt = self._attempt(options)
+        request, reply = await self._prepare(content, task_id, context_id, options, attempt)
+        assert request.configuration is not None
+        request.configuration.return_immediately = not wait
+        response: r.SendMessageResponse = await self._call(op.SEND, request, attempt)
+        with attempt.translating(self._url):
+            if (answer := response.task or response.message) is None:
+                raise InvalidResponseError("The answer to SendMessage has neither a task nor a message")
+        reply._take(answer)
+        return await self._poll(reply, attempt) if wait else reply
+
+    async def stream(
+        self, *content: Sendable, task_id: str = "", context_id: str = "", **options: Unpack[SendOptions]
+    ) -> AsyncGenerator[Update, None]:
+        """As `send`, but yield each event until the turn ends."""
+        attempt = self._attempt(options)
+        request, reply = await self._prepare(content, task_id, context_id, options, attempt)
+        async with contextlib.aclosing(self._follow(op.STREAM, request, reply, ENDS_TURN, attempt)) as updates:
+            async for update in updates:
+                yield update
+
+    def subscribe(self, task_id: str, **options: Unpack[CallOptions]) -> AsyncGenerator[Update, None]:
+        """Yield the task as it stands and then every event, through all its turns, until it has ended."""
+        attempt = self._attempt(options)
+        return self._follow(op.SUBSCRIBE, r.SubscribeToTaskRequest(id=task_id), Reply(None), TERMINAL, attempt)
+
+    async def wait(self, task: str | Reply, **options: Unpack[CallOptions]) -> Reply:
+        """Poll until a task has ended or needs input. Pass the Reply of a `send` to get only that turn's output."""
+        if isinstance(task, Reply) and task.task is None:
+            return task
+        attempt = self._attempt(options)
+        reply = Reply(task._before if isinstance(task, Reply) else None)
+        task_id = task if isinstance(task, str) else task.task and task.task.id
+        reply._take(await self._call(op.GET, r.GetTaskRequest(id=task_id or ""), attempt))
+        return await self._poll(reply, attempt)
+
+    def conversation(self, context_id: str = "") -> "Conversation":
+        """The same `send` and `stream`, with the ids carried from each turn to the next."""
+        from .conversation import Conversation
+
+        return Conversation(self, context_id)
+
+    async def get_task(
+        self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]
+    ) -> Task:
+        request = r.GetTaskRequest(id=task_id, history_length=history_length)
+        task: Task = await self._call(op.GET, request, self._attempt(options))
+        return task
+
+    async def cancel_task(self, task_id: str, **options: Unpack[CallOptions]) -> Task:
+        task: Task = await self._call(op.CANCEL, r.CancelTaskRequest(id=task_id), self._attempt(options))
+        return task
+
+    async def list_tasks(
+        self,
+        *,
+        context_id: str = "",
+        state: TaskState | None = None,
+        updated_after: datetime | None = None,
+        include_artifacts: bool = False,
+        history_length: int | None = None,
+        page_size: int | None = None,
+        **options: Unpack[CallOptions],
+    ) -> AsyncIterator[Task]:
+        """Yield every matching task, the most recently updated first, fetching pages as needed."""
+        request = r.ListTasksRequest(
+            context_id=context_id,
+            status=state or TaskState.UNSPECIFIED,
+            status_timestamp_after=updated_after,
+            include_artifacts=include_artifacts or None,
+            history_length=history_length,
+            page_size=page_size,
+        )
+        async for page in self._pages(op.LIST, request, options):
+            for task in page.tasks:
+                yield task
+
+    def _attempt(self, options: CallOptions) -> Attempt:
+        if unknown := options.keys() - SendOptions.__annotations__.keys():
+            raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
+        defaults = self._defaults
+        given = {**defaults["headers"], **options.get("headers", {})}
+        headers = {name.lower(): value for name, value in given.items()}
+        if extensions := dict.fromkeys([*defaults["extensions"], *options.get("extensions", ())]):
+            headers["a2a-extensions"] = ",".join(extensions)
+        return Attempt(headers, options.get("timeout", defaults["timeout"]))
+
+    async def _known_card(self, attempt: Attempt) -> AgentCard:
+        if self._card is None:
+            self._card = await fetch_card(self._connection, self._url, attempt)
+        return self._card
+
+    async def _endpoint_for(self, request: Model, attempt: Attempt) -> Endpoint:
+        if self._endpoint is None:
+            with attempt.translating(self._url):
+                card = await self._known_card(attempt)
+                self._endpoint = Endpoint(self._connection, choose(card, self._binding))
+        request.tenant = self._endpoint.tenant  # type: ignore[attr-defined]  # every request has one
+        return self._endpoint
+
+    async def _call(self, operation: op.Operation, request: Model, attempt: Attempt) -> Any:
+        return await (await self._endpoint_for(request, attempt)).call(operation, request, attempt)
+
+    async def _pages(self, operation: op.Operation, request: Any, options: CallOptions) -> AsyncIterator[Any]:
+        seen = {""}
+        while True:
+            page = await self._call(operation, request, self._attempt(options))
+            yield page
+            if page.next_page_token in seen:  # also ends the pages of a server that goes in circles
+                return
+            seen.add(page.next_page_token)
+            request.page_token = page.next_page_token
+
+    async def _prepare(
+        self, content: Sequence[Sendable], task_id: str, context_id: str, options: SendOptions, attempt: Attempt
+    ) -> tuple[r.SendMessageRequest, Reply]:
+        message = message_of(content, task_id, context_id)
+        configuration = r.SendMessageConfiguration(
+            accepted_output_modes=list(options.get("accepted_output_modes", ())),
+            history_length=options.get("history_length"),
+        )
+        metadata = to_json_value(options.get("metadata"), "metadata")
+        request = r.SendMessageRequest(message=message, configuration=configuration, metadata=metadata)
+        before = None
+        if message.task_id:
+            # The protocol does not say which turn made an artifact, so note what is there already.
+            attempt.task_id = message.task_id
+            before = await self._call(op.GET, r.GetTaskRequest(id=message.task_id), attempt)
+            message.context_id = message.context_id or before.context_id
+        return request, Reply(before)
+
+    async def _poll(self, reply: Reply, attempt: Attempt) -> Reply:
+        pause = _FIRST_POLL_SECONDS
+        while reply.task is not None and not reply._ended:
+            attempt.task_id = reply.task.id
+            with attempt.translating(self._url):
+                async with asyncio.timeout_at(attempt.deadline):
+                    await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _SLOWEST_POLL_SECONDS)
+            reply._take(await self._call(op.GET, r.GetTaskRequest(id=reply.task.id), attempt))
+        return reply
+
+    async def _follow(
+        self, operation: op.Operation, request: Model, reply: Reply, ends_at: Collection[TaskState], attempt: Attempt
+    ) -> AsyncGenerator[Update, None]:
+        endpoint = await self._endpoint_for(request, attempt)
+        async with contextlib.aclosing(endpoint.events(operation, request, attempt)) as events:
+            async for event in events:
+                update = reply._take(event)
+                attempt.task_id = attempt.task_id or (reply.task.id if reply.task else "")
+                if reply._ended and (reply.state in ends_at or isinstance(event, Message)):
+                    with contextlib.suppress(StopAsyncIteration):
+                        await events.asend(True)
+                    yield update
+                    return
+                yield update
+        with attempt.translating(endpoint.url):
+            about = f"task {attempt.task_id}" if attempt.task_id else "the task"
+            raise TransportError(f"The stream ended before {about} did", {"taskId": attempt.task_id})

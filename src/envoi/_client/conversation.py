@@ -1,0 +1,75 @@
+"""Several turns with one agent."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Iterator
+from typing import TYPE_CHECKING, Unpack
+
+from .._protocol.errors import TaskNotFoundError, UnsupportedOperationError
+from .._protocol.tasks import ENDS_TURN
+from .content import Sendable
+from .reply import Reply, Update
+
+if TYPE_CHECKING:
+    from .client import Client, SendOptions
+
+
+class Conversation:
+    """Sends in one context. A message answers the last task if that asked something, and else starts a new one."""
+
+    def __init__(self, client: "Client", context_id: str) -> None:
+        self._client = client
+        self._context_id = context_id
+        self._last: Reply | None = None
+
+    @property
+    def context_id(self) -> str:
+        """Empty until the agent has given one."""
+        return self._context_id
+
+    @property
+    def task_id(self) -> str:
+        """The task that waits for an answer, or the empty string."""
+        task = self._last and self._last.task
+        return task.id if task and task.status.state.is_interrupted else ""
+
+    async def send(self, *content: Sendable, wait: bool = True, **options: "Unpack[SendOptions]") -> Reply:
+        await self._catch_up(options)
+        with self._forgetting_a_dead_task():
+            reply = await self._client.send(
+                *content, task_id=self.task_id, context_id=self._context_id, wait=wait, **options
+            )
+        self._note(reply)
+        return reply
+
+    async def stream(self, *content: Sendable, **options: "Unpack[SendOptions]") -> AsyncGenerator[Update, None]:
+        await self._catch_up(options)
+        updates = self._client.stream(*content, task_id=self.task_id, context_id=self._context_id, **options)
+        with self._forgetting_a_dead_task():
+            async with contextlib.aclosing(updates):
+                async for update in updates:
+                    if update.reply is not self._last:
+                        self._note(update.reply)
+                    yield update
+
+    def _note(self, reply: Reply) -> None:
+        self._last = reply
+        carrier = reply.task or reply.message
+        self._context_id = (carrier and carrier.context_id) or self._context_id
+
+    async def _catch_up(self, options: "SendOptions") -> None:
+        """A task that was left running may have asked something since."""
+        task = self._last and self._last.task
+        if task and task.status.state not in ENDS_TURN:
+            latest = Reply(None)
+            with contextlib.suppress(TaskNotFoundError):
+                latest._take(await self._client.get_task(task.id, history_length=0, headers=options.get("headers", {})))
+            self._last = latest
+
+    @contextlib.contextmanager
+    def _forgetting_a_dead_task(self) -> Iterator[None]:
+        """The caller hears once that its answer came too late. The next message starts a new task."""
+        try:
+            yield
+        except (TaskNotFoundError, UnsupportedOperationError):
+            self._last = None
+            raise

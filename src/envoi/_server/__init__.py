@@ -1,0 +1,1 @@
+"""Serving an agent over HTTP: the ASGI app, and running it."""

@@ -1,0 +1,184 @@
+"""From an HTTP request to an operation, and back."""
+
+from urllib.parse import parse_qsl, unquote
+
+from .._engine.call import Call
+from .._engine.feeds import Cursor
+from .._protocol.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    InvalidRequestError,
+    MethodNotFoundError,
+    UnavailableError,
+    VersionNotSupportedError,
+    quoted,
+)
+from .._protocol.protojson import encode, screened
+from .._wire import jsonrpc, rest
+from .._wire.binding import ServerCodec
+from .._wire.operations import CARD_PATHS, EXTENDED_CARD, VERSION, is_current
+from . import sse
+from .asgi import Disconnected, Headers, Receive, Scope, Send, as_sent, below, headers_of, read_body, respond
+from .cards import Cards
+from .errors import presentable
+from .lifecycle import Lifecycle
+
+_JSON = b"application/json"
+_HEALTH = "/health"
+_RETRY_SOON = [(b"retry-after", b"1")]
+
+
+class App:
+    def __init__(
+        self,
+        lifecycle: Lifecycle,
+        cards: Cards,
+        *,
+        base_path: str,
+        rpc_path: str,
+        keep_alive: float,
+        max_body_bytes: int,
+        max_json_depth: int,
+    ) -> None:
+        self.base_path = base_path
+        self._lifecycle = lifecycle
+        self._cards = cards
+        self._rpc_path = rpc_path
+        self._keep_alive = keep_alive
+        self._max_body_bytes = max_body_bytes
+        self._max_json_depth = max_json_depth
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        root = scope.get("root_path", "").rstrip("/")
+        # Servers differ on whether `path` includes the root path.
+        path = below(scope["path"], root) if root else None
+        path = below(scope["path"] if path is None else path, self.base_path)
+        if path is None:
+            await self._no_route(scope, root + self.base_path, send)
+        else:
+            await self.route(root + self.base_path, path, scope, receive, send)
+
+    def own_part(self, path: str) -> str:
+        """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
+        path = path.rstrip("/")
+        for fixed in (*CARD_PATHS, _HEALTH):
+            if path.endswith(fixed):
+                return fixed
+        routes = rest.find_routes(path)
+        return path[len(routes[0].prefix) :] if routes else self._rpc_path
+
+    async def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        path, verb, headers = path.rstrip("/"), scope["method"], headers_of(scope)
+        if path == self._rpc_path and verb == "POST":
+            await self._operate(jsonrpc.Server(), prefix, headers, scope, receive, send)
+        elif path == self._rpc_path:
+            await _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
+        elif path in (*CARD_PATHS, _HEALTH) and verb not in ("GET", "HEAD"):
+            await _wrong_verb(["GET", "HEAD"], "", send)
+        elif path in CARD_PATHS:
+            await self._cards.publish(self._cards.base_url(scope, headers, prefix), headers, send)
+        elif path == _HEALTH:
+            await self._health(send)
+        else:
+            await self._route_rest(prefix, path, headers, scope, receive, send)
+
+    async def _route_rest(
+        self, prefix: str, path: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        # At most one segment, the tenant, may stand before an operation's path.
+        routes = [route for route in rest.find_routes(as_sent(path, scope)) if route.prefix.count("/") <= 1]
+        for operation, tenant, fields in routes:
+            if scope["method"] in operation.verbs:
+                if tenant:
+                    fields["tenant"] = unquote(tenant[1:])
+                named = "a2a+json" in headers.get("content-type", "") + headers.get("accept", "")
+                query = scope.get("query_string", b"").decode("latin-1")
+                codec = rest.Server(operation, fields, query, rest.MEDIA_TYPE if named else _JSON)
+                await self._operate(codec, prefix, headers, scope, receive, send)
+                return
+        if routes:
+            await _wrong_verb([verb for route in routes for verb in route.operation.verbs], "", send)
+        else:
+            await self._no_route(scope, prefix, send)
+
+    async def _operate(
+        self, codec: ServerCodec, prefix: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        call = Call(headers)
+        result: bytes | Cursor
+        try:
+            body = await read_body(receive, headers, self._max_body_bytes)
+            if not _is_json(headers.get("content-type", "")):
+                await _not_json(codec, headers["content-type"], send)
+                return
+            try:
+                operation, request = codec.read_request(screened(body, self._max_json_depth))
+            finally:
+                _check_version(headers, scope)  # another version's request is bound to look wrong
+            del body
+            if operation is EXTENDED_CARD:
+                result = self._cards.extended(self._cards.base_url(scope, headers, prefix))
+            else:
+                result = await (await self._lifecycle.engine()).operations[operation](request, call)
+        except Disconnected:
+            return
+        except Exception as error:
+            told = presentable(error)
+            status, body = codec.write_error(told)
+            await respond(
+                send, status, codec.media_type, body, _RETRY_SOON if isinstance(told, UnavailableError) else ()
+            )
+            return
+        activated = [(b"a2a-extensions", ", ".join(call.activated).encode("latin-1"))] if call.activated else ()
+        if isinstance(result, bytes):
+            await respond(send, 200, codec.media_type, codec.before + result + codec.after, activated)
+        else:
+            await sse.stream(result, codec, self._keep_alive, activated, receive, send)
+
+    async def _health(self, send: Send) -> None:
+        try:
+            trouble = (await self._lifecycle.engine()).trouble
+        except Exception as error:
+            trouble = presentable(error).message
+        body = encode({"status": "unavailable", "reason": trouble} if trouble else {"status": "ok"})
+        await respond(send, 503 if trouble else 200, _JSON, body, [(b"cache-control", b"no-store")])
+
+    async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:
+        message = f"There is no route {quoted(scope['path'])}. The card is at {prefix}{CARD_PATHS[0]}."
+        await _refuse(404, MethodNotFoundError(message), send)
+
+
+def _is_json(content_type: str) -> bool:
+    # Forms and text/plain are refused on purpose: any web page can make a browser send those here.
+    essence = content_type.partition(";")[0].strip().lower()
+    return (
+        not essence
+        or essence == "application/json"
+        or (essence.startswith("application/") and essence.endswith("+json"))
+    )
+
+
+def _check_version(headers: dict[str, str], scope: Scope) -> None:
+    version = headers.get("a2a-version")
+    if not version and (query := scope.get("query_string")):
+        version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
+    # No version means 0.3, but these methods and paths exist only in 1.0.
+    if version and not is_current(version):
+        raise VersionNotSupportedError(f"A2A version {quoted(version)} is not supported. This agent speaks {VERSION}.")
+
+
+async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:
+    error = ContentTypeNotSupportedError(f"Send the header Content-Type: application/json, not {quoted(content_type)}")
+    if isinstance(codec, rest.Server):
+        await _refuse(415, error, send)
+    else:
+        await respond(send, 200, codec.media_type, codec.write_error(error)[1])
+
+
+async def _wrong_verb(allowed: list[str], hint: str, send: Send) -> None:
+    error = InvalidRequestError(f"This route takes {' or '.join(allowed)}. {hint}".strip())
+    await _refuse(405, error, send, [(b"allow", ", ".join(allowed).encode())])
+
+
+async def _refuse(status: int, error: A2AError, send: Send, headers: Headers = ()) -> None:
+    await respond(send, status, _JSON, rest.write_status(error, status), headers)

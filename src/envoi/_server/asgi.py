@@ -1,0 +1,64 @@
+"""The little of ASGI that the app needs, used directly to keep objects off the path of every request."""
+
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+from urllib.parse import unquote
+
+from .._protocol.errors import TooLargeError
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+class Disconnected(Exception):
+    """The caller left before its request was complete."""
+
+
+def headers_of(scope: Scope) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def below(path: str, prefix: str) -> str | None:
+    rest = path[len(prefix) :]
+    return rest if path.startswith(prefix) and rest[:1] in ("", "/") else None
+
+
+def as_sent(tail: str, scope: Scope) -> str:
+    """The end of the request's path with its escapes back, since an id may contain a slash."""
+    raw = (scope.get("raw_path") or b"").decode("latin-1").rstrip("/")
+    if "%" not in raw:
+        return tail
+    segments, length = [], 0
+    for segment in reversed(raw.split("/")):
+        if length >= len(tail):
+            break
+        segments.append("/" + segment)
+        length += 1 + len(unquote(segment))
+    return "".join(reversed(segments))
+
+
+async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> bytes:
+    declared = headers.get("content-length", "")
+    size = int(declared[:20]) if declared.isdecimal() else 0
+    chunks, received = [], 0
+    while max(size, received) <= limit:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise Disconnected
+        chunks.append(message.get("body", b""))
+        received += len(chunks[-1])
+        if received <= limit and not message.get("more_body"):
+            return b"".join(chunks)
+    raise TooLargeError(f"The request body is larger than {limit} bytes (max_body_bytes)")
+
+
+async def respond(send: Send, status: int, media_type: bytes, body: bytes, headers: Headers = ()) -> None:
+    described = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": described})
+    await send({"type": "http.response.body", "body": body})

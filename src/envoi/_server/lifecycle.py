@@ -1,0 +1,95 @@
+"""When the engine starts and stops."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from .._agents.agent import Agent
+from .._engine.engine import Engine
+from .._engine.settings import Settings
+from .._protocol.errors import UnavailableError
+from .._stores.base import Store
+
+
+class Lifecycle:
+    """A mounted app gets no lifespan events, so the engine also starts on first use."""
+
+    def __init__(self, agent: Agent, store: Store, settings: Settings) -> None:
+        self.store = store
+        self._agent = agent
+        self._settings = settings
+        self._engine: Engine | None = None
+        self._opening: asyncio.Task[Engine] | None = None
+        self._stopped = False
+
+    async def engine(self) -> Engine:
+        engine = self._engine
+        if engine is not None and engine.loop is asyncio.get_running_loop():
+            return engine
+        if self._stopped:
+            raise UnavailableError("The server has stopped")
+        if engine is not None and not engine.loop.is_closed():
+            raise RuntimeError("This Server is running on another event loop. Call it by its URL.")
+        if self._opening is None:
+            self._opening = asyncio.ensure_future(self._open())
+        return await asyncio.shield(self._opening)
+
+    async def start(self) -> None:
+        self._stopped = False
+        await self.engine()
+
+    async def stop(self) -> None:
+        self._stopped = True
+        if self._opening is not None:
+            await asyncio.wait([self._opening])
+        engine = self._engine
+        if engine is not None and not engine.loop.is_closed():
+            await engine.stop()
+        if self._engine is engine:
+            self._engine = None
+
+    async def _open(self) -> Engine:
+        try:
+            engine = Engine(self._agent, self.store, self._settings)
+            await engine.open()
+            self._engine = engine
+            return engine
+        finally:
+            self._opening = None
+
+
+@contextlib.contextmanager
+def on_stop_signal(callback: Callable[[], Any], *, share: bool) -> Iterator[None]:
+    """Call back, on the loop, at the first SIGINT or SIGTERM. The second has its usual effect.
+
+    With `share`, the signals are a host server's: it hears them too, and if it does not listen, nor do we.
+    """
+    loop = asyncio.get_running_loop()
+    previous: dict[int, Any] = {}
+    active = True
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            if signal.getsignal(number) is heard:
+                signal.signal(number, handler)
+
+    def heard(number: int, frame: FrameType | None) -> None:
+        restore()
+        if active:
+            loop.call_soon_threadsafe(callback)
+        if share:
+            previous[number](number, frame)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.SIGINT, signal.SIGTERM:
+            if not share or (callable(signal.getsignal(number)) and callable(signal.getsignal(signal.SIGTERM))):
+                previous[number] = signal.signal(number, heard)
+    try:
+        yield
+    finally:
+        active = False
+        restore()

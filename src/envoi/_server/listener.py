@@ -1,0 +1,91 @@
+"""Listening on a port, with uvicorn."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import uvicorn
+
+from .cards import authority
+
+_BACKLOG = 4096
+# Longer than the idle limit of common load balancers, which would otherwise send into a closing connection.
+_IDLE_SECONDS = 75
+_LAST_BYTES_SECONDS = 2
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Bound here because uvicorn answers a taken port by exiting the process."""
+    if not 0 <= port <= 65535:
+        raise ValueError(f"port must be from 0 to 65535, not {port}")
+    try:
+        family, _, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        why = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise OSError(error.errno, f"Cannot listen on {authority(host, port)}: {why}") from None
+    # asyncio turns Nagle's delay off only for sockets that name their protocol.
+    return socket.socket(family, socket.SOCK_STREAM, protocol, bound.detach())
+
+
+def url_of(sock: socket.socket) -> str:
+    host, port = sock.getsockname()[:2]
+    return "http://" + authority({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+
+
+def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    return uvicorn.Config("", log_config=None).get_loop_factory()
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, app: Any) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_IDLE_SECONDS,
+        )
+        super().__init__(config)
+        self._listening = asyncio.Event()
+
+    async def listen(self, sock: socket.socket) -> None:
+        self._serving = asyncio.ensure_future(self.serve([sock]))
+        self._serving.add_done_callback(lambda _: self._listening.set())
+        await self._listening.wait()
+        if self._serving.done():
+            self._serving.result()
+
+    def stop_accepting(self) -> None:
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()  # closes it once its current answer has gone out
+
+    async def close(self) -> None:
+        """In place of uvicorn's own shutdown, which sleeps, and waits for ever on a caller who has stopped reading."""
+        if answering := self.server_state.tasks:
+            await asyncio.wait(answering, timeout=_LAST_BYTES_SECONDS)
+        for _ in range(_LAST_BYTES_SECONDS * 100):
+            if not self.server_state.connections:
+                break
+            await asyncio.sleep(0.01)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        self._serving.cancel()
+        await asyncio.wait([self._serving, *self.server_state.tasks], timeout=_LAST_BYTES_SECONDS)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._listening.set()
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the program that started us

@@ -1,0 +1,239 @@
+"""The public face of serving."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import socket
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from .._agents.agent import Agent
+from .._agents.card import is_http_url
+from .._engine.settings import Settings, check_positive
+from .._protocol.content import Content, Message
+from .._protocol.tasks import Task
+from .._protocol.values import DEEPEST
+from .._stores.urls import store_for
+from .app import App
+from .asgi import Receive, Scope, Send
+from .cards import Cards
+from .lifecycle import Lifecycle, on_stop_signal
+
+if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep `import envoi` quick
+    from starlette.requests import Request
+    from starlette.responses import Response
+
+    from .listener import Listener
+
+logger = logging.getLogger("envoi")
+
+_MIB = 1024 * 1024
+_DAY = 86_400.0
+
+
+class Server:
+    """An ASGI app that serves one agent. Durations are in seconds.
+
+    Args:
+        agent: What to serve.
+        store: Where tasks are kept: `memory:` (also for None) or `sqlite:///path`.
+        namespace: Keeps this agent's tasks apart from others' in one store. The agent's name by default.
+        base_path: A prefix for every route.
+        rpc_path: Where JSON-RPC is served, below `base_path`.
+        public_url: The address of `base_path` as callers see it. By default the card follows each request.
+        keep_alive: How long a stream may be silent before a comment is sent.
+        max_body_bytes: The largest request.
+        max_json_depth: The deepest nesting in a request, in output and in `ctx.state`.
+        max_output_bytes: The size at which a task fails instead of growing.
+        max_running_turns: How many handlers run at once.
+        max_waiting_turns: How many more turns may queue before sends are refused.
+        max_tasks_in_memory: How many finished or waiting tasks the memory store keeps.
+        keep_finished: How long a finished task is kept, or None for ever.
+        keep_waiting: How long a task may wait for input before it is deleted, or None for ever.
+        turn_timeout: How long one attempt at a turn may run, or None for no limit.
+        cleanup_timeout: The limit for a cancel hook, and for a handler that goes on after its turn has ended.
+        grace_period: How long running turns get to finish when the server stops.
+        lease: How long a process may be silent before others take up its tasks.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        store: str | None = None,
+        *,
+        namespace: str | None = None,
+        base_path: str = "",
+        rpc_path: str = "/",
+        public_url: str | None = None,
+        keep_alive: float = 15.0,
+        max_body_bytes: int = 32 * _MIB,
+        max_json_depth: int = 100,
+        max_output_bytes: int = 256 * _MIB,
+        max_running_turns: int = 10_000,
+        max_waiting_turns: int = 10_000,
+        max_tasks_in_memory: int = 100_000,
+        keep_finished: float | None = 30 * _DAY,
+        keep_waiting: float | None = 90 * _DAY,
+        turn_timeout: float | None = None,
+        cleanup_timeout: float = 10.0,
+        grace_period: float = 5.0,
+        lease: float = 10.0,
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise TypeError(
+                "Server takes an Agent. Decorate a function with @envoi.agent, "
+                "or wrap an executor in envoi.Agent(executor, card=...)."
+            )
+        if public_url is not None and not is_http_url(public_url):
+            raise ValueError(f"public_url must start with http:// or https://, not {public_url!r}")
+        if not 8 <= max_json_depth <= DEEPEST:
+            raise ValueError(f"max_json_depth must be from 8 to {DEEPEST}, not {max_json_depth!r}")
+        settings = Settings(
+            namespace=agent.card.name if namespace is None else namespace,
+            max_json_depth=max_json_depth,
+            max_output_bytes=max_output_bytes,
+            max_running_turns=max_running_turns,
+            max_waiting_turns=max_waiting_turns,
+            max_tasks_in_memory=max_tasks_in_memory,
+            keep_finished=keep_finished,
+            keep_waiting=keep_waiting,
+            turn_timeout=turn_timeout,
+            cleanup_timeout=cleanup_timeout,
+            grace_period=grace_period,
+            lease=lease,
+        )
+        check_positive(keep_alive=keep_alive, max_body_bytes=max_body_bytes)
+        self.agent = agent
+        self._store_is_default = store is None
+        self._lifecycle = Lifecycle(agent, store_for(store), settings)
+        self._app = App(
+            self._lifecycle,
+            Cards(agent, public_url, _path(rpc_path)),
+            base_path=_path(base_path),
+            rpc_path=_path(rpc_path),
+            keep_alive=keep_alive,
+            max_body_bytes=max_body_bytes,
+            max_json_depth=max_json_depth,
+        )
+        self._listener: Listener | None = None
+        self._url = ""
+
+    @property
+    def url(self) -> str:
+        """Where this server listens, once started."""
+        if not self._url:
+            raise RuntimeError("The server has no URL until it is started")
+        return self._url
+
+    def run(self, *, host: str = "127.0.0.1", port: int = 8000) -> None:
+        """Serve until SIGINT or SIGTERM, then stop gracefully."""
+        from .listener import bind
+
+        if asyncio._get_running_loop() is not None:
+            raise RuntimeError("An event loop is already running here. Use `await server.start()`.")
+        with bind(host, port) as sock:
+            self._run_on(sock)
+
+    async def start(self, *, host: str = "127.0.0.1", port: int = 8000) -> str:
+        """Serve in the background and return the URL. Port 0 picks a free one."""
+        from .listener import bind
+
+        if self._listener is not None:
+            raise RuntimeError(f"The server is already listening on {self._url}")
+        await self._start_on(bind(host, port))
+        return self._url
+
+    async def stop(self) -> None:
+        """Take no new work, give running turns `grace_period` to finish, and close the store."""
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener.stop_accepting()
+        try:
+            await self._lifecycle.stop()
+        finally:
+            if listener is not None:
+                await listener.close()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For a host app, as in `FastAPI(lifespan=server.lifespan)`: start with it and stop gracefully."""
+        await self._lifecycle.start()
+        stopping = []
+        try:
+            # A host waits for open streams before it ends its lifespan, so they must end on the signal itself.
+            with on_stop_signal(lambda: stopping.append(asyncio.ensure_future(self.stop())), share=True):
+                yield
+        finally:
+            await asyncio.gather(self.stop(), *stopping)
+
+    async def handle(self, request: "Request", path: str | None = None) -> "Response":
+        """Answer a request from a host's own FastAPI or Starlette route. Return the result from that route.
+
+        `path` is the part of the request's path that belongs to this server. By default it is recognised by its
+        ending, and a path that ends in none of the routes is taken for JSON-RPC.
+        """
+        from .handoff import Handoff
+
+        whole = request.scope["path"].rstrip("/")
+        own = self._app.own_part(whole) if path is None else _path(path)
+        return Handoff(request, functools.partial(self._app.route, whole.removesuffix(own), own))
+
+    async def resume(self, task_id: str, message: Content | Message | None = None) -> Task:
+        """Start the next turn of a task that waits for input or authorization. Returns once that is committed."""
+        return await (await self._lifecycle.engine()).sending.resume(task_id, message)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await self._follow_lifespan(receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self.lifespan())
+            except Exception as error:
+                await send({"type": "lifespan.startup.failed", "message": str(error)})
+                return
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _start_on(self, sock: socket.socket) -> None:
+        from .listener import Listener, url_of
+
+        listener = Listener(self._app)
+        try:
+            await self._lifecycle.start()
+            await listener.listen(sock)
+        except BaseException:
+            sock.close()
+            await self._lifecycle.stop()
+            raise
+        self._listener, self._url = listener, url_of(sock) + self._app.base_path
+
+    def _run_on(self, sock: socket.socket) -> None:
+        from .listener import fastest_loop
+
+        async def serve() -> None:
+            asked = asyncio.Event()
+            with on_stop_signal(asked.set, share=False):
+                await self._start_on(sock)
+                logger.info("Serving %r at %s", self.agent.card.name, self._url)
+                await asked.wait()
+                await self.stop()
+
+        if not logger.hasHandlers():
+            logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+            logger.setLevel(logger.level or logging.INFO)
+        with asyncio.Runner(loop_factory=fastest_loop()) as runner:
+            runner.run(serve())
+
+
+def _path(path: str) -> str:
+    """With a slash in front and none behind, so that the root is the empty string."""
+    return ("/" + path.strip("/")).rstrip("/")

@@ -1,0 +1,80 @@
+import contextlib
+import os
+
+import httpx2
+import pytest
+from hypothesis import HealthCheck, settings
+
+import envoi
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Tests talk to loopback only, whatever proxy the machine has.
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("ENVOI_TESTS_MAY_NOT_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"Skipping is not allowed in this run. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+async def cleanup():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(cleanup):
+    """Starts an agent or a server on a free port, for the length of the test."""
+
+    async def start(agent, **settings):
+        server = agent if isinstance(agent, envoi.Server) else envoi.Server(agent, **{"grace_period": 0, **settings})
+        await server.start(port=0)
+        cleanup.push_async_callback(server.stop)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def connect(cleanup):
+    def connect(target, **options):
+        client = envoi.Client(target, **{"timeout": 30, **options})
+        cleanup.push_async_callback(client.close)
+        return client
+
+    return connect
+
+
+@pytest.fixture
+async def http():
+    async with httpx2.AsyncClient(timeout=30) as client:
+        yield client
+
+
+@pytest.fixture(params=["JSONRPC", "HTTP+JSON"])
+def binding(request):
+    return request.param
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return f"sqlite:///{tmp_path}/tasks.db"
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, sqlite):
+    return {"memory": "memory:", "sqlite": sqlite}[request.param]
