@@ -1,0 +1,91 @@
+"""Starting the servers, and the loads that are put on them. Every reply is checked."""
+
+import contextlib
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
+
+
+class Running(NamedTuple):
+    port: int
+    pid: int
+
+
+@contextlib.contextmanager
+def serving(name):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # Beside the code, not in /tmp, which may be a RAM disk where fsync costs nothing.
+    with tempfile.TemporaryDirectory(dir=HERE, prefix=".run-") as folder, Path(folder, "log").open("w+") as log:
+        script, *arguments = {
+            SDK: ["serve_a2a_sdk.py"],
+            MEMORY: ["serve_envoi.py", "memory:"],
+            SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
+        }[name]
+        process = subprocess.Popen([sys.executable, HERE / script, str(port), *arguments], stderr=log)
+        try:
+            if not _comes_up(port, process):
+                log.seek(0)
+                sys.exit(f"{name} did not start:\n{log.read()}")
+            yield Running(port, process.pid)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _comes_up(port, process):
+    for _ in range(600):
+        with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+            return True
+        if process.poll() is not None:
+            break
+        time.sleep(0.05)
+    return False
+
+
+def sends_per_second(port, seconds):
+    command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--timeout=10s", "-s", HERE / "send.lua"]
+    output = subprocess.run([*command, f"http://127.0.0.1:{port}/"], capture_output=True, text=True, check=True)
+    result = json.loads(output.stdout.splitlines()[-1])
+    if result["bad"] or not result["good"]:
+        sys.exit(f"Wrong or missing replies: {result}")
+    return result["good"] / result["seconds"]
+
+
+def call(port, method, params):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    connection.request("POST", "/", body, {"Content-Type": "application/json", "A2A-Version": "1.0"})
+    return connection.getresponse()
+
+
+def open_stream(port, chunks):
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": str(chunks)}]}
+    return call(port, "SendStreamingMessage", {"message": message})
+
+
+def check_stream(body, chunks):
+    events = [json.loads(line[5:])["result"] for line in body.splitlines() if line.startswith(b"data:")]
+    texts = [event["artifactUpdate"]["artifact"]["parts"][0]["text"] for event in events if "artifactUpdate" in event]
+    ending = events[-1].get("statusUpdate", {}).get("status", {}).get("state")
+    if texts != [f"token {number} " for number in range(chunks)] or ending != "TASK_STATE_COMPLETED":
+        sys.exit(f"A wrong stream: {len(texts)} of {chunks} chunks, ending in {ending}")
+
+
+def stream_seconds(port, chunks):
+    """From the request to the last byte. The checking comes after the clock has stopped."""
+    start = time.perf_counter()
+    with open_stream(port, chunks) as response:
+        body = response.read()
+    seconds = time.perf_counter() - start
+    check_stream(body, chunks)
+    return seconds

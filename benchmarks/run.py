@@ -1,0 +1,69 @@
+"""Run the same agent on Envoi and on a2a-sdk and print the ratios. Exits with 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+from collections import defaultdict
+from importlib.metadata import version
+from statistics import median
+
+from harness import MEMORY, SDK, SQLITE, sends_per_second, serving, stream_seconds
+
+
+def measure(rounds, seconds):
+    """Each round starts every server afresh, so that a slow minute on the machine hits all of them."""
+    samples = defaultdict(list)
+    for round_number in range(1, rounds + 1):
+        print(f"Round {round_number} of {rounds}", file=sys.stderr)
+        for name in SDK, MEMORY, SQLITE:
+            with serving(name) as server:
+                sends_per_second(server.port, 1)
+                samples[name, "sends"].append(sends_per_second(server.port, seconds))
+            with serving(name) as server:
+                stream_seconds(server.port, 100)
+                for chunks in (4_000,) if name == SDK else (4_000, 10_000, 100_000):
+                    samples[name, chunks].append(stream_seconds(server.port, chunks))
+    return samples
+
+
+def report(samples):
+    for (name, work), values in sorted(samples.items(), key=lambda item: (len(str(item[0][1])), str(item[0][1]))):
+        label, unit, scale = ("Blocking sends", "a second", 1) if work == "sends" else (f"{work:,} chunks", "ms", 1000)
+        middle, low, high = (scale * pick(values) for pick in (median, min, max))
+        print(f"{label:16}{name:17}{middle:9,.0f} {unit:9} ({low:,.0f} to {high:,.0f})")
+    print()
+
+    def ratio(above, below):
+        return median(samples[above]) / median(samples[below])
+
+    return [
+        verdict("Sends in memory, times a2a-sdk's rate", ratio((MEMORY, "sends"), (SDK, "sends")), at_least=15),
+        verdict("Sends on SQLite, times a2a-sdk's rate", ratio((SQLITE, "sends"), (SDK, "sends")), at_least=6),
+        verdict("4,000 chunks on SQLite, times as fast", ratio((SDK, 4_000), (SQLITE, 4_000)), at_least=30),
+        verdict("100,000 over 10,000 chunks, SQLite", ratio((SQLITE, 100_000), (SQLITE, 10_000)), at_most=13),
+        verdict("100,000 over 10,000 chunks, memory", ratio((MEMORY, 100_000), (MEMORY, 10_000)), at_most=13),
+    ]
+
+
+def verdict(label, value, at_least=None, at_most=None):
+    met = value >= at_least if at_most is None else value <= at_most
+    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+    print(f"{label:46}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=5, help="of load, for each server in each round")
+    options = parser.parse_args()
+    if not shutil.which("wrk"):
+        sys.exit("The benchmark needs wrk: apt-get install wrk, or brew install wrk.")
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, a2a-sdk {version('a2a-sdk')}\n")
+    sys.exit(0 if all(report(measure(options.rounds, options.seconds))) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""The benchmark's agent on Envoi, with default settings. Arguments: PORT STORE."""
+
+import sys
+
+import envoi
+
+
+class Bench(envoi.AgentExecutor):
+    async def execute(self, ctx, updater):
+        await updater.start_work()
+        if ctx.text.isdecimal():
+            for number in range(int(ctx.text)):
+                await updater.add_artifact(f"token {number} ", artifact_id="answer", append=number > 0)
+        else:
+            await updater.add_artifact(f"echo: {ctx.text}")
+        await updater.complete()
+
+
+if __name__ == "__main__":
+    agent = envoi.Agent(Bench(), envoi.AgentCard(name="bench"))
+    envoi.Server(agent, store=sys.argv[2]).run(port=int(sys.argv[1]))
