@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
+# a2a-sdk traces by default. It is measured without, at its best.
+_ENV = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
 
 
 class Running(NamedTuple):
@@ -31,7 +34,7 @@ def serving(name):
             MEMORY: ["serve_envoi.py", "memory:"],
             SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
         }[name]
-        process = subprocess.Popen([sys.executable, HERE / script, str(port), *arguments], stderr=log)
+        process = subprocess.Popen([sys.executable, HERE / script, str(port), *arguments], stderr=log, env=_ENV)
         try:
             if not _comes_up(port, process):
                 log.seek(0)
@@ -64,7 +67,8 @@ def sends_per_second(port, seconds):
 def call(port, method, params):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    connection.request("POST", "/", body, {"Content-Type": "application/json", "A2A-Version": "1.0"})
+    headers = {"Content-Type": "application/json", "A2A-Version": "1.0", "Connection": "close"}
+    connection.request("POST", "/", body, headers)
     return connection.getresponse()
 
 

@@ -14,6 +14,8 @@ settings.load_profile("seeded")
 
 # Tests talk to loopback only, whatever proxy the machine has.
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
+# Its old tracing warns on import, and warnings are errors here.
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,6 +13,7 @@ from .._stores.base import Record
 
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
+NO_STATE = Raw(b"{}")
 _STATUS = b'{"statusUpdate":'
 _ARTIFACT = b'{"artifactUpdate":'
 
@@ -22,7 +23,7 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     request: TurnRequest
     turn: int = 1
-    state: Raw = Raw(b"{}")
+    state: Raw = NO_STATE
     message: int | None = 0  # where the turn's message is in the history; `Server.resume` may give none
     begun: bool = False  # the handler may have run
     handed_over: bool = False  # ...and was stopped on purpose, which uses up no retry

@@ -18,7 +18,7 @@ from .._protocol.values import check_json, to_json_text
 from .._stores.base import ANYONE, Query, Record
 from . import failures
 from .journal import Journal, TaskLog
-from .records import Work, task_of
+from .records import NO_STATE, Work, task_of
 from .settings import Settings
 
 logger = logging.getLogger("envoi")
@@ -260,6 +260,9 @@ class Turn:
         return message
 
     def _keep_state(self) -> None:
+        if self.state == {}:
+            self.work.state = NO_STATE
+            return
         if not isinstance(self.state, dict):
             raise TypeError(f"ctx.state must be a dict, not {type(self.state).__name__}")
         check_json(self.state, "ctx.state", self._shared.settings.max_json_depth)

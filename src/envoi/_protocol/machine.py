@@ -1,7 +1,5 @@
 """The task state machine: which state may follow which, and what an event does to a task."""
 
-from copy import copy
-
 from .content import Artifact, Part
 from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
 
@@ -50,8 +48,8 @@ class LiveTask:
         if at is not None and event.append:
             _extend(task.artifacts[at], incoming)
             return
-        own = copy(incoming)
-        own.parts = [copy(part) for part in incoming.parts]
+        own = incoming.__copy__()
+        own.parts = [part.__copy__() for part in incoming.parts]
         if at is None:
             self._positions[own.artifact_id] = len(task.artifacts)
             task.artifacts.append(own)
@@ -68,7 +66,7 @@ def _extend(artifact: Artifact, chunk: Artifact) -> None:
         artifact.extensions = list(dict.fromkeys(artifact.extensions + chunk.extensions))
     for part in chunk.parts:
         if not (artifact.parts and _merged(artifact.parts[-1], part)):
-            artifact.parts.append(copy(part))
+            artifact.parts.append(part.__copy__())
 
 
 def _merged(last: Part, part: Part) -> bool:

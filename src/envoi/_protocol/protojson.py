@@ -8,7 +8,7 @@ import binascii
 import codecs
 import functools
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 from msgspec import inspect as schema
@@ -27,6 +27,10 @@ _URL_SAFE_AS_STANDARD = str.maketrans("-_", "+/")
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
     """Base of every protocol type."""
+
+    if TYPE_CHECKING:  # msgspec has it, and calling it directly is several times quicker than `copy.copy`
+
+        def __copy__(self) -> Self: ...
 
     def to_json(self) -> str:
         """This object as canonical ProtoJSON."""

@@ -1,5 +1,6 @@
 """From an HTTP request to an operation, and back."""
 
+from collections.abc import Awaitable
 from urllib.parse import parse_qsl, unquote
 
 from .._engine.call import Call
@@ -48,15 +49,14 @@ class App:
         self._max_body_bytes = max_body_bytes
         self._max_json_depth = max_json_depth
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         root = scope.get("root_path", "").rstrip("/")
         # Servers differ on whether `path` includes the root path.
         path = below(scope["path"], root) if root else None
         path = below(scope["path"] if path is None else path, self.base_path)
         if path is None:
-            await self._no_route(scope, root + self.base_path, send)
-        else:
-            await self.route(root + self.base_path, path, scope, receive, send)
+            return self._no_route(scope, root + self.base_path, send)
+        return self.route(root + self.base_path, path, scope, receive, send)
 
     def own_part(self, path: str) -> str:
         """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
@@ -67,20 +67,19 @@ class App:
         routes = rest.find_routes(path)
         return path[len(routes[0].prefix) :] if routes else self._rpc_path
 
-    async def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+    def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         path, verb, headers = path.rstrip("/"), scope["method"], headers_of(scope)
         if path == self._rpc_path and verb == "POST":
-            await self._operate(jsonrpc.Server(), prefix, headers, scope, receive, send)
-        elif path == self._rpc_path:
-            await _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
-        elif path in (*CARD_PATHS, _HEALTH) and verb not in ("GET", "HEAD"):
-            await _wrong_verb(["GET", "HEAD"], "", send)
-        elif path in CARD_PATHS:
-            await self._cards.publish(self._cards.base_url(scope, headers, prefix), headers, send)
-        elif path == _HEALTH:
-            await self._health(send)
-        else:
-            await self._route_rest(prefix, path, headers, scope, receive, send)
+            return self._operate(jsonrpc.Server(), prefix, headers, scope, receive, send)
+        if path == self._rpc_path:
+            return _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
+        if path in (*CARD_PATHS, _HEALTH) and verb not in ("GET", "HEAD"):
+            return _wrong_verb(["GET", "HEAD"], "", send)
+        if path in CARD_PATHS:
+            return self._cards.publish(self._cards.base_url(scope, headers, prefix), headers, send)
+        if path == _HEALTH:
+            return self._health(send)
+        return self._route_rest(prefix, path, headers, scope, receive, send)
 
     async def _route_rest(
         self, prefix: str, path: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send

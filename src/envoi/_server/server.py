@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import socket
 from collections.abc import AsyncIterator
@@ -30,6 +31,7 @@ logger = logging.getLogger("envoi")
 
 _MIB = 1024 * 1024
 _DAY = 86_400.0
+_GC_THRESHOLD = 10_000
 
 
 class Server:
@@ -230,6 +232,9 @@ class Server:
         if not logger.hasHandlers():
             logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
             logger.setLevel(logger.level or logging.INFO)
+        # At Python's default the objects of requests in flight set off collections that find no garbage.
+        if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
+            gc.set_threshold(_GC_THRESHOLD)
         with asyncio.Runner(loop_factory=fastest_loop()) as runner:
             runner.run(serve())
 

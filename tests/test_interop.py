@@ -1,0 +1,109 @@
+"""Envoi and the official SDK, in both directions, over real sockets."""
+
+import asyncio
+import sys
+import uuid
+
+import pytest
+from a2a import types as official
+from a2a.client import ClientConfig, create_client
+from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
+from processes import running
+from support import ROOT, collect, shown, until
+
+import envoi
+from envoi import TaskState
+
+BINARY = bytes(range(256))
+
+
+@envoi.agent
+async def peer_agent(ctx):
+    if ctx.text == "ask":
+        yield envoi.TaskStatus.input_required("Which one?")
+    if ctx.text == "hang":
+        await asyncio.Event().wait()
+    yield "You said "
+    yield ctx.text
+    for part in ctx.files:
+        yield part
+
+
+def request(text, *parts, task_id="", **configuration):
+    parts = [official.Part(text=text), *parts]
+    message = official.Message(message_id=str(uuid.uuid4()), role=official.Role.ROLE_USER, parts=parts, task_id=task_id)
+    return official.SendMessageRequest(message=message, configuration=configuration)
+
+
+async def test_the_official_client_calls_envoi(start, cleanup, binding, store):
+    url = (await start(peer_agent, store=store, keep_alive=0.005)).url
+    blocking, streaming = [
+        await cleanup.enter_async_context(
+            await create_client(url, ClientConfig(streaming=streams, supported_protocol_bindings=[binding]))
+        )
+        for streams in (False, True)
+    ]
+    states = official.TaskState
+
+    (sent,) = await collect(blocking.send_message(request("hi", official.Part(raw=BINARY))))
+    assert sent.task.status.state == states.TASK_STATE_COMPLETED
+    assert (sent.task.artifacts[0].parts[0].text, sent.task.artifacts[1].parts[0].raw) == ("You said hi", BINARY)
+    assert await blocking.get_task(official.GetTaskRequest(id=sent.task.id)) == sent.task
+
+    asked = await collect(streaming.send_message(request("ask")))
+    assert asked[-1].status_update.status.message.parts[0].text == "Which one?"
+    answered = await collect(streaming.send_message(request("green", task_id=asked[0].task.id)))
+    assert "".join(part.text for each in answered for part in each.artifact_update.artifact.parts) == "You said green"
+    assert answered[-1].status_update.status.state == states.TASK_STATE_COMPLETED
+
+    (hanging,) = await collect(blocking.send_message(request("hang", return_immediately=True)))
+    events = streaming.subscribe(official.SubscribeToTaskRequest(id=hanging.task.id))
+    assert (await anext(events)).task.status.state == states.TASK_STATE_WORKING
+    cancel = official.CancelTaskRequest(id=hanging.task.id)
+    assert (await blocking.cancel_task(cancel)).status.state == states.TASK_STATE_CANCELED
+    assert [each.status_update.status.state for each in await collect(events)] == [states.TASK_STATE_CANCELED]
+
+    first = await blocking.list_tasks(official.ListTasksRequest(page_size=2))
+    second = await blocking.list_tasks(official.ListTasksRequest(page_size=2, page_token=first.next_page_token))
+    assert [task.id for task in (*first.tasks, *second.tasks)] == [hanging.task.id, asked[0].task.id, sent.task.id]
+    assert (first.total_size, second.next_page_token) == (3, "")
+
+    with pytest.raises(TaskNotCancelableError):
+        await blocking.cancel_task(cancel)
+    with pytest.raises(TaskNotFoundError):
+        await blocking.get_task(official.GetTaskRequest(id="missing"))
+
+
+@pytest.fixture(scope="module")
+def official_server():
+    with running(sys.executable, ROOT / "tests/peers/a2a_sdk_server.py") as process:
+        yield process.url
+
+
+async def test_envoi_calls_the_official_server(official_server, connect, binding):
+    client = connect(official_server, binding=binding)
+    chat = client.conversation()
+
+    sent = await chat.send("hi", envoi.Part(raw=BINARY))
+    assert (sent.state, sent.text, sent.files[0].raw) == (TaskState.COMPLETED, "You said hi", BINARY)
+    assert await client.get_task(sent.task.id) == sent.task
+
+    assert shown(await collect(chat.stream("ask"))) == "Which one?"
+    asked = chat.task_id
+    answered = await collect(chat.stream("green"))
+    assert (shown(answered), answered[-1].task.id) == ("You said green", asked)
+    question = await chat.send("ask")
+    assert (await chat.send("black")).text == "You said black"
+
+    hanging = await chat.send("hang", wait=False)
+    updates = client.subscribe(hanging.task.id)
+    await until(updates, lambda update: update.reply.state is TaskState.WORKING)
+    assert (await client.cancel_task(hanging.task.id)).status.state is TaskState.CANCELED
+    assert (await collect(updates))[-1].reply.state is TaskState.CANCELED
+
+    listed = [task.id async for task in client.list_tasks(context_id=chat.context_id, page_size=3)]
+    assert listed == [hanging.task.id, question.task.id, asked, sent.task.id]
+    with pytest.raises(envoi.TaskNotFoundError):
+        await client.get_task("missing")
+    with pytest.raises(envoi.TaskNotCancelableError):
+        await client.cancel_task(sent.task.id)

@@ -1,0 +1,109 @@
+"""The project as a user meets it: the demo, the docs, the benchmark, the wheel and the list of names."""
+
+import ast
+import json
+import re
+import shutil
+import sys
+import venv
+
+import pytest
+from processes import run
+from support import ROOT
+
+import envoi
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_demo_does_its_work_and_exits():
+    result = run(sys.executable, ROOT / "examples/demo.py")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "I have read 8 expenses" in result.stdout
+    assert result.stdout.count("Sales spent 301.40; over the limit: Client dinner.") == 1
+    assert '{"who": "Research", "what": "Conference ticket", "amount": "450.00"}' in result.stdout
+    assert "Try it yourself" in result.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs_and_prints_what_it_says(page, tmp_path):
+    """A page's Python blocks are one program. A comment of the form `# prints: ...` is a line that it must print."""
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    runner = (
+        "import asyncio, sys\n"
+        f"code = compile(sys.stdin.read(), {page.name!r}, 'exec', {ast.PyCF_ALLOW_TOP_LEVEL_AWAIT})\n"
+        "async def main(): await (eval(code, {'__name__': 'page'}) or asyncio.sleep(0))\n"
+        "asyncio.run(main())"
+    )
+    result = run(sys.executable, "-c", runner, input=code, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines() == re.findall(r"# prints: (.*)", code)
+
+
+def test_only_the_listed_names_are_public():
+    assert sorted(name for name in vars(envoi) if not name.startswith("_")) == sorted(envoi.__all__)
+    assert [name for name in envoi.__all__ if not getattr(envoi, name).__doc__] == []
+
+
+def test_importing_envoi_loads_no_server_database_or_other_sdk():
+    result = run(sys.executable, "-c", "import envoi, sys; print(*sys.modules)")
+    assert "envoi" in result.stdout.split()
+    assert not {"a2a", "apsw", "google", "pydantic", "starlette", "uvicorn"} & set(result.stdout.split())
+
+
+@pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")
+def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import harness
+
+    for name in harness.SDK, harness.MEMORY, harness.SQLITE:
+        with harness.serving(name) as server:
+            assert harness.sends_per_second(server.port, 1) > 0
+            with harness.open_stream(server.port, 5) as response:
+                body = response.read()
+    harness.check_stream(body, 5)
+    with pytest.raises(SystemExit, match="A wrong stream"):
+        harness.check_stream(body.replace(b"token 3", b"token 4"), 5)
+
+
+USE = """
+import asyncio, importlib.resources, envoi
+
+async def main():
+    server = envoi.Server(envoi.agent(lambda ctx: ctx.text.upper()), store="sqlite:///tasks.db")
+    async with envoi.Client(await server.start(port=0)) as client:
+        print((await client.send("installed")).text, (importlib.resources.files(envoi) / "py.typed").is_file())
+    await server.stop()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.timeout(400)
+def test_installed_from_git_and_from_a_wheel_it_serves_and_calls_an_agent(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, source)
+    identity = "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"
+    for command in ["init"], ["add", "."], ["commit", "-m", "test"]:
+        run("git", *identity, *command, cwd=source, check=True)
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    pip = sys.executable, "-m", "pip", "--python", python
+
+    def check():
+        assert run(python, "-c", USE, cwd=tmp_path).stdout == "INSTALLED True\n"
+        assert "serve" in run(tmp_path / "env/bin/envoi", "--help").stdout
+
+    run(*pip, "install", "--no-compile", f"git+{source.as_uri()}", check=True)
+    check()
+    assert len(json.loads(run(*pip, "list", "--format=json").stdout)) <= 20
+
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source, check=True)
+    run(*pip, "uninstall", "--yes", "envoi", check=True)
+    run(*pip, "install", *tmp_path.glob("*.whl"), check=True)
+    check()
