@@ -64,12 +64,14 @@ def sends_per_second(port, seconds):
     return result["good"] / result["seconds"]
 
 
+@contextlib.contextmanager
 def call(port, method, params):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    headers = {"Content-Type": "application/json", "A2A-Version": "1.0", "Connection": "close"}
-    connection.request("POST", "/", body, headers)
-    return connection.getresponse()
+    headers = {"Content-Type": "application/json", "A2A-Version": "1.0"}
+    with contextlib.closing(connection):
+        connection.request("POST", "/", body, headers)
+        yield connection.getresponse()
 
 
 def open_stream(port, chunks):
