@@ -24,11 +24,17 @@ class Running(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(name):
+def scratch():
+    # Beside the code, not in /tmp, which may be a RAM disk where fsync costs nothing.
+    with tempfile.TemporaryDirectory(dir=HERE, prefix=".run-") as folder:
+        yield folder
+
+
+@contextlib.contextmanager
+def serving(name, folder=None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    # Beside the code, not in /tmp, which may be a RAM disk where fsync costs nothing.
-    with tempfile.TemporaryDirectory(dir=HERE, prefix=".run-") as folder, Path(folder, "log").open("w+") as log:
+    with contextlib.nullcontext(folder) if folder else scratch() as folder, Path(folder, "log").open("w+") as log:
         script, *arguments = {
             SDK: ["serve_a2a_sdk.py"],
             MEMORY: ["serve_envoi.py", "memory:"],
@@ -58,10 +64,10 @@ def _comes_up(port, process):
 def sends_per_second(port, seconds):
     command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--timeout=10s", "-s", HERE / "send.lua"]
     output = subprocess.run([*command, f"http://127.0.0.1:{port}/"], capture_output=True, text=True, check=True)
-    result = json.loads(output.stdout.splitlines()[-1])
-    if result["bad"] or not result["good"]:
-        sys.exit(f"Wrong or missing replies: {result}")
-    return result["good"] / result["seconds"]
+    counts = json.loads(output.stdout.splitlines()[-1])
+    if counts["bad"] or not counts["good"]:
+        sys.exit(f"Wrong or missing replies: {counts}")
+    return counts["good"] / counts["seconds"]
 
 
 @contextlib.contextmanager
@@ -74,9 +80,17 @@ def call(port, method, params):
         yield connection.getresponse()
 
 
+def result(port, method, **params):
+    with call(port, method, params) as response:
+        return json.load(response)["result"]
+
+
+def message(text):
+    return {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": text}]}
+
+
 def open_stream(port, chunks):
-    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": str(chunks)}]}
-    return call(port, "SendStreamingMessage", {"message": message})
+    return call(port, "SendStreamingMessage", {"message": message(str(chunks))})
 
 
 def check_stream(body, chunks):

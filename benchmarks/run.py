@@ -10,6 +10,7 @@ from importlib.metadata import version
 from statistics import median
 
 from harness import MEMORY, SDK, SQLITE, sends_per_second, serving, stream_seconds
+from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks_megabytes
 
 
 def measure(rounds, seconds):
@@ -62,7 +63,15 @@ def main():
     if not shutil.which("wrk"):
         sys.exit("The benchmark needs wrk: apt-get install wrk, or brew install wrk.")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, a2a-sdk {version('a2a-sdk')}\n")
-    sys.exit(0 if all(report(measure(options.rounds, options.seconds))) else 1)
+    verdicts = report(measure(options.rounds, options.seconds))
+    if sys.platform == "linux":  # memory is read from /proc
+        verdicts += [
+            verdict("MB that a stalled reader adds, SQLite", stalled_reader_megabytes(SQLITE), at_most=10),
+            verdict("MB that a stalled reader adds, memory", stalled_reader_megabytes(MEMORY), at_most=10),
+            verdict("MB that 5,000 waiting tasks add, SQLite", waiting_tasks_megabytes(5_000), at_most=5),
+        ]
+    verdicts.append(verdict("Seconds until an orphan is taken up", takeover_seconds(), at_most=15))
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":

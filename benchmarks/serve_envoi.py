@@ -1,5 +1,6 @@
 """The benchmark's agent on Envoi, with default settings. Arguments: PORT STORE."""
 
+import asyncio
 import sys
 
 import envoi
@@ -11,6 +12,12 @@ class Bench(envoi.AgentExecutor):
         if ctx.text.isdecimal():
             for number in range(int(ctx.text)):
                 await updater.add_artifact(f"token {number} ", artifact_id="answer", append=number > 0)
+        elif ctx.text == "ask":
+            ctx.state["notes"] = "x" * 10_000
+            await updater.requires_input("And?")
+            return
+        elif ctx.text == "hang":
+            await asyncio.Event().wait()
         else:
             await updater.add_artifact(f"echo: {ctx.text}")
         await updater.complete()

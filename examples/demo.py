@@ -1,4 +1,4 @@
-"""Serves the expenses agent on SQLite, in a process of its own, and holds a conversation with it."""
+"""Serves the expenses agent on SQLite, in a process of its own, talks to it, and kills it in mid-sentence."""
 
 import asyncio
 import contextlib
@@ -22,13 +22,14 @@ Then read examples/expenses.py, which is the whole agent, and docs/agents.md."""
 
 @contextlib.asynccontextmanager
 async def serving(store: str):
-    command = "-m", "envoi", "serve", f"{HERE}/expenses.py:auditor", "--port", "0", "--store", store
+    command = "-m", "envoi", "serve", f"{HERE}/expenses.py:server", "--port", "0", "--store", store
     process = await asyncio.create_subprocess_exec(sys.executable, *command, stderr=asyncio.subprocess.PIPE)
     try:
         said = (await process.stderr.readline()).decode()
         if not (url := re.search(r"at (http\S+)", said)):
             sys.exit(said + (await process.stderr.read()).decode())
-        yield url[1]
+        async with envoi.Client(url[1]) as client:
+            yield process, client
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.terminate()
@@ -36,9 +37,10 @@ async def serving(store: str):
 
 
 async def main(folder: str) -> None:
-    async with serving(f"sqlite:///{folder}/tasks.db") as url, envoi.Client(url) as client:
+    store = f"sqlite:///{folder}/tasks.db"
+    async with serving(store) as (process, client):
         card = await client.card()
-        print(f"{card.name} is at {url}, with its tasks in SQLite. {card.description}\n")
+        print(f"{card.name} is running, with its tasks in SQLite. {card.description}\n")
         chat = client.conversation()
 
         print("you>   [expenses.csv]")
@@ -46,11 +48,27 @@ async def main(folder: str) -> None:
         print(f"agent> {question.text}")
 
         print("you>   150")
-        async for update in chat.stream("150"):
-            if update.text:
-                print(f"agent> {update.text}", end="", flush=True)
+        shown = ""
+        with contextlib.suppress(envoi.TransportError):
+            async for update in chat.stream("150"):
+                shown = show(update, shown)
+                if shown.count("\n") == 2 and update.text:
+                    process.kill()
+        print("\n       The server was killed with SIGKILL. Starting another on the same file...\n")
+
+    async with serving(store) as (process, client):
+        async for update in client.subscribe(question.task.id):
+            shown = show(update, shown)
         print(f"data>  {json.dumps(update.reply.raise_for_state().data)}")
     print(NEXT)
+
+
+def show(update: envoi.Update, shown: str) -> str:
+    """Prints the lines of the report that are not on the screen yet."""
+    report = "".join(artifact.text for artifact in update.task.artifacts)
+    for line in report[len(shown) :].splitlines():
+        print(f"agent> {line}", flush=True)
+    return max(report, shown, key=len)
 
 
 if __name__ == "__main__":

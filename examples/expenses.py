@@ -1,4 +1,4 @@
-"""An agent that takes a file, asks a question back, streams a report and returns data.
+"""An agent that takes a file, asks a question back, streams a report, returns data and survives a crash.
 
 envoi serve examples/expenses.py:auditor
 """
@@ -17,7 +17,7 @@ COLUMNS = ("who", "what", "amount")
 AMOUNT = re.compile(r"-?\d+(\.\d{1,2})?")
 
 
-@envoi.agent(name="Auditor")
+@envoi.agent(name="Auditor", retries=2)  # a turn may run again if its process dies
 async def auditor(ctx: envoi.Context):
     """Checks a CSV file of expenses against a spending limit."""
     if "rows" not in ctx.state:
@@ -35,12 +35,16 @@ async def auditor(ctx: envoi.Context):
     for who, what, amount in ctx.state["rows"]:
         people[who].append((what, Decimal(amount)))
     yield TaskStatus.working("Adding up")
-    findings = []
+    findings, done = ctx.state.setdefault("findings", []), ctx.state.setdefault("done", [])
     for who, expenses in people.items():
+        if who in done:
+            continue
         over = [(what, amount) for what, amount in expenses if amount > limit]
         findings += [{"who": who, "what": what, "amount": f"{amount:.2f}"} for what, amount in over]
         verdict = "over the limit: " + ", ".join(what for what, _ in over) if over else "all within the limit"
         yield f"{who} spent {sum(amount for _, amount in expenses):.2f}; {verdict}.\n"
+        done.append(who)
+        await ctx.checkpoint()  # a rerun starts from here
         await asyncio.sleep(0.2)  # stands in for a slow model, so that the streaming can be seen
     yield Artifact(name="findings", parts=[Part(data={"over_limit": findings})])
 
@@ -62,3 +66,6 @@ def read_expenses(content: bytes) -> list[list[str]]:
             raise envoi.InvalidParamsError(f"Line {line} needs a name, a purpose and an amount like 1234.50: {row}")
         expenses.append([cells[column] for column in COLUMNS])
     return expenses
+
+
+server = envoi.Server(auditor, lease=2)  # a short lease, so that the demo need not wait long after its crash

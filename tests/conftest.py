@@ -1,9 +1,14 @@
+import asyncio
 import contextlib
+import json
 import os
 
 import httpx2
 import pytest
 from hypothesis import HealthCheck, settings
+from processes import ENVOI, Process
+from receiver import Receiver
+from support import ROOT
 
 import envoi
 
@@ -77,6 +82,33 @@ def sqlite(tmp_path):
     return f"sqlite:///{tmp_path}/tasks.db"
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def store(request, sqlite):
-    return {"memory": "memory:", "sqlite": sqlite}[request.param]
+@pytest.fixture(params=["memory", "sqlite", "files"])
+def store(request, sqlite, tmp_path):
+    return {"memory": "memory:", "sqlite": sqlite, "files": f"file://{tmp_path}/tasks"}[request.param]
+
+
+@pytest.fixture
+def launch(cleanup, tmp_path):
+    """Runs tests/peers/durable.py through `envoi serve`, in the test's folder."""
+
+    async def launch(store, *options, port=0, **settings):
+        environment = {**os.environ, "SETTINGS": json.dumps({"lease": 1, **settings})}
+        target = f"{ROOT}/tests/peers/durable.py:server"
+        process = Process(
+            [*ENVOI, "serve", target, "--store", store, "--port", port, *options], cwd=tmp_path, env=environment
+        )
+        cleanup.callback(process.kill)
+        return await asyncio.to_thread(process.ready)
+
+    return launch
+
+
+@pytest.fixture(params=["sqlite", "files"])
+def durable(request, sqlite, tmp_path):
+    return sqlite if request.param == "sqlite" else f"file://{tmp_path}/tasks"
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver

@@ -1,5 +1,6 @@
 """Real processes, which announce their URL when they are ready."""
 
+import asyncio
 import contextlib
 import queue
 import re
@@ -29,6 +30,9 @@ class Process:
             if match := re.search(pattern, line):
                 return match
         raise AssertionError(f"The process ended without saying {pattern!r}:\n{self.log}")
+
+    async def says(self, pattern):
+        return await asyncio.to_thread(self.wait_for, pattern)
 
     def ready(self):
         self.url = self.wait_for(r"Serving .* at (http\S+)")[1]

@@ -85,6 +85,8 @@ def test_an_agent_cannot_drive_the_terminal(folder):
         ("serve agents.py:clerk --store tasks.db", 2, "Unknown store 'tasks.db'"),
         ("serve agents.py:clerk --port 0 --store sqlite:///agents.py", 1, "not a database"),
         ("serve agents.py:clerk --port {taken}", 1, "the port is already in use"),
+        ("serve agents.py:in_memory --workers 2", 2, "--workers needs a store that processes can share"),
+        ("serve agents.py:clerk --port 0 --workers 3 --store sqlite:///agents.py", 1, "not a database"),
         ("send ftp://host hi", 2, "takes a URL"),
         ("send http://127.0.0.1:{closed} hi", 3, "Cannot connect"),
         ("send http://127.0.0.1:{taken} hi --timeout 0.1", 5, "within 0.1 seconds"),

@@ -20,7 +20,10 @@ def test_the_demo_does_its_work_and_exits():
     result = run(sys.executable, ROOT / "examples/demo.py")
     assert (result.returncode, result.stderr) == (0, "")
     assert "I have read 8 expenses" in result.stdout
-    assert result.stdout.count("Sales spent 301.40; over the limit: Client dinner.") == 1
+    before, after = result.stdout.split("killed with SIGKILL")
+    assert "Sales spent 301.40; over the limit: Client dinner." in before
+    assert "Office spent 38.50; all within the limit." in after
+    assert result.stdout.count(" spent ") == 5
     assert '{"who": "Research", "what": "Conference ticket", "amount": "450.00"}' in result.stdout
     assert "Try it yourself" in result.stdout
 

@@ -75,6 +75,10 @@ from ._protocol.security import (
 from ._protocol.tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 from ._server.server import Server
 from ._stores.base import StoreError
+from ._stores.custom.files import FileStore
+from ._stores.custom.protocol import TaskStore, check_task_store
+from ._stores.custom.record import TaskRecord
+from ._wire.webhook import read_webhook
 
 __all__ = [
     "A2AError",
@@ -102,6 +106,7 @@ __all__ = [
     "DeviceCodeOAuthFlow",
     "ExtendedAgentCardNotConfiguredError",
     "ExtensionSupportRequiredError",
+    "FileStore",
     "GetExtendedAgentCardRequest",
     "GetTaskPushNotificationConfigRequest",
     "GetTaskRequest",
@@ -146,15 +151,19 @@ __all__ = [
     "TaskNotCancelableError",
     "TaskNotFoundError",
     "TaskPushNotificationConfig",
+    "TaskRecord",
     "TaskState",
     "TaskStatus",
     "TaskStatusUpdateEvent",
+    "TaskStore",
     "TaskUpdater",
     "TransportError",
     "UnsupportedOperationError",
     "Update",
     "VersionNotSupportedError",
     "agent",
+    "check_task_store",
+    "read_webhook",
 ]
 
 # So that tracebacks and reprs show the name that users import.

@@ -29,6 +29,8 @@ def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard
     capabilities = card.capabilities
     if capabilities.streaming is None:
         capabilities.streaming = True
+    if capabilities.push_notifications is None:
+        capabilities.push_notifications = True
     if capabilities.extended_agent_card is None and has_extended:
         capabilities.extended_agent_card = True
     return card
@@ -37,8 +39,6 @@ def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard
 def _check(card: AgentCard, name: str) -> None:
     if not card.name.strip():
         raise ValueError(f"{name}.name must not be empty")
-    if card.capabilities.push_notifications:
-        raise ValueError(f"{name}.capabilities.push_notifications is on, but this server sends none")
     seen = set()
     for at, skill in enumerate(card.skills):
         if not skill.id:

@@ -1,12 +1,16 @@
 """envoi serve"""
 
+import asyncio
+import socket
+
 import click
 
-from .._server.server import Server
+from .._server.server import Server, set_up_logging
 from .._stores.base import StoreError
 from .._stores.urls import store_for
 from .loading import load
 from .terminal import fail
+from .workers import Supervisor
 
 _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 
@@ -16,18 +20,52 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
 @click.option("--store", help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]")
-def serve(target: str, host: str, port: int, store: str | None) -> None:
+@click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share one SQLite store.")
+@click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
+@click.option("--as-worker", nargs=2, type=int, hidden=True)
+def serve(
+    target: str,
+    host: str,
+    port: int,
+    store: str | None,
+    workers: int,
+    allow_webhooks_to: tuple[str, ...],
+    as_worker: tuple[int, int] | None,
+) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
     found = load(target)
     server = found if isinstance(found, Server) else Server(found)
     try:
         if store or server._store_is_default:
             server._lifecycle.store = store_for(store or _DEFAULT_STORE)
+        for entry in allow_webhooks_to:
+            server._lifecycle.settings.webhook_targets.allow(entry)
     except ValueError as error:
         fail(str(error), 2)
+    if workers > 1 and not server._lifecycle.store.shared:
+        fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
     try:
-        server.run(host=host, port=port)
+        if as_worker:
+            listener, lifeline = (socket.socket(fileno=descriptor) for descriptor in as_worker)
+            for inherited in listener, lifeline:
+                inherited.set_inheritable(False)  # or a handler's subprocess would keep the port open
+            server._run_on(listener, lifeline)
+        elif workers == 1:
+            server.run(host=host, port=port)
+        else:
+            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
+            _supervise(server, host, port, workers, ["serve", target, f"--store={store or ''}", *options])
     except OSError as error:
         fail(error.strerror or str(error))
     except StoreError as error:
         fail(str(error))
+
+
+def _supervise(server: Server, host: str, port: int, workers: int, arguments: list[str]) -> None:
+    from .._server.listener import bind, url_of
+
+    set_up_logging()
+    with bind(host, port) as listener:
+        announcement = f"Serving {server.agent.card.name!r} at {url_of(listener)}{server._app.base_path}"
+        if not asyncio.run(Supervisor(arguments, listener).run(workers, announcement)):
+            raise SystemExit(1)

@@ -14,7 +14,7 @@ from .._protocol import requests as r
 from .._protocol.cards import AgentCard
 from .._protocol.content import Message
 from .._protocol.errors import InvalidResponseError, TransportError
-from .._protocol.protojson import Model
+from .._protocol.protojson import Model, validated
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
 from .._protocol.values import to_json_value
 from .._server.server import Server
@@ -45,6 +45,8 @@ class SendOptions(CallOptions, total=False):
     metadata: dict[str, Any]
     accepted_output_modes: Sequence[str]
     history_length: int
+    webhook: str | r.TaskPushNotificationConfig
+    idempotency_key: str
 
 
 class Client:
@@ -162,7 +164,7 @@ class Client:
         if isinstance(task, Reply) and task.task is None:
             return task
         attempt = self._attempt(options)
-        reply = Reply(task._before if isinstance(task, Reply) else None)
+        reply = Reply(task._before, may_repeat=task._stale is None) if isinstance(task, Reply) else Reply(None)
         task_id = task if isinstance(task, str) else task.task and task.task.id
         reply._take(await self._call(op.GET, r.GetTaskRequest(id=task_id or ""), attempt))
         return await self._poll(reply, attempt)
@@ -208,6 +210,30 @@ class Client:
             for task in page.tasks:
                 yield task
 
+    async def create_webhook(
+        self, task_id: str, webhook: str | r.TaskPushNotificationConfig, **options: Unpack[CallOptions]
+    ) -> r.TaskPushNotificationConfig:
+        """Have the task's later events posted to a URL. A config also gives a token, credentials or an id."""
+        config = _config(webhook)
+        config.task_id = task_id
+        created: r.TaskPushNotificationConfig = await self._call(op.CREATE_WEBHOOK, config, self._attempt(options))
+        return created
+
+    async def get_webhook(
+        self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
+    ) -> r.TaskPushNotificationConfig:
+        request = r.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        config: r.TaskPushNotificationConfig = await self._call(op.GET_WEBHOOK, request, self._attempt(options))
+        return config
+
+    async def list_webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[r.TaskPushNotificationConfig]:
+        pages = self._pages(op.LIST_WEBHOOKS, r.ListTaskPushNotificationConfigsRequest(task_id=task_id), options)
+        return [config async for page in pages for config in page.configs]
+
+    async def delete_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
+        request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        await self._call(op.DELETE_WEBHOOK, request, self._attempt(options))
+
     def _attempt(self, options: CallOptions) -> Attempt:
         if unknown := options.keys() - SendOptions.__annotations__.keys():
             raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
@@ -251,16 +277,21 @@ class Client:
         configuration = r.SendMessageConfiguration(
             accepted_output_modes=list(options.get("accepted_output_modes", ())),
             history_length=options.get("history_length"),
+            task_push_notification_config=_config(options["webhook"]) if "webhook" in options else None,
         )
         metadata = to_json_value(options.get("metadata"), "metadata")
         request = r.SendMessageRequest(message=message, configuration=configuration, metadata=metadata)
+        if "idempotency_key" in options:
+            attempt.headers["idempotency-key"] = options["idempotency_key"]
         before = None
         if message.task_id:
             # The protocol does not say which turn made an artifact, so note what is there already.
             attempt.task_id = message.task_id
             before = await self._call(op.GET, r.GetTaskRequest(id=message.task_id), attempt)
             message.context_id = message.context_id or before.context_id
-        return request, Reply(before)
+            if not before.status.state.is_interrupted:
+                before = None  # only a repeat can succeed now, and what is there includes its output
+        return request, Reply(before, may_repeat="idempotency-key" in attempt.headers)
 
     async def _poll(self, reply: Reply, attempt: Attempt) -> Reply:
         pause = _FIRST_POLL_SECONDS
@@ -290,3 +321,7 @@ class Client:
         with attempt.translating(endpoint.url):
             about = f"task {attempt.task_id}" if attempt.task_id else "the task"
             raise TransportError(f"The stream ended before {about} did", {"taskId": attempt.task_id})
+
+
+def _config(webhook: str | r.TaskPushNotificationConfig) -> r.TaskPushNotificationConfig:
+    return r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else validated(webhook, "webhook")

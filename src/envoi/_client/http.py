@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
 import httpx2
@@ -28,7 +28,7 @@ _END_OF_BODY_SECONDS = 0.05
 class Attempt:
     """What holds for every request of one call by the user."""
 
-    def __init__(self, headers: Mapping[str, str], timeout: float | None) -> None:
+    def __init__(self, headers: dict[str, str], timeout: float | None) -> None:
         self.headers = headers
         self.task_id = ""  # once known
         self._timeout = timeout

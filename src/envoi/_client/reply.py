@@ -22,8 +22,10 @@ from .._protocol.tasks import (
 class Reply:
     """The outcome of one turn. Output of the task's earlier turns is left out, but is still in `task`."""
 
-    def __init__(self, before: Task | None) -> None:
+    def __init__(self, before: Task | None, *, may_repeat: bool = False) -> None:
         self._before = before
+        # A server may open with the very question that this turn answers. Only a repeat rightly ends there.
+        self._stale = before.status if before and before.status.timestamp and not may_repeat else None
         self._earlier = {artifact.artifact_id: artifact for artifact in before.artifacts} if before else {}
         self._continued: set[str] = set()  # earlier artifacts that this turn has appended to
         self._live: LiveTask | None = None
@@ -163,9 +165,7 @@ class Reply:
         return "".join([text for (text,) in self._shown.values()])
 
     def _take_status(self, status: TaskStatus) -> str:
-        # A stream may open with the very question that this turn answers.
-        stale = self._before is not None and status.timestamp is not None and status == self._before.status
-        if status.state in ENDS_TURN and not stale:
+        if status.state in ENDS_TURN and status != self._stale:
             return self._close(status.message)
         if self._ended:  # a subscription has gone on into another turn
             self._ended, self._message, self._has_text = False, None, False

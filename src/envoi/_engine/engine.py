@@ -5,32 +5,35 @@ import contextvars
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any, NoReturn
+from typing import Any
 
 from .._agents.agent import Agent
-from .._protocol.errors import PushNotificationNotSupportedError, TaskNotCancelableError, UnavailableError
+from .._protocol.errors import TaskNotCancelableError, UnavailableError
+from .._protocol.events import write_event
 from .._protocol.requests import CancelTaskRequest
 from .._protocol.stamps import micros, now
 from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
 from .._stores.base import Canceled, Head, Store, Terms
 from .._wire import operations as op
+from .admission import Admission
 from .call import Call
 from .checks import Checks, owner_of
 from .feeds import Cursor, Feeds
 from .journal import Journal
 from .reading import Reading, owned
-from .records import task_json, write_event
+from .records import task_json
 from .recovery import recover
 from .runner import Runner
 from .sending import Sending
 from .settings import Settings
 from .turn import Shared
+from .webhooks.configs import Configs
+from .webhooks.courier import Courier
 
 logger = logging.getLogger("envoi")
 
 _CLAIMS_AT_ONCE = 64
-_SWEEP_SECONDS = 10.0
-_LAST_READS_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 2.0
 
 
 class Engine:
@@ -46,7 +49,10 @@ class Engine:
         self._runner = Runner(self._shared)
         checks = Checks(agent.card, agent.extended_card)
         self._reading = reading = Reading(self._journal, self._runner, checks)
-        self.sending = Sending(self._shared, self._runner, reading, checks)
+        self._courier = Courier(store, settings)
+        webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
+        admission = Admission(self._shared, self._runner, reading, webhooks)
+        self.sending = Sending(self._shared, admission, reading, checks, webhooks)
         self.operations: dict[op.Operation, Callable[[Any, Call], Awaitable[bytes | Cursor]]] = {
             op.SEND: self.sending.send,
             op.STREAM: self.sending.stream,
@@ -54,10 +60,10 @@ class Engine:
             op.LIST: reading.list,
             op.SUBSCRIBE: reading.subscribe,
             op.CANCEL: self._cancel,
-            op.CREATE_WEBHOOK: _no_webhooks,
-            op.GET_WEBHOOK: _no_webhooks,
-            op.LIST_WEBHOOKS: _no_webhooks,
-            op.DELETE_WEBHOOK: _no_webhooks,
+            op.CREATE_WEBHOOK: webhooks.create,
+            op.GET_WEBHOOK: webhooks.get,
+            op.LIST_WEBHOOKS: webhooks.page,
+            op.DELETE_WEBHOOK: webhooks.delete,
         }
         self._stop_asked = asyncio.Event()
 
@@ -70,14 +76,14 @@ class Engine:
 
     async def open(self) -> None:
         settings = self._settings
-        terms = Terms(
+        self._terms = Terms(
             settings.namespace,
             settings.lease,
             settings.keep_finished,
             settings.keep_waiting,
             settings.max_tasks_in_memory,
         )
-        await self._store.open(terms, self)
+        await self._store.open(self._terms, self)
         # In a context of its own, not that of the request that happened to come first.
         self._life = self.loop.create_task(self._live(), context=contextvars.Context())
 
@@ -93,26 +99,31 @@ class Engine:
     def followed(self) -> Collection[str]:
         return self._feeds.followed()
 
+    def webhooks_due(self) -> None:
+        self._courier.wake()
+
     async def _live(self) -> None:
         """Also ends, by cancellation, when a host closes its loop without having stopped us."""
         writing = self.loop.create_task(self._journal.run())
         upkeep = self.loop.create_task(self._keep_up())
+        delivering = self.loop.create_task(self._courier.run())
         try:
             await self._stop_asked.wait()
             upkeep.cancel()
             await self._runner.stop(self._settings.grace_period)
             self._feeds.cut_all(UnavailableError("The server is stopping. Subscribe again to follow the task."))
-            await self._feeds.until_empty(_LAST_READS_SECONDS)
+            await asyncio.gather(
+                self._feeds.until_empty(_LAST_WORDS_SECONDS), self._courier.finish(_LAST_WORDS_SECONDS)
+            )
         finally:
-            upkeep.cancel()
-            writing.cancel()
-            await asyncio.wait([upkeep, writing])
+            for loop in upkeep, writing, delivering:
+                if not loop.cancelling():
+                    loop.cancel()
+            await asyncio.wait([upkeep, writing, delivering])
             await self._store.close()
 
     async def _keep_up(self) -> None:
-        settings = self._settings
-        spans = (keep / 2 for keep in (settings.keep_finished, settings.keep_waiting) if keep is not None)
-        sweep_every = min([_SWEEP_SECONDS, *spans])
+        sweep_every = self._terms.sweep_interval
         next_sweep = time.monotonic() + sweep_every
         while True:
             try:
@@ -122,7 +133,7 @@ class Engine:
                     await self._store.sweep()
             except Exception:
                 logger.exception("The store's upkeep failed, and will be tried again")
-            await asyncio.sleep(max(0.05, min(0.5, settings.lease / 10, sweep_every)))
+            await asyncio.sleep(max(0.05, min(0.5, self._terms.lease / 10, sweep_every)))
 
     async def _take_up_orphans(self) -> None:
         while (limit := min(_CLAIMS_AT_ONCE, self._runner.room)) > 0:
@@ -158,7 +169,3 @@ class Engine:
             self._runner.canceled(canceled)
             self._feeds.publish(head.id, canceled.record.head.seq, [event])
         return canceled
-
-
-async def _no_webhooks(request: object, call: Call) -> NoReturn:
-    raise PushNotificationNotSupportedError

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from copy import copy
 
 from .._protocol.errors import A2AError, UnavailableError
+from .._protocol.events import state_in
 from .._protocol.tasks import TaskState
 from .._stores.base import Store
-from .records import state_in
 
 
 class _Feed:
@@ -117,6 +117,21 @@ class Cursor:
         if not (events or self.done):
             raise UnavailableError(f"This stream fell behind the log of task {self._task_id}. Read the task again.")
         return events
+
+    async def skip(self, after: int, *, to_the_end: bool) -> None:
+        """Wait for an event beyond `after`, or for one that ends this stream, and throw them away."""
+        self._seq, self.done = after, False
+        await self.next()
+        while to_the_end and not self.done:
+            await self.next()
+
+    @contextlib.contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from copy import copy
 
 from .._protocol.errors import UnavailableError
+from .._protocol.events import write_event
 from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import encode
 from .._protocol.stamps import micros, now
 from .._protocol.tasks import ENDS_TURN, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent
-from .._stores.base import Head, Snapshot, Store, Write
+from .._stores.base import Head, Key, Snapshot, Store, Webhook, Write
 from .feeds import Feeds
-from .records import Work, write_event
+from .records import Work
 
 logger = logging.getLogger("envoi")
 
@@ -22,6 +24,7 @@ logger = logging.getLogger("envoi")
 _BACKLOG_SECONDS = 0.002
 _BACKLOG_BYTES = 128 * 1024
 _RETRY_SECONDS = 0.25
+_FAILING_SECONDS = 2.0
 
 _Waiter = asyncio.Future[bool | UnavailableError]
 
@@ -33,10 +36,15 @@ class Journal:
         self.store = store
         self.feeds = feeds
         self.loop = asyncio.get_running_loop()
-        self.failing = False
+        self._failed_at = -math.inf
         self._ready: dict[TaskLog, None] = {}
         self._wake = asyncio.Event()
         self._next_complaint = 0.0
+
+    @property
+    def failing(self) -> bool:
+        """By time, since an idle server has no later write to learn from."""
+        return time.monotonic() - self._failed_at < _FAILING_SECONDS
 
     def enqueue(self, log: "TaskLog") -> None:
         self._ready[log] = None
@@ -58,7 +66,6 @@ class Journal:
             results = await self.store.commit([log.take() for log in logs])
         except Exception as error:
             results = [error] * len(logs)
-        self.failing = False
         for log, result in zip(logs, results, strict=True):
             if result is True:
                 log.committed()
@@ -69,7 +76,7 @@ class Journal:
                 log.failed()
 
     def _complain(self, error: Exception) -> None:
-        self.failing = True
+        self._failed_at = time.monotonic()
         if time.monotonic() >= self._next_complaint:
             self._next_complaint = time.monotonic() + 5
             logger.error("The store refused a write: %s", error, exc_info=error)
@@ -81,17 +88,14 @@ class TaskLog:
     Nothing is written until `release`, so that a turn which ends at once costs a single write.
     """
 
-    __slots__ = (
-        *("_dirty", "_events", "_guard", "_journal", "_next", "_sent", "_since", "_size", "_snapshot", "_work"),
-        *("_write", "head", "held", "live", "lost", "on_commit", "on_failure", "on_loss", "released", "sent_seq"),
-    )
-
     def __init__(self, journal: Journal, head: Head, live: LiveTask, *, stored: bool) -> None:
         self.head = head
         self.live = live
         self.held = stored and head.holder == journal.store.holder  # the store names this process as holder
         self.released = self.lost = False
         self.sent_seq = head.seq
+        self.key: Key | None = None  # these two go with the first write
+        self.webhook: Webhook | None = None
         self.on_commit: Callable[[Write], None] = _ignore
         self.on_failure: Callable[[UnavailableError], None] = _ignore
         self.on_loss: Callable[[], None] = _ignore
@@ -134,6 +138,11 @@ class TaskLog:
     def save_work(self, work: Work) -> None:
         self._work = encode(work)
         self._touch()
+
+    def reveal(self) -> None:
+        self.head.hidden = False
+        self._touch()
+        self.release()
 
     def release(self) -> None:
         if not self.released:
@@ -182,9 +191,11 @@ class TaskLog:
     def take(self) -> Write:
         if self._write is None:
             head, events = self.head, self._events
-            if self._guard is None and head.state in ENDS_TURN and head.id not in self._journal.feeds.followed():
-                events = []  # nobody has seen this task, so nobody can be following its log
-            self._write = Write(copy(head), self._guard, events, self._snapshot, self._work)
+            unseen = self._guard is None and self.webhook is None and head.id not in self._journal.feeds.followed()
+            if unseen and head.state in ENDS_TURN:
+                events = []  # the snapshot says it all, and nobody can be following the log
+            self._write = Write(copy(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook)
+            self.key = self.webhook = None
             self._events, self._snapshot, self._work, self._size, self._dirty = [], None, None, 0, False
             self._sent, self._next = self._next, []
             self.sent_seq = head.seq

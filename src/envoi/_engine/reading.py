@@ -1,7 +1,6 @@
 """The operations that look at tasks: get, list and subscribe."""
 
 import base64
-from collections.abc import Collection
 from typing import Annotated
 
 import msgspec
@@ -27,7 +26,7 @@ def owned(head: Head | None, task_id: str, owner: Owner | None) -> Head:
     """Someone else's task looks exactly like one that does not exist. The server itself has no `owner`."""
     if not task_id:
         raise invalid_field("id", "is required")
-    if head is None or (owner is not None and head.owner != owner):
+    if head is None or head.hidden or (owner is not None and head.owner != owner):
         raise TaskNotFoundError(f"There is no task {quoted(task_id)}")
     return head
 
@@ -68,26 +67,15 @@ class Reading:
 
     async def subscribe(self, request: SubscribeToTaskRequest, call: Call) -> Cursor:
         self._checks.streaming()
-        state, cursor = await self.follow(request.id, owner_of(call, request.tenant), TERMINAL)
-        if state in TERMINAL:
-            cursor.close()
-            raise UnsupportedOperationError(
-                f"Task {request.id} is {in_words(state)}, so there is nothing to subscribe to. Get it instead."
-            )
+        cursor = self._journal.feeds.follow(request.id, TERMINAL)
+        with cursor.closed_on_error():
+            seq, state, task = await self.current(request.id, owner_of(call, request.tenant))
+            if state in TERMINAL:
+                raise UnsupportedOperationError(
+                    f"Task {request.id} is {in_words(state)}, so there is nothing to subscribe to. Get it instead."
+                )
+        cursor.start(b'{"task":' + task + b"}", seq)
         return cursor
-
-    async def follow(
-        self, task_id: str, owner: Owner, ends_at: Collection[TaskState], history_length: int | None = None
-    ) -> tuple[TaskState, Cursor]:
-        """A stream of the task as it stands and then every later event."""
-        cursor = self._journal.feeds.follow(task_id, ends_at)
-        try:
-            seq, state, task = await self.current(task_id, owner)
-        except BaseException:
-            cursor.close()
-            raise
-        cursor.start(b'{"task":' + trimmed(task, history_length) + b"}", seq, last=state in ends_at)
-        return state, cursor
 
     async def current(self, task_id: str, owner: Owner) -> tuple[int, TaskState, bytes]:
         """The committed task, with its seq. One that runs here is not replayed from its log."""

@@ -1,21 +1,15 @@
-"""Reading what stores keep: snapshots, events and the engine's own state."""
-
-from collections.abc import Iterable
+"""Reading what stores keep: snapshots and the engine's own state."""
 
 import msgspec
 from msgspec import Raw
 
 from .._agents.port import TurnRequest
-from .._protocol.machine import LiveTask
-from .._protocol.protojson import decode, encode
-from .._protocol.tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
+from .._protocol.events import is_status, replayed
+from .._protocol.protojson import encode
+from .._protocol.tasks import Task
 from .._stores.base import Record
 
-Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
-
 NO_STATE = Raw(b"{}")
-_STATUS = b'{"statusUpdate":'
-_ARTIFACT = b'{"artifactUpdate":'
 
 
 class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -39,35 +33,12 @@ def work_of(record: Record) -> Work:
     return msgspec.json.decode(record.work or b"", type=Work)
 
 
-def write_event(change: Change) -> bytes:
-    return (_STATUS if isinstance(change, TaskStatusUpdateEvent) else _ARTIFACT) + encode(change) + b"}"
-
-
-def read_event(event: bytes) -> Change:
-    response = decode(event, StreamResponse)
-    change = response.artifact_update or response.status_update
-    assert change is not None
-    return change
-
-
-def state_in(event: bytes) -> TaskState | None:
-    change = read_event(event) if event.startswith(_STATUS) else None
-    return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
-
-
-def replayed(snapshot: bytes, events: Iterable[bytes]) -> LiveTask:
-    live = LiveTask(decode(snapshot, Task))
-    for event in events:
-        live.apply(read_event(event))
-    return live
-
-
 def task_of(record: Record) -> Task:
     return replayed(record.snapshot, record.tail).task
 
 
 def task_json(record: Record, history_length: int | None = None, *, artifacts: bool = True) -> bytes:
-    events = record.tail if artifacts else [event for event in record.tail if event.startswith(_STATUS)]
+    events = record.tail if artifacts else list(filter(is_status, record.tail))
     whole = encode(replayed(record.snapshot, events).task) if events else record.snapshot
     return trimmed(whole, history_length, artifacts=artifacts)
 

@@ -66,8 +66,7 @@ class Runner:
             return
         self._waiting[turn] = contextvars.copy_context()
         log.save_work(turn.work)
-        if not turn.undecided:
-            log.release()
+        turn.release()
 
     def changed(self, task_id: str, seq: int) -> None:
         turn = self.turns.get(task_id)
@@ -128,8 +127,7 @@ class Runner:
         if turn.ended or log.lost:
             return
         turn.begin()
-        if not turn.undecided:
-            log.release()
+        turn.release()
         # Woken ahead of the caller, so that no turn is acknowledged as begun before its handler has.
         if commit_first and log.released and (not await log.drain(first=True) or turn.ended):
             return
@@ -169,10 +167,10 @@ class Runner:
 
     def _failed(self, turn: Turn, error: UnavailableError) -> None:
         turn.error = error
-        turn.answered.set()
+        turn.answer()
 
     def _lost(self, turn: Turn) -> None:
-        if turn.direct_reply is not None:
+        if turn.result is not None:  # a bare message
             self._retire(turn)
         elif turn.log.held:
             self.spawn(self._find_out_why(turn))
@@ -209,7 +207,7 @@ class Runner:
         del self.turns[task_id]
         turn.log.detach()
         turn.settled.set()
-        turn.answered.set()
+        turn.answer()
         self._waiting.pop(turn, None)
         if timer := self._timers.pop(turn, None):
             timer.cancel()

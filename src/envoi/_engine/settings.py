@@ -1,6 +1,8 @@
 """The engine's settings. `Server` documents them and holds their defaults."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
+
+from .webhooks.targets import Targets
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,10 +19,15 @@ class Settings:
     cleanup_timeout: float
     grace_period: float
     lease: float
+    dedupe_messages: bool
+    webhook_targets: Targets
+    webhook_timeout: float
+    webhook_retry_period: float
+    max_webhooks_per_task: int
 
     def __post_init__(self) -> None:
-        numbers = asdict(self)
-        del numbers["namespace"]
+        numbers = {field.name: getattr(self, field.name) for field in fields(self)}
+        del numbers["namespace"], numbers["dedupe_messages"], numbers["webhook_targets"]
         for may_be_zero in "max_waiting_turns", "grace_period":
             if numbers[may_be_zero] == 0:
                 del numbers[may_be_zero]

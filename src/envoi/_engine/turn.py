@@ -50,11 +50,10 @@ class Turn:
         self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]
         # For the request that started the turn:
         self.watched = False  # it is waiting to show the task
-        self.undecided = False  # the answer may yet be a bare message, so there is no task to show
-        self.direct_reply: Message | None = None
         self.result: bytes | None = None  # the task at the turn's end, once that is committed
         self.error: A2AError | None = None
-        self.answered = asyncio.Event()  # there is a reply, a result or an error, or the task has moved on
+        self.answered = asyncio.Event()  # there is a result or an error, or the task has moved on
+        self.decided = asyncio.Event() if log.head.hidden else self.answered  # that, or it is no longer hidden
         self.settled = asyncio.Event()  # this process has let go of the turn
         self._shared = shared
         self._size = size
@@ -99,14 +98,26 @@ class Turn:
             logger.exception("The cancel hook of task %s failed", self.task.id)
 
     def fail(self, why: Message) -> None:
+        self._reveal()
         self._end(TaskState.FAILED, self._spoken(why))
 
     def hand_over(self) -> None:
         self.work.handed_over = self.work.begun
         self.log.head.holder = ANYONE
         self.log.save_work(self.work)
-        self.ended, self.undecided = True, False
+        self.ended = True
+        self._reveal()
         self.log.release()
+
+    def release(self) -> None:
+        """Let the log be written, unless the turn may yet turn out to need no task."""
+        log = self.log
+        if not log.head.hidden or log.key is not None or log.held:
+            log.release()
+
+    def answer(self) -> None:
+        self.answered.set()
+        self.decided.set()
 
     def evict(self) -> None:
         """The handler no longer speaks for the task. It did nothing wrong, so its updates are just dropped."""
@@ -149,20 +160,22 @@ class Turn:
             self._keep_state()
             if self._text_open:
                 self._add_chunk("", last=True)  # some clients show an artifact only at its last chunk
+        self._reveal()
         self._end(state, message)
 
     def reply(self, message: Message) -> None:
-        if not self.undecided:
+        log = self.log
+        if not log.head.hidden:
             self.set_status(TaskState.COMPLETED, message)
         elif self._accepts():
-            self.direct_reply = self._spoken(self._checked(message))
-            self.direct_reply.task_id = ""
-            self.ended = True
-            self.log.lose()
+            self._end(TaskState.COMPLETED, self._spoken(self._checked(message)))
+            if not log.released:  # there is no idempotency key, so nothing needs to be kept
+                self.result = b""
+                log.lose()
 
     async def pace(self) -> None:
         log = self.log
-        if self.watched and log.released:
+        if self.watched and not log.head.hidden:
             # Once, so that a handler which goes on to block the loop has let its caller see the task.
             self.watched = False
             await log.drain()
@@ -205,14 +218,14 @@ class Turn:
 
     def _accepts(self) -> bool:
         if self.ended and not self._evicted:
-            ending = "a direct reply" if self.direct_reply else f"the state {in_words(self.log.head.state)}"
+            ending = "a direct reply" if self.log.head.hidden else f"the state {in_words(self.log.head.state)}"
             raise RuntimeError(f"This turn ended with {ending}, so the task can no longer be updated")
         return not (self.ended or self.log.lost)
 
     def _reveal(self) -> None:
-        if self.undecided:
-            self.undecided = False
-            self.log.release()
+        if self.log.head.hidden:
+            self.log.reveal()
+            self.decided.set()
 
     def _add_chunk(self, text: str, last: bool) -> None:
         self._add(Artifact(artifact_id=self._text_id, parts=[Part(text=text)]), True, last)
@@ -276,5 +289,5 @@ class Turn:
         if state not in TERMINAL:
             log.save_work(self.work)
         self.ended = True
-        self.undecided = False
-        log.release()
+        if not log.head.hidden:
+            log.release()

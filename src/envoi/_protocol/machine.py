@@ -46,7 +46,7 @@ class LiveTask:
         incoming = event.artifact
         at = self._positions.get(incoming.artifact_id)
         if at is not None and event.append:
-            _extend(task.artifacts[at], incoming)
+            extend_artifact(task.artifacts[at], incoming)
             return
         own = incoming.__copy__()
         own.parts = [part.__copy__() for part in incoming.parts]
@@ -57,7 +57,7 @@ class LiveTask:
             task.artifacts[at] = own
 
 
-def _extend(artifact: Artifact, chunk: Artifact) -> None:
+def extend_artifact(artifact: Artifact, chunk: Artifact) -> None:
     artifact.name = chunk.name or artifact.name
     artifact.description = chunk.description or artifact.description
     if chunk.metadata:

@@ -22,6 +22,11 @@ def now() -> datetime:
     return moment if moment.microsecond % 1000 else moment + _MICROSECOND
 
 
+def clock() -> int:
+    """Now, in microseconds since 1970."""
+    return time.time_ns() // 1000
+
+
 def micros(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 

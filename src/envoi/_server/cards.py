@@ -7,20 +7,26 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from .._agents.agent import Agent
-from .._protocol.cards import AgentCard, AgentInterface
+from .._engine import repeats
+from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnsupportedOperationError
 from .._protocol.protojson import encode
 from .._wire import jsonrpc, rest
 from .._wire.operations import VERSION
 from .asgi import Scope, Send, respond
+from .lifecycle import Lifecycle
 
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", re.ASCII)
+_REPEATS = AgentExtension(
+    uri=repeats.EXTENSION,
+    description="A send that is repeated within 24 hours with the same Idempotency-Key header runs only once.",
+)
 
 
 class Cards:
-    def __init__(self, agent: Agent, public_url: str | None, rpc_path: str) -> None:
-        self._agent = agent
+    def __init__(self, lifecycle: Lifecycle, public_url: str | None, rpc_path: str) -> None:
+        self._lifecycle = lifecycle
+        self._agent = lifecycle.agent
         self._public_url = public_url and public_url.rstrip("/")
         self._rpc_path = rpc_path
         self._modified = formatdate(usegmt=True).encode()
@@ -61,7 +67,10 @@ class Cards:
                 _interface(base_url, rest.NAME),
             ]
         )
-        return encode(replace(card, supported_interfaces=interfaces))
+        capabilities = card.capabilities
+        if self._lifecycle.store.durable and all(each.uri != _REPEATS.uri for each in capabilities.extensions):
+            capabilities = replace(capabilities, extensions=[*capabilities.extensions, _REPEATS])
+        return encode(replace(card, supported_interfaces=interfaces, capabilities=capabilities))
 
 
 def _interface(url: str, binding: str) -> AgentInterface:

@@ -20,8 +20,8 @@ class Lifecycle:
 
     def __init__(self, agent: Agent, store: Store, settings: Settings) -> None:
         self.store = store
-        self._agent = agent
-        self._settings = settings
+        self.agent = agent
+        self.settings = settings
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
         self._stopped = False
@@ -54,7 +54,7 @@ class Lifecycle:
 
     async def _open(self) -> Engine:
         try:
-            engine = Engine(self._agent, self.store, self._settings)
+            engine = Engine(self.agent, self.store, self.settings)
             await engine.open()
             self._engine = engine
             return engine

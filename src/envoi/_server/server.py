@@ -6,15 +6,17 @@ import functools
 import gc
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
 from .._agents.agent import Agent
 from .._agents.card import is_http_url
 from .._engine.settings import Settings, check_positive
+from .._engine.webhooks.targets import Targets
 from .._protocol.content import Content, Message
 from .._protocol.tasks import Task
 from .._protocol.values import DEEPEST
+from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
 from .app import App
 from .asgi import Receive, Scope, Send
@@ -39,7 +41,7 @@ class Server:
 
     Args:
         agent: What to serve.
-        store: Where tasks are kept: `memory:` (also for None) or `sqlite:///path`.
+        store: Where tasks are kept: `memory:` (also for None), `sqlite:///path`, `file:///folder` or a TaskStore.
         namespace: Keeps this agent's tasks apart from others' in one store. The agent's name by default.
         base_path: A prefix for every route.
         rpc_path: Where JSON-RPC is served, below `base_path`.
@@ -57,12 +59,17 @@ class Server:
         cleanup_timeout: The limit for a cancel hook, and for a handler that goes on after its turn has ended.
         grace_period: How long running turns get to finish when the server stops.
         lease: How long a process may be silent before others take up its tasks.
+        dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
+        allow_webhooks_to: Private hosts and networks that webhooks may go to.
+        webhook_timeout: How long a webhook may take to answer.
+        webhook_retry_period: How long a webhook may fail before its waiting events are dropped.
+        max_webhooks_per_task: How many push notification configs a task may have.
     """
 
     def __init__(
         self,
         agent: Agent,
-        store: str | None = None,
+        store: str | TaskStore | None = None,
         *,
         namespace: str | None = None,
         base_path: str = "",
@@ -81,6 +88,11 @@ class Server:
         cleanup_timeout: float = 10.0,
         grace_period: float = 5.0,
         lease: float = 10.0,
+        dedupe_messages: bool = False,
+        allow_webhooks_to: Sequence[str] = (),
+        webhook_timeout: float = 10.0,
+        webhook_retry_period: float = _DAY,
+        max_webhooks_per_task: int = 10,
     ) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(
@@ -104,6 +116,11 @@ class Server:
             cleanup_timeout=cleanup_timeout,
             grace_period=grace_period,
             lease=lease,
+            dedupe_messages=dedupe_messages,
+            webhook_targets=Targets(allow_webhooks_to),
+            webhook_timeout=webhook_timeout,
+            webhook_retry_period=webhook_retry_period,
+            max_webhooks_per_task=max_webhooks_per_task,
         )
         check_positive(keep_alive=keep_alive, max_body_bytes=max_body_bytes)
         self.agent = agent
@@ -111,7 +128,7 @@ class Server:
         self._lifecycle = Lifecycle(agent, store_for(store), settings)
         self._app = App(
             self._lifecycle,
-            Cards(agent, public_url, _path(rpc_path)),
+            Cards(self._lifecycle, public_url, _path(rpc_path)),
             base_path=_path(base_path),
             rpc_path=_path(rpc_path),
             keep_alive=keep_alive,
@@ -218,25 +235,37 @@ class Server:
             raise
         self._listener, self._url = listener, url_of(sock) + self._app.base_path
 
-    def _run_on(self, sock: socket.socket) -> None:
+    def _run_on(self, sock: socket.socket, lifeline: socket.socket | None = None) -> None:
+        """A worker of `envoi serve` has a lifeline to its supervisor."""
         from .listener import fastest_loop
 
         async def serve() -> None:
             asked = asyncio.Event()
             with on_stop_signal(asked.set, share=False):
                 await self._start_on(sock)
-                logger.info("Serving %r at %s", self.agent.card.name, self._url)
+                if lifeline is None:
+                    logger.info("Serving %r at %s", self.agent.card.name, self._url)
+                else:
+                    with contextlib.suppress(OSError):  # the supervisor is gone, which the reader will notice
+                        lifeline.send(b".")
+                    asyncio.get_running_loop().add_reader(lifeline, asked.set)
                 await asked.wait()
+                if lifeline is not None:
+                    asyncio.get_running_loop().remove_reader(lifeline)
                 await self.stop()
 
-        if not logger.hasHandlers():
-            logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-            logger.setLevel(logger.level or logging.INFO)
+        set_up_logging()
         # At Python's default the objects of requests in flight set off collections that find no garbage.
         if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
             gc.set_threshold(_GC_THRESHOLD)
         with asyncio.Runner(loop_factory=fastest_loop()) as runner:
             runner.run(serve())
+
+
+def set_up_logging() -> None:
+    if not logger.hasHandlers():
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        logger.setLevel(logger.level or logging.INFO)
 
 
 def _path(path: str) -> str:

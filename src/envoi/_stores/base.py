@@ -19,6 +19,14 @@ class StoreError(Exception):
     """A store could not be opened, read or written."""
 
 
+class UnreadableError(StoreError):
+    """One task's record is damaged, or from a newer version. `reason` names no path, so a caller may see it."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or message
+
+
 class Owner(NamedTuple):
     caller: str
     tenant: str
@@ -37,6 +45,7 @@ class Head(msgspec.Struct, kw_only=True, gc=False):
     seq: int  # the number of the newest event
     epoch: int  # rises whenever a process takes the task
     holder: str | None  # the process with work to do on it; None while it waits for input or has ended
+    hidden: bool  # the answer may be, or was, a bare message: the task is kept only for its idempotency key
 
     @property
     def owner(self) -> Owner:
@@ -55,6 +64,26 @@ class Snapshot(NamedTuple):
     task: bytes
 
 
+class Key(msgspec.Struct, frozen=True, gc=False):
+    """An idempotency key. Its task is kept until it expires."""
+
+    digest: str  # of the key and its owner
+    content: str  # a digest of what was sent
+    task_id: str
+    expires: int
+
+
+class Webhook(msgspec.Struct, frozen=True, gc=False):
+    task_id: str
+    id: str
+    config: bytes
+    cursor: int = 0  # the last event that has been delivered
+    until: int = 0  # where the current round ends; kept, so that a round is repeated exactly
+    due: int | None = None  # when to try next; None while there is nothing to send
+    failing_since: int | None = None
+    holder: str | None = None
+
+
 class Write(msgspec.Struct, gc=False):
     """One task's share of a commit. It is applied whole, or not at all."""
 
@@ -63,6 +92,8 @@ class Write(msgspec.Struct, gc=False):
     events: list[bytes]  # StreamResponses as ProtoJSON, which has no line breaks; the last is number head.seq
     snapshot: Snapshot | None
     work: bytes | None  # None leaves it as it is
+    key: Key | None = None  # a second guard: it must not be in use
+    webhook: Webhook | None = None  # to be told of these events and all later ones
 
 
 class Batch(NamedTuple):
@@ -95,6 +126,10 @@ class Terms(NamedTuple):
     keep_waiting: float | None
     max_tasks_in_memory: int
 
+    @property
+    def sweep_interval(self) -> float:
+        return min([10.0, *(keep / 2 for keep in (self.keep_finished, self.keep_waiting) if keep is not None)])
+
 
 class Listener(Protocol):
     def changed(self, task_id: str, seq: int) -> None:
@@ -103,10 +138,14 @@ class Listener(Protocol):
     def followed(self) -> Collection[str]:
         """Tasks with a reader in this process. They and their logs must stay."""
 
+    def webhooks_due(self) -> None:
+        """A webhook may have something new to send."""
+
 
 class Store(Protocol):
     holder: str  # this process, as named in heads; new with every `open`
     durable: bool
+    shared: bool  # several processes can use it at once
 
     async def open(self, terms: Terms, listener: Listener) -> None: ...
 
@@ -125,6 +164,8 @@ class Store(Protocol):
     async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
         """Matches by newest status, and their number on all pages. `view` shrinks each as it is read."""
 
+    async def find_key(self, digest: str) -> Key | None: ...
+
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
         """Append the canceled status, whoever holds the task. None if it has ended or is gone.
 
@@ -134,6 +175,20 @@ class Store(Protocol):
 
     async def claim(self, limit: int) -> list[Record]:
         """Take tasks that were handed over, or whose holder's lease ran out."""
+
+    async def webhooks(self, task_id: str) -> list[Webhook]:
+        """In the order of their ids."""
+
+    async def put_webhook(self, webhook: Webhook) -> None:
+        """A new one starts after the task's newest event. One that is replaced keeps its place."""
+
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None: ...
+
+    async def claim_webhooks(self, limit: int) -> list[Webhook]:
+        """Take webhooks that are due and that no live process holds."""
+
+    async def release_webhooks(self, done: Sequence[Webhook]) -> None:
+        """Save `cursor`, `failing_since` and, if there are more events, `due`."""
 
     async def sweep(self) -> None:
         """Drop logs that every reader has passed, and tasks that have expired."""

@@ -1,46 +1,42 @@
 """Tasks in this process's memory."""
 
-import time
-from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from heapq import nlargest
 from itertools import islice, takewhile
 
-import msgspec
-
-from .._protocol.stamps import new_id
-from .._protocol.tasks import TERMINAL, TaskState
-from .base import ANYONE, READ_BYTES, Batch, Canceled, Head, Listener, Query, Record, T, Terms, Write
-
-
-class Row(msgspec.Struct, gc=False):
-    """Only bytes and numbers, which the garbage collector never has to walk."""
-
-    head: Head
-    snapshot: bytes = b""
-    snapshot_seq: int = 0
-    work: bytes | None = None
+from .._protocol.stamps import clock, new_id
+from .._protocol.tasks import TERMINAL
+from . import rows
+from .base import Batch, Canceled, Head, Key, Listener, Query, Record, T, Terms, Webhook, Write
+from .rows import Row
 
 
 class MemoryStore:
+    """Rows and the indexes over them. `_whole` and `_change` are where a subclass can keep rows elsewhere."""
+
     durable = False
+    shared = False
 
     def __init__(self) -> None:
         self.holder = ""
         self._rows: dict[str, Row] = {}
-        self._logs: dict[str, list[Batch]] = {}
+        self._keys: dict[str, Key] = {}
+        self._orphans: list[str] = []
+        # Dicts as ordered sets of task ids. The last two are in the order in which tasks came to rest.
         self._contexts: dict[str, dict[str, None]] = {}
-        # Tasks that nobody holds, in the order in which they came to rest.
+        self._with_log: dict[str, None] = {}
+        self._awaiting_delivery: dict[str, None] = {}
         self._finished: OrderedDict[str, None] = OrderedDict()
         self._waiting: OrderedDict[str, None] = OrderedDict()
-        self._orphans: list[str] = []
 
     async def open(self, terms: Terms, listener: Listener) -> None:
         self.holder = new_id()
         self._terms = terms
         self._listener = listener
+        await self._restore()
         # One process serves this store, so whoever held a task before is gone.
         self._orphans = [task_id for task_id, row in self._rows.items() if row.head.holder is not None]
 
@@ -48,11 +44,7 @@ class MemoryStore:
         """The tasks stay, for a server that is started again."""
 
     async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
-        results = []
-        for write in writes:
-            if allowed := self._allows(write):
-                self._apply(write)
-            results.append(allowed)
+        results = [self._apply(write) for write in writes]
         self._make_room(spare=writes)
         return results
 
@@ -61,124 +53,154 @@ class MemoryStore:
         return copy(row.head) if row else None
 
     async def load(self, task_id: str) -> Record | None:
-        row = self._rows.get(task_id)
-        return self._record(row) if row else None
+        row = await self._whole(task_id)
+        return row.record() if row else None
 
     async def read(self, task_id: str, after: int) -> list[Batch]:
-        log = self._logs.get(task_id, [])
-        batches, size = [], 0
-        for at in range(bisect_right(log, after, key=_seq), len(log)):
-            batches.append(log[at])
-            size += len(log[at].events)
-            if size >= READ_BYTES:
-                break
-        return batches
+        row = self._rows.get(task_id)
+        return row.read(after) if row else []
 
     async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
-        rows, total = self._match(query)
-        return [view(self._record(row)) for row in rows], total
+        places = [(head.updated, head.id) for head in self._matches(query)]
+        total = len(places)
+        if query.before is not None:
+            places = [place for place in places if place < query.before]
+        page = nlargest(query.limit or total, places)
+        return [view(record) for _, task_id in page if (record := await self._listed(task_id))], total
+
+    async def find_key(self, digest: str) -> Key | None:
+        return self._live_key(digest)
 
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
-        write = self._cancellation(task_id, event, updated)
-        if write is None:
-            return None
-        adopted = write.head.epoch != self._rows[task_id].head.epoch
-        return Canceled(self._record(self._apply(write)), adopted)
+        epochs = []
+
+        def cancel(row: Row) -> Row | None:
+            epochs.append(row.head.epoch)
+            return rows.canceled(row, self.holder, event, updated)
+
+        row = await self._change(task_id, cancel)
+        return Canceled(row.record(), adopted=row.head.epoch not in epochs) if row else None
 
     async def claim(self, limit: int) -> list[Record]:
-        return [self._record(row) for row in self._take_orphans(limit)]
+        claimed: list[Record] = []
+        while self._orphans and len(claimed) < limit:
+            # Nothing is saved here: whoever opens the store next takes up every held task anyway.
+            row = self._rows.get(self._orphans.pop())
+            if row and (row := rows.taken(row, self.holder)):
+                self._install(row)
+                claimed.append(row.record())
+        return claimed
+
+    async def webhooks(self, task_id: str) -> list[Webhook]:
+        row = self._rows.get(task_id)
+        return sorted(row.webhooks, key=lambda webhook: webhook.id) if row else []
+
+    async def put_webhook(self, webhook: Webhook) -> None:
+        await self._change(webhook.task_id, partial(rows.with_webhook, new=webhook))
+
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
+        await self._change(task_id, partial(rows.without_webhook, webhook_id=webhook_id))
+
+    async def release_webhooks(self, done: Sequence[Webhook]) -> None:
+        for webhook in done:
+            await self._change(webhook.task_id, partial(rows.with_webhook_released, done=webhook))
+
+    async def claim_webhooks(self, limit: int) -> list[Webhook]:
+        now = clock()
+        waiting = (webhook for task_id in self._awaiting_delivery for webhook in self._rows[task_id].webhooks)
+        ready = (each for each in waiting if each.due is not None and each.due <= now and each.holder != self.holder)
+        claimed = []
+        for webhook in list(islice(ready, limit)):
+            hold = partial(rows.with_webhook_held, webhook_id=webhook.id, me=self.holder)
+            if row := await self._try_change(webhook.task_id, hold):
+                claimed += [each for each in row.webhooks if each.id == webhook.id]
+        return claimed
 
     async def sweep(self) -> None:
-        self._trim_logs()
+        for task_id in list(self._with_log):
+            row = self._rows[task_id]
+            if row.head.holder is None and not self._in_use(row):
+                row.log = None
+                del self._with_log[task_id]
         for task_id in self._expired():
-            self._forget(task_id)
+            await self._delete(task_id)
 
-    def _allows(self, write: Write) -> bool:
-        row = self._rows.get(write.head.id)
-        return write.guard == (row and (row.head.epoch, row.head.seq))
+    async def _restore(self) -> None:
+        pass
 
-    def _apply(self, write: Write) -> Row:
-        head = write.head
-        row = self._rows.get(head.id)
-        if row is None:
-            row = self._rows[head.id] = Row(head)
-            self._contexts.setdefault(head.context_id, {})[head.id] = None
-        else:
-            row.head = head
-            self._waiting.pop(head.id, None)
-        if write.events:
-            self._logs.setdefault(head.id, []).append(Batch(head.seq, b"\n".join(write.events)))
-        if write.snapshot is not None:
-            row.snapshot_seq, row.snapshot = write.snapshot
-        if write.work is not None:
-            row.work = write.work
-        if head.holder is None and head.state in TERMINAL:
-            row.work = None
-            self._finished[head.id] = None
-        elif head.holder is None:
-            self._waiting[head.id] = None
+    async def _whole(self, task_id: str) -> Row | None:
+        return self._rows.get(task_id)
+
+    async def _listed(self, task_id: str) -> Record | None:
+        return await self.load(task_id)
+
+    async def _change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
+        row = self._rows.get(task_id)
+        if row and (row := change(row)):
+            self._install(row)
         return row
 
-    def _record(self, row: Row) -> Record:
-        return Record(copy(row.head), row.snapshot, row.work, self._tail(row))
+    async def _try_change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
+        return await self._change(task_id, change)
 
-    def _tail(self, row: Row) -> list[bytes]:
-        missing = row.head.seq - row.snapshot_seq
-        if not missing:
-            return []
-        log = self._logs[row.head.id]
-        newer = log[bisect_right(log, row.snapshot_seq, key=_seq) :]
-        return b"\n".join([batch.events for batch in newer]).split(b"\n")[-missing:]
+    async def _delete(self, task_id: str) -> None:
+        self._forget(task_id)
 
-    def _match(self, query: Query) -> tuple[list[Row], int]:
-        rows: Iterable[Row] = reversed(self._rows.values())
+    def _live_key(self, digest: str) -> Key | None:
+        key = self._keys.get(digest)
+        return key if key and key.expires > clock() else None
+
+    def _apply(self, write: Write, *, notify: bool = True) -> bool:
+        if write.key is not None and self._live_key(write.key.digest):
+            return False
+        row = rows.written(self._rows.get(write.head.id), write, notify=notify)
+        if row is not None:
+            self._install(row)
+        return row is not None
+
+    def _install(self, row: Row) -> None:
+        head = row.head
+        old, self._rows[head.id] = self._rows.get(head.id), row
+        if old is None:
+            self._contexts.setdefault(head.context_id, {})[head.id] = None
+        elif head.holder is not None:
+            self._waiting.pop(head.id, None)
+        if head.holder is None:
+            (self._finished if head.state in TERMINAL else self._waiting)[head.id] = None
+        if row.log:
+            self._with_log[head.id] = None
+        for key in row.keys:
+            self._keys[key.digest] = key
+        if row.webhooks and row.awaits_delivery:
+            self._awaiting_delivery[head.id] = None
+            self._listener.webhooks_due()
+        else:
+            self._awaiting_delivery.pop(head.id, None)
+
+    def _matches(self, query: Query) -> Iterator[Head]:
+        candidates: Iterable[Row] = reversed(self._rows.values())
         if query.context_id:
-            rows = [self._rows[task_id] for task_id in self._contexts.get(query.context_id, ())]
+            candidates = [self._rows[task_id] for task_id in self._contexts.get(query.context_id, ())]
         (caller, tenant), state, since = query.owner, query.state, query.since
-        keys = [
-            (head.updated, head.id)
-            for row in rows
+        return (
+            head
+            for row in candidates
             if (head := row.head).caller == caller
             and head.tenant == tenant
+            and not head.hidden
             and (state is None or head.state is state)
             and (since is None or head.updated >= since)
-        ]
-        total = len(keys)
-        if query.before is not None:
-            keys = [key for key in keys if key < query.before]
-        return [self._rows[task_id] for _, task_id in nlargest(query.limit or total, keys)], total
-
-    def _cancellation(self, task_id: str, event: bytes, updated: int) -> Write | None:
-        row = self._rows.get(task_id)
-        if row is None or row.head.state in TERMINAL:
-            return None
-        head = msgspec.structs.replace(row.head, state=TaskState.CANCELED, updated=updated, seq=row.head.seq + 1)
-        if head.holder in (None, ANYONE):
-            head.holder, head.epoch = self.holder, head.epoch + 1
-        return Write(head, (row.head.epoch, row.head.seq), [event], None, None)
-
-    def _take_orphans(self, limit: int) -> list[Row]:
-        taken, self._orphans = self._orphans[:limit], self._orphans[limit:]
-        # A cancel may have adopted one in the meantime.
-        rows = [row for each in taken if (row := self._rows.get(each)) and row.head.holder not in (None, self.holder)]
-        for row in rows:
-            row.head = msgspec.structs.replace(row.head, holder=self.holder, epoch=row.head.epoch + 1)
-        return rows
-
-    def _trim_logs(self) -> None:
-        for task_id in [each for each in self._logs if self._rows[each].head.holder is None]:
-            if not self._in_use(task_id):
-                del self._logs[task_id]
+        )
 
     def _expired(self) -> list[str]:
-        expired: list[str] = []
-        for resting, keep in ((self._finished, self._terms.keep_finished), (self._waiting, self._terms.keep_waiting)):
+        expired: list[Row] = []
+        for resting, keep in (self._finished, self._terms.keep_finished), (self._waiting, self._terms.keep_waiting):
             if keep is not None:
-                expired += self._older(resting, (time.time() - keep) * 1e6)
-        return [task_id for task_id in expired if not self._in_use(task_id)]
+                expired += takewhile(partial(_is_older, clock() - keep * 1e6), map(self._rows.__getitem__, resting))
+        return [row.head.id for row in expired if self._may_expire(row)]
 
-    def _older(self, resting: Iterable[str], cutoff: float) -> Iterable[str]:
-        return takewhile(lambda task_id: self._rows[task_id].head.updated < cutoff, resting)
+    def _may_expire(self, row: Row) -> bool:
+        return row.head.holder is None and not self._in_use(row) and all(key.expires <= clock() for key in row.keys)
 
     def _make_room(self, spare: Sequence[Write]) -> None:
         """Finished tasks go first: one that waits for input still has a caller who means to come back."""
@@ -186,23 +208,25 @@ class MemoryStore:
             excess = len(self._finished) + len(self._waiting) - self._terms.max_tasks_in_memory
             if excess <= 0:
                 return
-            fresh = {write.head.id for write in spare}
-            unused = (each for each in resting if each not in fresh and not self._in_use(each))
+            fresh, followed = {write.head.id for write in spare}, self._listener.followed()
+            unused = (each for each in resting if each not in fresh and each not in followed)
             for task_id in list(islice(unused, excess)):
                 self._forget(task_id)
 
-    def _in_use(self, task_id: str) -> bool:
-        return task_id in self._listener.followed()
+    def _in_use(self, row: Row) -> bool:
+        return row.head.id in self._listener.followed() or row.awaits_delivery
 
     def _forget(self, task_id: str) -> None:
-        context_id = self._rows.pop(task_id).head.context_id
-        self._logs.pop(task_id, None)
-        self._finished.pop(task_id, None)
-        self._waiting.pop(task_id, None)
-        del self._contexts[context_id][task_id]
-        if not self._contexts[context_id]:
-            del self._contexts[context_id]
+        row = self._rows.pop(task_id)
+        context = self._contexts[row.head.context_id]
+        for index in self._finished, self._waiting, self._with_log, self._awaiting_delivery, context:
+            index.pop(task_id, None)
+        if not context:
+            del self._contexts[row.head.context_id]
+        for key in row.keys:
+            if self._keys.get(key.digest) == key:
+                del self._keys[key.digest]
 
 
-def _seq(batch: Batch) -> int:
-    return batch.seq
+def _is_older(cutoff: float, row: Row) -> bool:
+    return row.head.updated < cutoff

@@ -6,7 +6,7 @@ from typing import Any
 
 import apsw
 
-from .tables import clock
+from ..._protocol.stamps import clock
 
 logger = logging.getLogger("envoi")
 

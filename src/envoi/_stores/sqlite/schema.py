@@ -27,10 +27,11 @@ MIGRATIONS = [
         seq INTEGER NOT NULL,
         epoch INTEGER NOT NULL,
         holder TEXT,
+        hidden INTEGER NOT NULL,
         namespace TEXT NOT NULL,
         log_until INTEGER  -- set while a resting task's log is kept for readers
     ) STRICT;
-    CREATE INDEX tasks_by_owner ON tasks (namespace, caller, tenant, updated, id, state);
+    CREATE INDEX tasks_by_owner ON tasks (namespace, caller, tenant, updated, id, state, hidden);
     CREATE INDEX tasks_by_context ON tasks (context_id);
     CREATE INDEX tasks_at_rest ON tasks (namespace, updated) WHERE holder IS NULL;
     CREATE INDEX tasks_held ON tasks (namespace, holder) WHERE holder IS NOT NULL;
@@ -51,6 +52,31 @@ MIGRATIONS = [
         body BLOB NOT NULL,
         UNIQUE (task_id, seq)
     ) STRICT;
+
+    CREATE TABLE keys (
+        namespace TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        content TEXT NOT NULL,
+        task_id TEXT NOT NULL,
+        expires INTEGER NOT NULL,
+        UNIQUE (namespace, digest)
+    ) STRICT;
+    CREATE INDEX keys_by_task ON keys (task_id);
+    CREATE INDEX keys_by_expiry ON keys (expires);
+
+    CREATE TABLE webhooks (
+        task_id TEXT NOT NULL,
+        id TEXT NOT NULL,
+        config BLOB NOT NULL,
+        cursor INTEGER NOT NULL,
+        until INTEGER NOT NULL,
+        due INTEGER,
+        failing_since INTEGER,
+        holder TEXT,
+        namespace TEXT NOT NULL,
+        UNIQUE (task_id, id)
+    ) STRICT;
+    CREATE INDEX webhooks_due ON webhooks (namespace, due) WHERE due IS NOT NULL;
 
     CREATE TABLE leases (holder TEXT PRIMARY KEY, expires INTEGER NOT NULL) STRICT;
     """

@@ -8,14 +8,15 @@ from typing import Any
 import apsw
 
 from ..._protocol.stamps import new_id
-from ..base import Batch, Canceled, Head, Listener, Query, Record, StoreError, T, Terms, Write
-from . import schema, tables
+from ..base import Batch, Canceled, Head, Key, Listener, Query, Record, StoreError, T, Terms, Webhook, Write
+from . import retention, schema, tables, webhooks
 from .lane import Lane
 from .presence import POLL_SECONDS, Presence
 
 
 class SQLiteStore:
     durable = True
+    shared = True
 
     def __init__(self, path: Path) -> None:
         self.holder = ""
@@ -59,26 +60,47 @@ class SQLiteStore:
     async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
         return await self._reading(tables.find, self._terms.namespace, query, view)
 
+    async def find_key(self, digest: str) -> Key | None:
+        return await self._reading(tables.find_key, self._terms.namespace, digest)
+
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
-        return await self._writing(tables.cancel, self._terms.namespace, self.holder, task_id, event, updated)
+        canceled = await self._writing(tables.cancel, self._terms, self.holder, task_id, event, updated)
+        self._listener.webhooks_due()
+        return canceled
 
     async def claim(self, limit: int) -> list[Record]:
-        def orphans(db: apsw.Connection) -> list[str]:
-            trust = self._presence.trusts_leases
-            return tables.orphans(db, self._terms.namespace, self.holder, limit, trust_leases=trust)
+        return await self._claim(tables.orphans, tables.take, limit)
 
-        if not await self._reading(orphans):  # the usual case, which needs no write lock
-            return []
-        return await self._writing(lambda db: tables.take(db, self.holder, orphans(db)))
+    async def webhooks(self, task_id: str) -> list[Webhook]:
+        return await self._reading(webhooks.of_task, task_id)
+
+    async def put_webhook(self, webhook: Webhook) -> None:
+        await self._writing(webhooks.put, webhook)
+
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
+        await self._writing(webhooks.delete, task_id, webhook_id)
+
+    async def claim_webhooks(self, limit: int) -> list[Webhook]:
+        return await self._claim(webhooks.ready, webhooks.take, limit)
+
+    async def release_webhooks(self, done: Sequence[Webhook]) -> None:
+        await self._writing(webhooks.release, done)
 
     async def sweep(self) -> None:
         if followed := list(self._listener.followed()):
-            await self._writing(tables.keep_logs, followed)
-        # In small transactions, so that tasks' commits get their turn in between.
-        while await self._writing(tables.trim_logs, self._terms.namespace) == tables.SWEEP_ROWS:
-            pass
-        while await self._writing(tables.expire, self._terms) == tables.SWEEP_ROWS:
-            pass
+            await self._writing(retention.keep_logs, self._terms, followed)
+        for step in retention.STEPS:
+            # In small transactions, so that tasks' commits get their turn in between.
+            while await self._writing(step, self._terms) == retention.STEP_ROWS:
+                pass
+
+    async def _claim(self, find: Callable[..., list[Any]], take: Callable[..., list[T]], limit: int) -> list[T]:
+        def unheld(db: apsw.Connection) -> list[Any]:
+            return find(db, self._terms.namespace, self.holder, limit, trust_leases=self._presence.trusts_leases)
+
+        if not await self._reading(unheld):  # the usual case, which needs no write lock
+            return []
+        return await self._writing(lambda db: take(db, self.holder, unheld(db)))
 
     async def _reading(self, statement: Callable[..., T], *args: Any) -> T:
         return await self._reader.call(self._transaction, self._read_db, statement, *args)
@@ -110,12 +132,15 @@ class SQLiteStore:
 
     def _commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
         try:
-            return self._transaction(self._write_db, tables.write, self._terms.namespace, writes)
+            results, due = self._transaction(self._write_db, tables.write, self._terms, writes)
         except StoreError as error:
             if len(writes) == 1 or isinstance(error.__cause__, apsw.BusyError):
                 return [error] * len(writes)
-        # One write may be to blame, and must not take the others down with it.
-        return [self._commit([write])[0] for write in writes]
+            # One write may be to blame, and must not take the others down with it.
+            return [self._commit([write])[0] for write in writes]
+        if due:
+            self._writer.notify(self._listener.webhooks_due)
+        return results
 
     def _transaction(self, db: apsw.Connection, statement: Callable[..., T], *args: Any) -> T:
         try:

@@ -1,86 +1,81 @@
 """The statements on tasks and their logs. Every function here blocks, and expects to be in a transaction."""
 
-import functools
-import time
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 import apsw
 import msgspec
 
+from ..._protocol.stamps import clock
 from ..._protocol.tasks import TERMINAL, TaskState
-from ..base import ANYONE, READ_BYTES, Batch, Canceled, Head, Query, Record, T, Terms, Write
-
-# How long a resting task's log outlives the last sign of a reader, in any process.
-LOG_GRACE = 60_000_000
-SWEEP_ROWS = 500
+from ..base import ANYONE, READ_BYTES, Batch, Canceled, Head, Key, Query, Record, T, Terms, Write
+from . import webhooks
+from .retention import log_grace
+from .sql import LISTED, insert, listed
 
 _HEAD = ", ".join(Head.__struct_fields__)
-_ENDED = "(" + ", ".join(f"'{state}'" for state in sorted(TERMINAL)) + ")"
-_LISTED = "(SELECT value FROM json_each(?))"
-_ROWS_PER_INSERT = 64
 
 
-def clock() -> int:
-    return time.time_ns() // 1000
-
-
-def write(db: apsw.Connection, namespace: str, writes: Sequence[Write]) -> list[bool]:
-    log_until = clock() + LOG_GRACE
-    tasks: list[Any] = []
-    snapshots: list[Any] = []
-    work: list[Any] = []
-    events: list[Any] = []
-    ended = []
-    results = []
-    for each in writes:
-        head = each.head
-        rests = head.holder is None
-        if each.guard is None:
-            tasks.append((*msgspec.structs.astuple(head), namespace, log_until if rests and each.events else None))
-        elif not _advance(db, head, each.guard, log_until if rests else None):
-            results.append(False)
-            continue
-        results.append(True)
-        if each.events:
-            events.append((head.id, head.seq, b"\n".join(each.events)))
-        if each.snapshot is not None:
-            snapshots.append((head.id, *each.snapshot))
-        if not (rests and head.state in TERMINAL):
-            if each.work is not None:
-                work.append((head.id, each.work))
-        elif each.guard is not None:
-            ended.append(head.id)
-    insert(db, f"INSERT INTO tasks ({_HEAD}, namespace, log_until)", tasks)
+def write(db: apsw.Connection, terms: Terms, writes: Sequence[Write]) -> tuple[list[bool], bool]:
+    """Whether each write passed its guards, and whether any webhook has become due."""
+    namespace, log_until = terms.namespace, clock() + log_grace(terms)
+    results = [_admit(db, namespace, each, log_until) for each in writes]
+    passed = [each for each, result in zip(writes, results, strict=True) if result]
+    new_tasks = [
+        (
+            *msgspec.structs.astuple(each.head),
+            namespace,
+            log_until if each.head.holder is None and each.events else None,
+        )
+        for each in passed
+        if each.guard is None
+    ]
+    insert(db, f"INSERT INTO tasks ({_HEAD}, namespace, log_until)", new_tasks)
+    snapshots = [(each.head.id, *each.snapshot) for each in passed if each.snapshot]
     insert(db, "REPLACE INTO snapshots (task_id, seq, body)", snapshots)
+    work = [(each.head.id, each.work) for each in passed if each.work and not _is_over(each.head)]
     insert(db, "REPLACE INTO work (task_id, body)", work)
+    if over := [each.head.id for each in passed if each.guard and _is_over(each.head)]:
+        db.execute(f"DELETE FROM work WHERE task_id IN {LISTED}", (listed(over),))
+    events = [(each.head.id, each.head.seq, b"\n".join(each.events)) for each in passed if each.events]
     insert(db, "INSERT INTO events (task_id, seq, body)", events)
-    if ended:
-        db.execute(f"DELETE FROM work WHERE task_id IN {_LISTED}", (_json(ended),))
-    return results
+    for each in passed:
+        if each.webhook is not None:
+            webhooks.put(db, each.webhook, each.head.seq - len(each.events))
+    news = [each.head.id for each in passed if each.events and not each.head.hidden]
+    return results, bool(news) and webhooks.notify(db, news)
+
+
+def _is_over(head: Head) -> bool:
+    return head.holder is None and head.state in TERMINAL
+
+
+def _admit(db: apsw.Connection, namespace: str, each: Write, log_until: int) -> bool:
+    if each.key is not None and find_key(db, namespace, each.key.digest):
+        return False
+    if each.guard and not _advance(db, each.head, each.guard, log_until if each.head.holder is None else None):
+        return False
+    if each.key is not None:
+        db.execute("REPLACE INTO keys VALUES (?, ?, ?, ?, ?)", (namespace, *msgspec.structs.astuple(each.key)))
+    return True
 
 
 def _advance(db: apsw.Connection, head: Head, guard: tuple[int, int], log_until: int | None) -> bool:
     # The epoch shuts out a process that lost the task; the seq, one that missed a cancel or a rival's message.
     db.execute(
-        "UPDATE tasks SET updated = ?, state = ?, seq = ?, epoch = ?, holder = ?, log_until = ?"
+        "UPDATE tasks SET updated = ?, state = ?, seq = ?, epoch = ?, holder = ?, hidden = ?, log_until = ?"
         " WHERE id = ? AND epoch = ? AND seq = ?",
-        (head.updated, head.state, head.seq, head.epoch, head.holder, log_until, head.id, *guard),
+        (head.updated, head.state, head.seq, head.epoch, head.holder, head.hidden, log_until, head.id, *guard),
     )
     return db.changes() == 1
 
 
-def insert(db: apsw.Connection, statement: str, rows: list[tuple[Any, ...]]) -> None:
-    """Many rows to a statement: after each statement this thread must win back the GIL from a busy loop."""
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        some = rows[start : start + _ROWS_PER_INSERT]
-        db.execute(_with_values(statement, len(some), len(some[0])), tuple(chain.from_iterable(some)))
-
-
-@functools.cache
-def _with_values(statement: str, rows: int, columns: int) -> str:
-    return f"{statement} VALUES " + ",".join(["(" + ",".join("?" * columns) + ")"] * rows)
+def find_key(db: apsw.Connection, namespace: str, digest: str) -> Key | None:
+    rows: Any = db.execute(
+        "SELECT digest, content, task_id, expires FROM keys WHERE namespace = ? AND digest = ? AND expires > ?",
+        (namespace, digest, clock()),
+    ).fetchall()
+    return Key(*rows[0]) if rows else None
 
 
 def head(db: apsw.Connection, namespace: str, task_id: str) -> Head | None:
@@ -122,7 +117,7 @@ def read(db: apsw.Connection, task_id: str, after: int) -> list[Batch]:
 
 def find(db: apsw.Connection, namespace: str, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
     index = "tasks_by_context" if query.context_id else "tasks_by_owner"
-    matches = f"FROM tasks INDEXED BY {index} WHERE namespace = ? AND caller = ? AND tenant = ?"
+    matches = f"FROM tasks INDEXED BY {index} WHERE namespace = ? AND caller = ? AND tenant = ? AND NOT hidden"
     values: list[Any] = [namespace, *query.owner]
     filters = (("context_id = ?", query.context_id or None), ("state = ?", query.state), ("updated >= ?", query.since))
     for condition, value in filters:
@@ -137,15 +132,15 @@ def find(db: apsw.Connection, namespace: str, query: Query, view: Callable[[Reco
     return [view(_record(db, _head(row))) for row in db.execute(page, [*values, query.limit or -1]).fetchall()], total
 
 
-def cancel(db: apsw.Connection, namespace: str, me: str, task_id: str, event: bytes, updated: int) -> Canceled | None:
-    found = head(db, namespace, task_id)
+def cancel(db: apsw.Connection, terms: Terms, me: str, task_id: str, event: bytes, updated: int) -> Canceled | None:
+    found = head(db, terms.namespace, task_id)
     if found is None or found.state in TERMINAL:
         return None
     guard = found.epoch, found.seq
     found.state, found.updated, found.seq = TaskState.CANCELED, updated, found.seq + 1
     if adopted := found.holder in (None, ANYONE):
         found.holder, found.epoch = me, found.epoch + 1
-    write(db, namespace, [Write(found, guard, [event], None, None)])
+    write(db, terms, [Write(found, guard, [event], None, None)])
     return Canceled(_record(db, found), adopted)
 
 
@@ -160,46 +155,6 @@ def orphans(db: apsw.Connection, namespace: str, me: str, limit: int, *, trust_l
 
 def take(db: apsw.Connection, me: str, task_ids: list[str]) -> list[Record]:
     taken = db.execute(
-        f"UPDATE tasks SET holder = ?, epoch = epoch + 1 WHERE id IN {_LISTED} RETURNING {_HEAD}", (me, _json(task_ids))
+        f"UPDATE tasks SET holder = ?, epoch = epoch + 1 WHERE id IN {LISTED} RETURNING {_HEAD}", (me, listed(task_ids))
     )
     return [_record(db, _head(row)) for row in taken.fetchall()]
-
-
-def keep_logs(db: apsw.Connection, task_ids: list[str]) -> None:
-    """Tell every process that these tasks have a reader."""
-    db.execute(
-        f"UPDATE tasks SET log_until = ? WHERE id IN {_LISTED} AND holder IS NULL AND coalesce(log_until, 0) < ?",
-        (clock() + LOG_GRACE, _json(task_ids), clock() + LOG_GRACE // 2),
-    )
-
-
-def trim_logs(db: apsw.Connection, namespace: str) -> int:
-    rows: Any = db.execute(
-        "SELECT id FROM tasks INDEXED BY tasks_with_log WHERE log_until < ? AND namespace = ? LIMIT ?",
-        (clock(), namespace, SWEEP_ROWS),
-    )
-    task_ids = [task_id for (task_id,) in rows]
-    if task_ids:
-        db.execute(f"DELETE FROM events WHERE task_id IN {_LISTED}", (_json(task_ids),))
-        db.execute(f"UPDATE tasks SET log_until = NULL WHERE id IN {_LISTED}", (_json(task_ids),))
-    return len(task_ids)
-
-
-def expire(db: apsw.Connection, terms: Terms) -> int:
-    finished, waiting = (
-        0 if keep is None else clock() - int(keep * 1e6) for keep in (terms.keep_finished, terms.keep_waiting)
-    )
-    rows: Any = db.execute(
-        "SELECT id FROM tasks INDEXED BY tasks_at_rest WHERE namespace = ? AND holder IS NULL AND updated < ?"
-        f" AND updated < iif(state IN {_ENDED}, ?, ?) AND log_until IS NULL LIMIT ?",
-        (terms.namespace, max(finished, waiting), finished, waiting, SWEEP_ROWS),
-    )
-    task_ids = [task_id for (task_id,) in rows]
-    if task_ids:
-        for table, column in ("tasks", "id"), ("snapshots", "task_id"), ("work", "task_id"):
-            db.execute(f"DELETE FROM {table} WHERE {column} IN {_LISTED}", (_json(task_ids),))
-    return len(task_ids)
-
-
-def _json(values: list[str]) -> str:
-    return msgspec.json.encode(values).decode()

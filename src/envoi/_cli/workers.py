@@ -1,0 +1,80 @@
+"""Several processes on one listening socket, kept alive by the one that started them."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import sys
+
+from .._server.lifecycle import on_stop_signal
+
+logger = logging.getLogger("envoi")
+
+_RESTART_SECONDS = 0.5
+
+
+class Supervisor:
+    """Each worker has a lifeline: it sends a byte once it serves, and stops gracefully when our end closes.
+
+    So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
+    """
+
+    def __init__(self, arguments: list[str], listener: socket.socket) -> None:
+        self._arguments = arguments
+        self._listener = listener
+        self._lifelines: set[socket.socket] = set()
+        self._stopping = asyncio.Event()
+        self._failed = False
+
+    async def run(self, count: int, announcement: str) -> bool:
+        """False if a worker could not start."""
+        with on_stop_signal(self._stop, share=False):
+            # One first, so that a store which cannot be opened is reported once.
+            workers = [await self._launch()]
+            workers += await asyncio.gather(*(self._launch() for _ in range(count - 1)))
+            if not self._stopping.is_set():
+                logger.info("%s with %d workers", announcement, count)
+            await asyncio.gather(*workers)
+        return not self._failed
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        self._listener.close()
+        for lifeline in self._lifelines:
+            with contextlib.suppress(OSError):
+                lifeline.shutdown(socket.SHUT_WR)
+
+    async def _launch(self) -> asyncio.Task[None]:
+        ready = asyncio.Event()
+        keeper = asyncio.ensure_future(self._keep_alive(ready))
+        keeper.add_done_callback(lambda _: ready.set())
+        await ready.wait()
+        return keeper
+
+    async def _keep_alive(self, ready: asyncio.Event) -> None:
+        while not self._stopping.is_set():
+            code = await self._run_worker(ready)
+            if self._stopping.is_set():
+                return
+            if not ready.is_set():
+                self._failed = True
+                self._stop()
+                return
+            logger.warning("A worker ended with code %d, and is started again", code)
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    async def _run_worker(self, ready: asyncio.Event) -> int:
+        ours, theirs = socket.socketpair()
+        with ours:
+            self._lifelines.add(ours)
+            with theirs:
+                descriptors = self._listener.fileno(), theirs.fileno()
+                command = sys.executable, "-P", "-m", "envoi", *self._arguments, "--as-worker", *map(str, descriptors)
+                process = await asyncio.create_subprocess_exec(*command, pass_fds=descriptors)
+            ours.setblocking(False)
+            if await asyncio.get_running_loop().sock_recv(ours, 1):
+                logger.info("Worker %d is ready", process.pid)
+                ready.set()
+            code = await process.wait()
+            self._lifelines.discard(ours)
+        return code

@@ -1,0 +1,46 @@
+"""Idempotency keys: a send that is repeated gets the first one's outcome, and runs nothing."""
+
+import hashlib
+
+import msgspec
+from msgspec.structs import replace
+
+from .._protocol.errors import InvalidParamsError
+from .._protocol.requests import SendMessageRequest
+from .._protocol.stamps import clock
+from .._stores.base import Key, Owner, Store
+from .call import Call
+
+EXTENSION = "urn:envoi:idempotency-key:v1"
+_LIFETIME = 24 * 3600 * 1_000_000
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_id: bool) -> Key | None:
+    """Both digests are stored, so how they are made is a stored format."""
+    message = request.message
+    if header := call.headers.get("idempotency-key"):
+        name = "Idempotency-Key", header
+    elif by_message_id:
+        name = "messageId", message.message_id
+    else:
+        return None
+    # A client may make up a new message id for each try, and ask for the answer in another way.
+    said = replace(message, message_id="", context_id="" if message.task_id else message.context_id)
+    return Key(_digest((*owner, *name)), _digest((said, request.metadata or {})), "", clock() + _LIFETIME)
+
+
+async def first_use(store: Store, key: Key) -> str | None:
+    """The id of the task that this key's first send went to."""
+    first = await store.find_key(key.digest)
+    if first is not None and first.content != key.content:
+        raise InvalidParamsError(
+            "This Idempotency-Key, or this messageId on a server with dedupe_messages, "
+            "was already used for a different message"
+        )
+    return first.task_id if first else None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(_canonical(value)).hexdigest()

@@ -1,0 +1,1 @@
+"""Push notifications: their configs, where they may go, and their delivery."""

@@ -1,0 +1,103 @@
+"""The four operations on a task's webhooks."""
+
+import hashlib
+import re
+
+import httpx2
+from msgspec.structs import replace
+
+from ..._protocol import requests as r
+from ..._protocol.errors import PushNotificationNotSupportedError, TaskNotFoundError, invalid_field, quoted
+from ..._protocol.protojson import decode, encode
+from ..._stores.base import Store, Webhook
+from ..call import Call
+from ..checks import owner_of
+from ..reading import owned
+from ..settings import Settings
+
+_HEADER_VALUE = re.compile(r"([!-~]+( +[!-~]+)*)?")
+_SCHEME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_MAX_CONFIG_BYTES = 16 * 1024
+_MAX_ID_LENGTH = 256
+
+
+class Configs:
+    def __init__(self, store: Store, settings: Settings, *, offered: bool) -> None:
+        self._store = store
+        self._settings = settings
+        self._offered = offered
+
+    async def create(self, config: r.TaskPushNotificationConfig, call: Call) -> bytes:
+        existing = await self._of_task(config.task_id, config.tenant, call)
+        webhook = webhook_for(self.checked(config, ""), config.task_id)
+        self.check_room(existing, webhook.id)
+        await self._store.put_webhook(webhook)
+        return webhook.config
+
+    async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: Call) -> bytes:
+        for webhook in await self._of_task(request.task_id, request.tenant, call):
+            if webhook.id == request.id:
+                return webhook.config
+        raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
+
+    async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: Call) -> bytes:
+        webhooks = await self._of_task(request.task_id, request.tenant, call)
+        rest = [webhook for webhook in webhooks if webhook.id > request.page_token]
+        page = rest[: request.page_size or None]
+        configs = [decode(webhook.config, r.TaskPushNotificationConfig) for webhook in page]
+        token = page[-1].id if len(page) < len(rest) else ""
+        return encode(r.ListTaskPushNotificationConfigsResponse(configs=configs, next_page_token=token))
+
+    async def delete(self, request: r.DeleteTaskPushNotificationConfigRequest, call: Call) -> bytes:
+        await self._of_task(request.task_id, request.tenant, call)
+        await self._store.delete_webhook(request.task_id, request.id)
+        return b"{}"
+
+    def checked(self, config: r.TaskPushNotificationConfig, place: str) -> r.TaskPushNotificationConfig:
+        """The config with an id. `place` is where it stands in its request."""
+        self._check_offered()
+        if len(encode(config)) > _MAX_CONFIG_BYTES or len(config.id) > _MAX_ID_LENGTH:
+            limits = f"{_MAX_CONFIG_BYTES} bytes, and its id {_MAX_ID_LENGTH} characters"
+            raise invalid_field(place.rstrip("."), f"A push notification config may have {limits}")
+        self._check_url(config.url, f"{place}url")
+        authentication = config.authentication or r.AuthenticationInfo()
+        for field, value in ("token", config.token), ("authentication.credentials", authentication.credentials):
+            if not _HEADER_VALUE.fullmatch(value):
+                raise invalid_field(place + field, "goes into a header, so it must be printable ASCII")
+        if authentication.credentials and not _SCHEME.fullmatch(authentication.scheme):
+            raise invalid_field(f"{place}authentication.scheme", "must be one word, such as Bearer")
+        # Derived, so that the same webhook sent with every message is still notified only once.
+        return replace(config, id=config.id or hashlib.sha256(encode((config.url, config.token))).hexdigest()[:16])
+
+    def check_room(self, existing: list[Webhook], webhook_id: str) -> None:
+        limit = self._settings.max_webhooks_per_task
+        if sum(each.id != webhook_id for each in existing) >= limit:
+            raise invalid_field("", f"A task may have {limit} push notification configs (max_webhooks_per_task)")
+
+    def _check_offered(self) -> None:
+        if not self._offered:
+            raise PushNotificationNotSupportedError
+
+    def _check_url(self, text: str, field: str) -> None:
+        try:
+            url = httpx2.URL(text)
+            if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65536:
+                raise ValueError
+        except (httpx2.InvalidURL, ValueError):
+            raise invalid_field(field, "must be an http or https URL") from None
+        if url.userinfo:
+            raise invalid_field(field, "must not hold credentials; put them in authentication")
+        port = url.port or (443 if url.scheme == "https" else 80)
+        if self._settings.webhook_targets.plainly_refuses(url.raw_host.decode(), port):
+            raise invalid_field(field, f"{quoted(url.host)} is private, and not in the server's allow_webhooks_to")
+
+    async def _of_task(self, task_id: str, tenant: str, call: Call) -> list[Webhook]:
+        self._check_offered()
+        if not task_id:
+            raise invalid_field("taskId", "is required")
+        owned(await self._store.head(task_id), task_id, owner_of(call, tenant))
+        return await self._store.webhooks(task_id)
+
+
+def webhook_for(config: r.TaskPushNotificationConfig, task_id: str) -> Webhook:
+    return Webhook(task_id, config.id, encode(replace(config, task_id=task_id)))

@@ -1,0 +1,46 @@
+"""A stretch of a task's log as notifications, with the chunks of an artifact merged."""
+
+from collections.abc import AsyncIterator
+
+from ..._protocol.events import is_status, read_event, write_event
+from ..._protocol.machine import extend_artifact
+from ..._protocol.tasks import TaskArtifactUpdateEvent
+from ..._stores.base import Store
+
+# Counted on the chunks as they are logged, so a merged notification is smaller. Many receivers take 1 MB at most.
+_MERGED_BYTES = 512 * 1024
+
+
+async def notifications(store: Store, task_id: str, after: int, until: int) -> AsyncIterator[tuple[int, bytes]]:
+    """Each with the number of its last event. The same stretch always gives the same notifications."""
+    merged: TaskArtifactUpdateEvent | None = None
+    size = 0
+    seq = after
+    async for seq, event in _events(store, task_id, after, until):
+        chunk = None if is_status(event) else read_event(event)
+        size += len(event)
+        if merged is not None:
+            if isinstance(chunk, TaskArtifactUpdateEvent) and size <= _MERGED_BYTES and _continues(merged, chunk):
+                extend_artifact(merged.artifact, chunk.artifact)
+                merged.last_chunk = chunk.last_chunk
+                continue
+            yield seq - 1, write_event(merged)
+        merged, size = (chunk if isinstance(chunk, TaskArtifactUpdateEvent) else None), len(event)
+        if merged is None:
+            yield seq, event
+    if merged is not None:
+        yield seq, write_event(merged)
+
+
+def _continues(merged: TaskArtifactUpdateEvent, chunk: TaskArtifactUpdateEvent) -> bool:
+    return chunk.append and not merged.last_chunk and chunk.artifact.artifact_id == merged.artifact.artifact_id
+
+
+async def _events(store: Store, task_id: str, after: int, until: int) -> AsyncIterator[tuple[int, bytes]]:
+    while after < until and (batches := await store.read(task_id, after)):
+        for last, lines in batches:
+            events = lines.split(b"\n")
+            for seq, event in enumerate(events, last - len(events) + 1):
+                if after < seq <= until:
+                    yield seq, event
+            after = last

@@ -1,0 +1,40 @@
+"""The events of a task's log, as they are stored and sent: one StreamResponse of compact ProtoJSON each."""
+
+from collections.abc import Iterable
+
+from .machine import LiveTask
+from .protojson import decode, encode
+from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
+
+Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+
+_STATUS = b'{"statusUpdate":'
+_ARTIFACT = b'{"artifactUpdate":'
+
+
+def write_event(change: Change) -> bytes:
+    return (_STATUS if isinstance(change, TaskStatusUpdateEvent) else _ARTIFACT) + encode(change) + b"}"
+
+
+def read_event(event: bytes) -> Change:
+    response = decode(event, StreamResponse)
+    change = response.artifact_update or response.status_update
+    if change is None:
+        raise ValueError("A log holds only status and artifact updates")
+    return change
+
+
+def is_status(event: bytes) -> bool:
+    return event.startswith(_STATUS)
+
+
+def state_in(event: bytes) -> TaskState | None:
+    change = read_event(event) if is_status(event) else None
+    return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
+
+
+def replayed(snapshot: bytes, events: Iterable[bytes]) -> LiveTask:
+    live = LiveTask(decode(snapshot, Task))
+    for event in events:
+        live.apply(read_event(event))
+    return live

@@ -1,0 +1,106 @@
+"""A TaskStore on a folder."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..base import StoreError, UnreadableError
+from .record import TaskRecord
+
+logger = logging.getLogger("envoi")
+
+# Safe on every file system, those that ignore case included. A name made from any other id starts with "_".
+_PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9-]{7,99}")
+_UNFINISHED = ".envoi-tmp"
+
+
+class FileStore:
+    """Keeps each task as one readable JSON file in `folder`, which is made if it is missing."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder).expanduser().absolute()
+
+    async def save(self, record: TaskRecord) -> None:
+        await asyncio.to_thread(self._write, record)
+
+    async def get(self, task_id: str) -> TaskRecord | None:
+        return await asyncio.to_thread(self._read, self._path(task_id))
+
+    async def delete(self, task_id: str) -> None:
+        await asyncio.to_thread(self._path(task_id).unlink, missing_ok=True)
+
+    async def list(self) -> AsyncIterator[TaskRecord]:
+        """A file that cannot be read is logged and passed over."""
+        for path in await asyncio.to_thread(lambda: sorted(self._folder.glob("*.json"))):
+            try:
+                if record := await asyncio.to_thread(self._read, path):
+                    yield record
+            except (StoreError, OSError) as error:
+                logger.error("%s", error)
+
+    def _path(self, task_id: str) -> Path:
+        if _PLAIN_ID.fullmatch(task_id):
+            return self._folder / f"{task_id}.json"
+        return self._folder / f"_{hashlib.sha256(task_id.encode(errors='surrogatepass')).hexdigest()}.json"
+
+    def _read(self, path: Path) -> TaskRecord | None:
+        try:
+            record = TaskRecord.from_bytes(path.read_bytes())
+            if self._path(record.id) != path:  # a backup copy must not stand in for the task
+                raise UnreadableError(f"the task in it belongs in {self._path(record.id).name}")
+        except FileNotFoundError:
+            return None
+        except UnreadableError as error:
+            raise UnreadableError(f"{path} cannot be read and was left untouched: {error}", str(error)) from None
+        return record
+
+    def _write(self, record: TaskRecord) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(_UNFINISHED, dir=self._folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(msgspec.json.format(record.to_bytes(), indent=2) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            Path(temporary).replace(self._path(record.id))
+        except BaseException:
+            Path(temporary).unlink(missing_ok=True)
+            raise
+        if sys.platform != "win32":
+            with self._opened() as folder:
+                os.fsync(folder)  # or a power cut could undo the rename
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """A second server would take the first one's running tasks for orphans."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            if sys.platform != "win32":
+                import fcntl
+
+                try:
+                    fcntl.flock(stack.enter_context(self._opened()), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise StoreError(
+                        f"Another server is using {self._folder}. Give each its own folder, or use SQLite."
+                    ) from None
+            for leftover in self._folder.glob(f"*{_UNFINISHED}"):
+                leftover.unlink()
+            yield

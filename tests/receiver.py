@@ -1,0 +1,63 @@
+"""A webhook receiver on loopback, whose answers the test decides."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+import envoi
+
+
+class Post(NamedTuple):
+    target: str
+    headers: dict
+    body: bytes
+    status: int
+
+    @property
+    def event(self):
+        return envoi.StreamResponse.from_json(self.body).event
+
+
+class Receiver:
+    def __init__(self):
+        self.status = 200
+        self.answering = asyncio.Event()
+        self.answering.set()
+        self.connections = 0
+        self.posts = asyncio.Queue()
+        self._handlers = set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/hook"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers)
+
+    async def accepted_until(self, state):
+        """The posts that were answered with 200, up to the one that brings this state."""
+        posts = []
+        while not posts or getattr(posts[-1].event, "status", envoi.TaskStatus()).state is not state:
+            post = await self.posts.get()
+            posts += [post] if post.status == 200 else []
+        return posts
+
+    async def _serve(self, reader, writer):
+        self.connections += 1
+        self._handlers.add(asyncio.current_task())
+        gone = asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError
+        with contextlib.suppress(*gone), contextlib.closing(writer):
+            while True:
+                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+                post = Post(
+                    first.split()[1], headers, await reader.readexactly(int(headers["content-length"])), self.status
+                )
+                self.posts.put_nowait(post)
+                await self.answering.wait()
+                writer.write(f"HTTP/1.1 {post.status} X\r\nlocation: /moved\r\ncontent-length: 0\r\n\r\n".encode())
