@@ -1,14 +1,18 @@
 import asyncio
 import contextlib
+import functools
+import inspect
 import json
 import os
+import socket
 
 import httpx2
 import pytest
 from hypothesis import HealthCheck, settings
+from peer import Peer, card
 from processes import ENVOI, Process
 from receiver import Receiver
-from support import ROOT
+from support import DIALECTS, ROOT
 
 import envoi
 
@@ -21,6 +25,8 @@ settings.load_profile("seeded")
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
 # Its old tracing warns on import, and warnings are errors here.
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
+# Or gRPC writes to the standard error of each process that a test starts.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -30,6 +36,21 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"Skipping is not allowed in this run. {report.longrepr[-1]}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """An async test that hangs is cancelled in time to clean up. pytest-timeout, later, ends the whole process."""
+    test = pyfuncitem.obj
+
+    @functools.wraps(test)
+    async def limited(**fixtures):
+        async with asyncio.timeout(float(pyfuncitem.config.getini("timeout")) * 0.75):
+            await test(**fixtures)
+
+    if inspect.iscoroutinefunction(test):
+        pyfuncitem.obj = limited
+    return (yield)
 
 
 @pytest.fixture
@@ -47,9 +68,9 @@ async def cleanup():
 def start(cleanup):
     """Starts an agent or a server on a free port, for the length of the test."""
 
-    async def start(agent, **settings):
+    async def start(agent, grpc=False, **settings):
         server = agent if isinstance(agent, envoi.Server) else envoi.Server(agent, **{"grace_period": 0, **settings})
-        await server.start(port=0)
+        await server.start(port=0, grpc_port=0 if grpc else None)
         cleanup.push_async_callback(server.stop)
         return server
 
@@ -74,6 +95,11 @@ async def http():
 
 @pytest.fixture(params=["JSONRPC", "HTTP+JSON"])
 def binding(request):
+    return request.param
+
+
+@pytest.fixture(params=DIALECTS, ids=str)
+def dialect(request):
     return request.param
 
 
@@ -112,3 +138,18 @@ def durable(request, sqlite, tmp_path):
 async def receiver():
     async with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture
+async def peer():
+    async with Peer() as peer:
+        peer.card = card((f"{peer.url}/rpc", "JSONRPC", "1.0"))
+        yield peer
+
+
+@pytest.fixture
+def closed_port():
+    """Bound but not listening, so that a connection is refused and nobody else can take the port."""
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        yield sock.getsockname()[1]

@@ -15,7 +15,7 @@ class Post(NamedTuple):
 
     @property
     def event(self):
-        return envoi.StreamResponse.from_json(self.body).event
+        return envoi.read_webhook({"authorization": "Bearer any"}, self.body, token="any")
 
 
 class Receiver:

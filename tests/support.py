@@ -3,11 +3,39 @@
 import asyncio
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import envoi
-from envoi import TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent
+from envoi import TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 
 ROOT = Path(__file__).parent.parent
+
+
+class Dialect(NamedTuple):
+    version: str
+    binding: str
+
+    def __str__(self):
+        return f"{self.version}-{self.binding}"
+
+    @property
+    def options(self):
+        return self._asdict()
+
+    def shows(self, state):
+        """The state that a caller sees when the task is in this one."""
+        nearest = {TaskState.REJECTED: TaskState.FAILED, TaskState.AUTH_REQUIRED: TaskState.INPUT_REQUIRED}
+        return nearest.get(state, state) if self.version == "0.1" else state
+
+
+DIALECTS = [
+    Dialect("1.0", "JSONRPC"),
+    Dialect("1.0", "HTTP+JSON"),
+    Dialect("1.0", "GRPC"),
+    Dialect("0.3", "JSONRPC"),
+    Dialect("0.3", "HTTP+JSON"),
+    Dialect("0.1", "JSONRPC"),
+]
 
 
 @envoi.agent
@@ -62,6 +90,26 @@ class Puppet:
         self.play(*items, self.END)
 
 
+class DictStore:
+    def __init__(self):
+        self.saved = {}
+        self.saves = 0
+
+    async def save(self, record):
+        await asyncio.sleep(0)
+        self.saves += 1
+        self.saved[record.id] = record.to_bytes()
+
+    async def get(self, task_id):
+        return envoi.TaskRecord.from_bytes(self.saved[task_id]) if task_id in self.saved else None
+
+    async def delete(self, task_id):
+        self.saved.pop(task_id, None)
+
+    async def list(self):
+        return [envoi.TaskRecord.from_bytes(each) for each in self.saved.values()]
+
+
 def executor(function, **options):
     """An AgentExecutor agent whose `execute` is `function`."""
 
@@ -82,6 +130,11 @@ async def until(updates, condition):
     while not seen or not condition(seen[-1]):
         seen.append(await anext(updates))
     return seen
+
+
+async def opened(updates):
+    """Reads the task that a subscription opens with. In 0.1 it comes as its artifacts and then its status."""
+    return await until(updates, lambda update: not isinstance(update.event, TaskArtifactUpdateEvent))
 
 
 def shown(updates):

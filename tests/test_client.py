@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support import Puppet, asker, collect, echo, outline
+from support import Puppet, asker, collect, echo, executor, outline, shown
 
 import envoi
 
@@ -62,6 +62,56 @@ async def test_a_conversation_goes_on_after_its_task_was_canceled(connect):
     with pytest.raises(envoi.UnsupportedOperationError, match="is canceled"):
         await chat.send("green")
     assert (await chat.send("Coffee")).text == "Which one?"
+
+
+async def test_a_conversation_goes_on_after_an_answer_that_failed_its_task(connect):
+    @envoi.agent
+    async def picky(ctx):
+        if ctx.text == "wrong":
+            raise envoi.InvalidParamsError("Not that")
+        return envoi.TaskStatus.input_required(f"Message {len(ctx.task.history)}")
+
+    chat = connect(picky).conversation()
+    await chat.send("first")
+    with pytest.raises(envoi.InvalidParamsError):
+        await chat.send("wrong")
+    assert (await chat.send("afresh")).text == "Message 1"
+    with pytest.raises(ValueError, match="nothing to send"):
+        await chat.send()
+    assert (await chat.send("the question still stands")).text == "Message 3"
+
+
+async def test_an_artifact_that_grows_over_two_turns_reads_the_same_sent_or_streamed(connect):
+    async def growing(ctx, updater):
+        await updater.add_artifact(ctx.text, artifact_id="log", append=True)
+        await updater.requires_input()
+
+    chat = connect(executor(growing)).conversation()
+    await chat.send("one")
+    assert (await chat.send("two")).text == "two"
+    updates = await collect(chat.stream("three"))
+    assert (shown(updates), updates[-1].task.artifacts[0].text) == ("three", "onetwothree")
+    assert updates[0].event.artifacts[0].text == "onetwo"
+
+
+async def test_options_are_taken_as_they_are_meant(connect):
+    @envoi.agent
+    async def telling(ctx):
+        return [ctx.extensions.requested, ctx.configuration.accepted_output_modes]
+
+    client = connect(telling, extensions="urn:a")
+    reply = await client.send("hi", extensions="urn:b", accepted_output_modes="text/plain", webhook=None, headers=None)
+    assert reply.data == (await client.wait(reply.task)).data == [["urn:a", "urn:b"], ["text/plain"]]
+    with pytest.raises(ValueError, match="must not be empty"):
+        await client.send("hi", idempotency_key="")
+    with pytest.raises(TypeError, match="'webhook'"):
+        await client.get_task(reply.task.id, webhook="https://hooks.test")
+
+
+async def test_in_process_a_server_is_reached_whatever_address_it_publishes(connect, cleanup):
+    server = envoi.Server(echo, public_url="https://proxy.test/agents/echo", base_path="/a2a")
+    cleanup.push_async_callback(server.stop)
+    assert (await connect(server).send("hi")).text == "hi"
 
 
 @pytest.fixture

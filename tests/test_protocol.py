@@ -181,3 +181,10 @@ def test_a_file_goes_from_a_path_to_a_path(tmp_path):
 )
 def test_a_senders_file_name_stays_inside_the_folder(tmp_path, name, saved):
     assert Part(raw=b"x", filename=name, media_type="application/pdf").save(tmp_path) == tmp_path / saved
+
+
+def test_a_named_file_is_replaced_only_on_request(tmp_path):
+    file = envoi.Part(text="first").save(tmp_path / "inbox")
+    with pytest.raises(FileExistsError):
+        envoi.Part(text="second").save(file)
+    assert envoi.Part(text="third").save(file, overwrite=True).read_text() == "third"

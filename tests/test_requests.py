@@ -96,6 +96,11 @@ async def test_http_json_errors(url, http):
     assert rest_error(await http.get(f"{url}/tasks/{task_id}:subscribe"))[:2] == (400, "UNSUPPORTED_OPERATION")
 
 
+async def test_a_caller_cannot_speak_as_the_agent(url, http):
+    answer = (await http.post(url, json=rpc("SendMessage", message=message(role="ROLE_AGENT")))).json()
+    assert [each["role"] for each in answer["result"]["task"]["history"]] == ["ROLE_USER", "ROLE_AGENT"]
+
+
 async def test_any_spelling_continues_the_same_task(url, http):
     task = (await http.post(url, json=rpc("SendMessage", message=message("Tea")))).json()["result"]["task"]
     follow_up = {"message_id": "m", "task_id": task["id"], "role": 1, "parts": [{"text": "green", "new": 1}]}
@@ -140,6 +145,7 @@ async def test_content_types(url, http):
     plain = {"content": json.dumps(rpc("ListTasks")), "headers": {"content-type": "text/plain"}}
     assert (await http.post(url, **plain)).json()["error"]["code"] == -32005
     assert (await http.post(f"{url}/message:send", **plain)).status_code == 415
+    assert (await http.post(f"{url}/tasks/x:cancel", headers={"origin": "https://page.test"})).status_code == 415
     for accepted in "application/json", "application/a2a+json":
         assert (await http.get(f"{url}/tasks", headers={"accept": accepted})).headers["content-type"] == accepted
 

@@ -118,7 +118,7 @@ async def test_a_stop_hands_over_queued_turns_and_tells_blocked_callers_the_id(s
     await server.stop()
     with pytest.raises(envoi.HTTPError, match="stopping") as cut:
         await blocked
-    assert (cut.value.status_code, cut.value.details) == (503, {"taskId": task_id})
+    assert (cut.value.status_code, cut.value.details) == (503, {"taskId": task_id, "resubscribe": True})
 
     await start(puppet.agent, store=sqlite, lease=1000)
     contexts = [await puppet.started.get() for _ in range(2)]

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import apsw
@@ -30,6 +31,35 @@ async def test_nothing_is_shown_before_it_is_committed(start, connect, http, sql
         rest = "".join(await collect(lines))
     assert "the answer" in rest
     assert "TASK_STATE_COMPLETED" in rest
+
+
+async def test_no_answer_and_no_notification_goes_out_before_its_commit(start, connect, sqlite, dialect, receiver):
+    puppet = Puppet()
+    server = await start(puppet.agent, store=sqlite, grpc=True, allow_webhooks_to=["127.0.0.1"])
+    client = connect(server.url, **dialect.options)
+    sending = asyncio.create_task(client.send("go", webhook=receiver.url))
+    task_id = (await puppet.started.get()).task_id
+    await receiver.accepted_until(envoi.TaskState.WORKING)
+    with database(sqlite) as db:
+        db.execute("BEGIN IMMEDIATE")
+        puppet.finish("the answer")
+        reading = asyncio.create_task(client.get_task(task_id))
+        await asyncio.wait([sending, reading], timeout=0.2)
+        assert (sending.done(), receiver.posts.empty()) == (False, True)
+        assert not (reading.done() and reading.result().artifacts)
+    assert (await sending).text == "the answer"
+    await asyncio.gather(reading, receiver.accepted_until(envoi.TaskState.COMPLETED))
+
+
+async def test_a_write_under_an_old_epoch_is_refused_even_if_the_log_has_not_moved(start, connect, sqlite):
+    puppet = Puppet()
+    client = connect((await start(puppet.agent, store=sqlite)).url)
+    task_id = (await client.send("go", wait=False)).task.id
+    with database(sqlite) as db:  # as a successor that has claimed the task, and written nothing yet
+        db.execute("INSERT INTO leases VALUES ('successor', 9e18); UPDATE tasks SET epoch = 2, holder = 'successor'")
+    puppet.play("too late")
+    assert await puppet.interrupted.get() is False
+    assert (await client.get_task(task_id)).artifacts == []
 
 
 async def test_tasks_and_their_state_outlast_a_restart(start, connect, sqlite):

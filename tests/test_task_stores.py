@@ -1,35 +1,14 @@
 """Stores of the user's choice, the file store, and the memory store's bound."""
 
-import asyncio
 import gc
 import json
 import weakref
 
 import pytest
-from support import Puppet, asker, collect, echo, until
+from support import DictStore, Puppet, asker, collect, echo, until
 
 import envoi
 from envoi import TaskRecord, TaskState
-
-
-class DictStore:
-    def __init__(self):
-        self.saved = {}
-        self.saves = 0
-
-    async def save(self, record):
-        await asyncio.sleep(0)
-        self.saves += 1
-        self.saved[record.id] = record.to_bytes()
-
-    async def get(self, task_id):
-        return TaskRecord.from_bytes(self.saved[task_id]) if task_id in self.saved else None
-
-    async def delete(self, task_id):
-        self.saved.pop(task_id, None)
-
-    async def list(self):
-        return [TaskRecord.from_bytes(each) for each in self.saved.values()]
 
 
 async def test_a_users_store_keeps_tasks_across_servers(start, connect):
@@ -38,7 +17,7 @@ async def test_a_users_store_keeps_tasks_across_servers(start, connect):
     task = (await connect(first.url).send("Tea")).task
     await first.stop()
     record = await store.get(task.id)
-    assert (record.task, record.owner.caller, record.version) == (task, "", 1)
+    assert (record.task, record.owner.caller, record.namespace, record.version) == (task, "", "asker", 1)
 
     assert (await connect((await start(asker, store=store)).url).send("green", task_id=task.id)).text == "Tea: green"
     with pytest.raises(envoi.TaskNotFoundError):
@@ -139,6 +118,7 @@ async def test_a_file_saved_by_an_editor_reads_the_same(folder, start, connect):
         (lambda text: text[:200], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: text.replace('"work"', '"worm"'), "engine.work is missing"),
+        (lambda text: text.replace('"request"', '"bequest"'), "damaged .*request"),
         (lambda text: text.replace('"version": 1', '"version": 999'), "written by a newer Envoi"),
     ],
 )

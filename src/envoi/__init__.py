@@ -74,6 +74,7 @@ from ._protocol.security import (
 )
 from ._protocol.tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 from ._server.server import Server
+from ._server.tls import TLS
 from ._stores.base import StoreError
 from ._stores.custom.files import FileStore
 from ._stores.custom.protocol import TaskStore, check_task_store
@@ -81,6 +82,7 @@ from ._stores.custom.record import TaskRecord
 from ._wire.webhook import read_webhook
 
 __all__ = [
+    "TLS",
     "A2AError",
     "APIKeySecurityScheme",
     "Agent",

@@ -1,14 +1,41 @@
-"""The rules of a task. Every test here runs on each binding and each store, over a real socket."""
+"""The rules of a task. Every test here runs on each version, binding and store, over a real socket."""
 
 import pytest
 
+# What a version or a binding cannot express, as in the table of docs/versions.md.
+_OLDER = {"listing", "chunks in webhooks"}
+LACKS = {
+    "0.3-JSONRPC": _OLDER,
+    "0.3-HTTP+JSON": _OLDER | {"references"},
+    "0.1-JSONRPC": _OLDER | {"references", "several webhooks", "bare messages", "message ids", "ids of the server's"},
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_inexpressible(item):
+        needs = {feature for marker in item.iter_markers("needs") for feature in marker.args}
+        return needs and needs & LACKS.get(str(item.callspec.params["dialect"]), set())
+
+    items[:] = [item for item in items if not is_inexpressible(item)]
+
 
 @pytest.fixture
-def serve(start, connect, binding, store):
+def serve(start, connect, dialect, store):
+    """The client has the `server`, and an `onlooker` that speaks 1.0, for what its own version cannot see.
+
+    Its `real_id` gives the id that the server has for a task, where a 0.1 caller knows only its own.
+    """
+
     async def serve(agent, **settings):
-        server = await start(agent, store=store, **settings)
-        client = connect(server.url, binding=binding)
+        server = await start(agent, store=store, grpc=dialect.binding == "GRPC", **settings)
+        client = connect(server.url, **dialect.options)
         client.server = server
+        client.onlooker = client if dialect.version == "1.0" else connect(server.url)
+
+        async def real_id(task_id):
+            return (await client.onlooker.get_task(task_id)).id
+
+        client.real_id = real_id
         return client
 
     return serve

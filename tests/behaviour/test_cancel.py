@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import threading
 
 from support import Puppet, collect, outline, until
@@ -15,10 +16,10 @@ async def test_cancel_interrupts_a_silent_handler_and_then_calls_the_hook(serve)
 
     canceled = await client.cancel_task(task_id)
     assert canceled.status.state is TaskState.CANCELED
-    assert (await blocked).task == canceled
+    assert (await blocked).task.status == canceled.status
     ctx = await puppet.hooked.get()
     assert puppet.interrupted.get_nowait() is True
-    assert (ctx.is_cancelled, ctx.text, ctx.task) == (True, "go", canceled)
+    assert (ctx.is_cancelled, ctx.text, ctx.task) == (True, "go", await client.onlooker.get_task(task_id))
     await client.server.stop()
     assert puppet.hooked.empty()
 
@@ -83,12 +84,13 @@ async def test_cancel_gets_past_a_handler_that_never_pauses(serve):
 
 
 async def test_a_handler_in_a_thread_runs_on_to_its_next_yield(serve):
-    go_on, closed, steps = threading.Event(), threading.Event(), []
+    busy, go_on, closed, steps = threading.Event(), threading.Event(), threading.Event(), []
 
     @envoi.agent
     def threaded(ctx):
         try:
             yield "one"
+            busy.set()
             go_on.wait(30)
             steps.append(ctx.is_cancelled)
             yield "two"
@@ -99,6 +101,7 @@ async def test_a_handler_in_a_thread_runs_on_to_its_next_yield(serve):
     client = await serve(threaded)
     updates = client.stream("go")
     task_id = (await until(updates, lambda update: update.text))[0].task.id
+    await asyncio.to_thread(busy.wait, 30)
     await client.cancel_task(task_id)
     go_on.set()
     await asyncio.to_thread(closed.wait, 30)
@@ -137,17 +140,23 @@ async def test_of_a_cancel_and_a_completion_one_wins_for_everyone(serve):
         gate.set()
 
     client = await serve(racer)
-    for ticks in range(0, 90, 3):
+    endings = set()
+    # The completion comes later and later, until each side has won.
+    for ticks in itertools.chain(range(0, 90, 3), (2**power for power in range(7, 20))):
+        if ticks > 90 and len(endings) == 2:
+            break
         gate = gates[str(ticks)] = asyncio.Event()
         updates = client.stream(str(ticks))
         task_id = (await anext(updates)).task.id
         outcome, _ = await asyncio.gather(client.cancel_task(task_id), open_after(gate, ticks), return_exceptions=True)
         stored = await client.get_task(task_id)
         assert (await collect(updates))[-1].task == stored
+        endings.add(stored.status.state)
         if stored.status.state is TaskState.CANCELED:
             assert outcome == stored
         else:
             assert (stored.status.state, type(outcome)) == (TaskState.COMPLETED, envoi.TaskNotCancelableError)
+    assert endings == {TaskState.CANCELED, TaskState.COMPLETED}
 
 
 async def test_a_caller_that_leaves_cancels_nothing(serve):

@@ -71,11 +71,13 @@ async def test_objects_become_artifacts(serve):
         yield [Part(raw=b"\x00\xff", filename="a.bin"), Part(url="https://example.com/b.png")]
         yield Artifact(artifact_id="mine", name="findings", parts=[Part(data={"risks": 3})])
 
-    reply = await (await serve(many)).send("go")
+    client = await serve(many)
+    reply = await client.send("go")
     artifacts = reply.task.artifacts
     assert [each.parts[0].data for each in artifacts[:6]] == [{"a": {"z": 0}}, [1, 2], {"x": 1}, {"y": 2}, {"z": 3}, 4]
     assert [part.raw or part.url for part in reply.files] == [b"\x00\xff", "https://example.com/b.png"]
-    assert (artifacts[-1].artifact_id, artifacts[-1].name, reply.data) == ("mine", "findings", {"risks": 3})
+    assert (artifacts[-1].name, reply.data) == ("findings", {"risks": 3})
+    assert (await client.onlooker.get_task(reply.task.id)).artifacts[-1].artifact_id == "mine"
     assert len({each.artifact_id for each in artifacts}) == 8
 
 
@@ -190,7 +192,7 @@ async def test_endless_output_ends_at_the_limit(serve):
     assert 40_000 < len(reply.text) <= 50_000
 
 
-async def test_a_final_status_closes_the_generator(serve):
+async def test_a_final_status_closes_the_generator(serve, dialect):
     closed, went_on = asyncio.Event(), []
 
     @envoi.agent
@@ -203,10 +205,10 @@ async def test_a_final_status_closes_the_generator(serve):
 
     reply = await (await serve(rejecting)).send("go")
     await closed.wait()
-    assert (reply.state, reply.text, went_on) == (TaskState.REJECTED, "Not my field", [])
+    assert (reply.state, reply.text, went_on) == (dialect.shows(TaskState.REJECTED), "Not my field", [])
 
 
-async def test_an_update_after_the_end_raises_and_changes_nothing(serve):
+async def test_an_update_after_the_end_raises_and_changes_nothing(serve, dialect):
     errors = asyncio.Queue()
 
     async def chatty(ctx, updater):
@@ -231,7 +233,7 @@ async def test_an_update_after_the_end_raises_and_changes_nothing(serve):
         reply = await client.send(method)
         for _ in range(4):
             assert "This turn ended" in await errors.get()
-        assert (reply.state, reply.text, reply.task.artifacts) == (state, "the end", [])
+        assert (reply.state, reply.text, reply.task.artifacts) == (dialect.shows(state), "the end", [])
         assert await client.get_task(reply.task.id) == reply.task
 
 
@@ -250,13 +252,15 @@ async def test_history_is_the_dialogue_in_order(serve):
         ("USER", "The early one"),
         ("AGENT", "Done"),
     ]
-    assert {(each.task_id, each.context_id) for each in task.history} == {(task.id, task.context_id)}
-    assert len({each.message_id for each in task.history}) == 4
+    whole = await client.onlooker.get_task(task.id)
+    assert {(each.task_id, each.context_id) for each in whole.history} == {(whole.id, task.context_id)}
+    assert len({each.message_id for each in whole.history}) == 4
     for length, expected in (0, []), (1, task.history[-1:]), (9, task.history):
         assert (await client.get_task(task.id, history_length=length)).history == expected
     assert (await client.send("Another", history_length=0)).task.history == []
 
 
+@pytest.mark.needs("ids of the server's")
 async def test_a_finished_task_takes_nothing_more(serve):
     client = await serve(asker)
     chat = client.conversation()
@@ -284,6 +288,7 @@ async def test_a_reply_completes_the_task(serve):
     assert [update.text for update in updates] == ["", "", "Hi"]
 
 
+@pytest.mark.needs("bare messages")
 async def test_a_direct_reply_leaves_no_task_however_long_it_takes(serve):
     thinking, go_on = asyncio.Event(), asyncio.Event()
 
@@ -298,13 +303,13 @@ async def test_a_direct_reply_leaves_no_task_however_long_it_takes(serve):
     client = await serve(direct)
     streaming = asyncio.create_task(collect(client.stream("go")))
     await thinking.wait()
-    assert await collect(client.list_tasks()) == []
+    assert await collect(client.onlooker.list_tasks()) == []
     go_on.set()
     (update,) = await streaming
     assert (update.text, update.task, update.event.role, update.event.task_id) == ("Hi", None, envoi.Role.AGENT, "")
     reply = await client.send("go", context_id="ours")
     assert (reply.text, reply.task, reply.message.context_id) == ("Hi", None, "ours")
-    assert await collect(client.list_tasks()) == []
+    assert await collect(client.onlooker.list_tasks()) == []
 
     assert outline(await collect(client.stream("work"))) == ["task", "working", "completed"]
     assert (await client.send("work")).task.status.message.text == "Hi"

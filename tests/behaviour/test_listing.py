@@ -5,6 +5,8 @@ from support import Puppet, asker, collect, until
 import envoi
 from envoi import TaskState, TaskStatus
 
+pytestmark = pytest.mark.needs("listing")
+
 
 async def ids(tasks):
     return [task.id async for task in tasks]
@@ -57,11 +59,11 @@ async def test_a_page_size_out_of_range_is_refused(serve):
             await collect(client.list_tasks(page_size=page_size))
 
 
-async def test_tenants_do_not_see_each_other(serve, connect, binding):
+async def test_tenants_do_not_see_each_other(serve, connect, dialect):
     client = await serve(asker)
     card = await client.card()
     interfaces = [msgspec.structs.replace(each, tenant="acme/eu") for each in card.supported_interfaces]
-    tenant = connect(msgspec.structs.replace(card, supported_interfaces=interfaces), binding=binding)
+    tenant = connect(msgspec.structs.replace(card, supported_interfaces=interfaces), **dialect.options)
     task = (await tenant.send("Tea")).task
 
     assert (await ids(tenant.list_tasks()), await ids(client.list_tasks())) == ([task.id], [])

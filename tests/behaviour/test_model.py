@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass, field
 
 import pytest
-from support import Puppet, collect, outline, until
+from support import Puppet, collect, opened, outline, until
 
 import envoi
-from envoi import TaskStatus
+from envoi import TaskState, TaskStatus
 
 ENDED = {"completed", "failed", "canceled", "rejected"}
 PAUSED = {"input_required", "auth_required"}
@@ -34,14 +34,14 @@ class Model:
 
 
 class Walk:
-    def __init__(self, client, puppet, rng):
-        self.client, self.puppet, self.rng = client, puppet, rng
+    def __init__(self, client, dialect, puppet, rng):
+        self.client, self.dialect, self.puppet, self.rng = client, dialect, puppet, rng
         self.model = Model()
         self.subscribers = []
 
     async def run(self):
         self.task_id = (await self.client.send("start", wait=False)).task.id
-        await self.puppet.started.get()
+        self.real_id = (await self.puppet.started.get()).task_id
         witness = self.client.subscribe(self.task_id)
         await anext(witness)
         steps = [self.output] * 5 + [self.pause, self.answer] * 3 + [self.subscribe] * 2 + [self.end, self.cancel]
@@ -52,13 +52,16 @@ class Walk:
                 seen += await until(witness, lambda _: True)
             await self.compare()
         await self.cancel()
-        assert outline(seen + await collect(witness)) == self.model.events
+        assert outline(seen + await collect(witness)) == self.as_seen(self.model.events)
         for joined_at, updates in self.subscribers:
-            assert outline(await collect(updates)) == self.model.events[joined_at:]
+            assert outline(await collect(updates)) == self.as_seen(self.model.events[joined_at:])
+
+    def as_seen(self, words):
+        return [word if "[" in word else self.dialect.shows(TaskState[word.upper()]).name.lower() for word in words]
 
     async def compare(self):
         task = await self.client.get_task(self.task_id)
-        assert task.status.state.name.lower() == self.model.state
+        assert [task.status.state.name.lower()] == self.as_seen([self.model.state])
         assert [each.text for each in task.history] == self.model.history
         assert [each.text for each in task.artifacts] == [text for text in self.model.texts if text]
 
@@ -84,6 +87,8 @@ class Walk:
             self.model.status(state, closes_text=state != "failed")
 
     async def answer(self):
+        if self.model.state in ENDED and self.dialect.version == "0.1":
+            return  # it would start a new task
         sends = [self.client.send("answer", task_id=self.task_id, wait=False) for _ in range(self.rng.randint(1, 3))]
         outcomes = await asyncio.gather(*sends, return_exceptions=True)
         accepted = [each for each in outcomes if not isinstance(each, envoi.UnsupportedOperationError)]
@@ -99,7 +104,7 @@ class Walk:
                 await self.client.cancel_task(self.task_id)
             return
         await self.client.cancel_task(self.task_id)
-        assert (await self.puppet.hooked.get()).task_id == self.task_id
+        assert (await self.puppet.hooked.get()).task_id == self.real_id
         self.model.status("canceled", closes_text=False)
 
     async def subscribe(self):
@@ -108,16 +113,18 @@ class Walk:
             with pytest.raises(envoi.UnsupportedOperationError):
                 await anext(updates)
             return
-        assert (await anext(updates)).event == await self.client.get_task(self.task_id)
+        opening, stored = (await opened(updates))[-1].task, await self.client.get_task(self.task_id)
+        assert (opening.status, opening.artifacts) == (stored.status, stored.artifacts)
+        assert opening == stored or self.dialect.version == "0.1"
         self.subscribers.append((len(self.model.events), updates))
 
 
-async def test_random_lives_of_a_task_match_the_model(serve):
+async def test_random_lives_of_a_task_match_the_model(serve, dialect):
     puppet = Puppet()
     client = await serve(puppet.agent)
     endings = set()
     for seed in range(25):
-        walk = Walk(client, puppet, random.Random(seed))
+        walk = Walk(client, dialect, puppet, random.Random(seed))
         await walk.run()
         endings.add(walk.model.state)
     assert endings == ENDED

@@ -13,16 +13,17 @@ async def test_a_repeated_send_gets_the_first_ones_task_however_it_is_asked(serv
     key = {"idempotency_key": "order-17"}
     racing = asyncio.gather(*(client.send("go", {"a": 1, "b": 2}, **key) for _ in range(5)))
     ctx = await puppet.started.get()
-    assert (await client.send("go", {"b": 2, "a": 1}, wait=False, **key)).task.id == ctx.task_id
+    task_id = (await client.send("go", {"b": 2, "a": 1}, wait=False, **key)).task.id
+    assert await client.real_id(task_id) == ctx.task_id
     updates = client.stream("go", {"a": 1, "b": 2}, **key)
     seen = [await anext(updates)]
     puppet.finish("once")
 
-    assert {(reply.task.id, reply.text) for reply in await racing} == {(ctx.task_id, "once")}
+    assert {(reply.task.id, reply.text) for reply in await racing} == {(task_id, "once")}
     assert shown(seen + await collect(updates)) == "once"
     assert shown(await collect(client.stream("go", {"a": 1, "b": 2}, **key))) == "once"
     assert puppet.started.empty()
-    assert len(await collect(client.list_tasks())) == 1
+    assert len(await collect(client.onlooker.list_tasks())) == 1
 
 
 async def test_a_key_with_other_content_is_refused(serve):
@@ -31,7 +32,7 @@ async def test_a_key_with_other_content_is_refused(serve):
     for content, options in ("two", {}), ("one", {"context_id": "c"}), ("one", {"metadata": {"x": 1}}):
         with pytest.raises(envoi.InvalidParamsError, match="already used for a different message"):
             await client.send(content, idempotency_key="k", **options)
-    assert len(await collect(client.list_tasks())) == 1
+    assert len(await collect(client.onlooker.list_tasks())) == 1
 
 
 async def test_a_repeated_answer_is_not_taken_for_the_next_one(serve):
@@ -44,6 +45,18 @@ async def test_a_repeated_answer_is_not_taken_for_the_next_one(serve):
     assert {(reply.text, len(reply.task.history)) for reply in replies} == {("Second?", 4)}
 
 
+async def test_a_repeat_is_not_given_a_later_turns_error(serve):
+    puppet = Puppet()
+    client = await serve(puppet.agent)
+    puppet.play(TaskStatus.input_required("Which?"), envoi.InvalidParamsError("Not that one"))
+    task_id = (await client.send("go", idempotency_key="k")).task.id
+    with pytest.raises(envoi.InvalidParamsError):
+        await client.send("that one", task_id=task_id)
+    repeat = await client.send("go", idempotency_key="k")
+    assert (repeat.task.id, repeat.state) == (task_id, TaskState.FAILED)
+
+
+@pytest.mark.needs("bare messages")
 async def test_a_repeat_gets_the_first_ones_error_or_bare_message(serve):
     runs, go_on = [], asyncio.Event()
 
@@ -70,9 +83,10 @@ async def test_a_repeat_gets_the_first_ones_error_or_bare_message(serve):
     ]
     assert {(reply.task, reply.message.to_json()) for reply in replies} == {(None, replies[0].message.to_json())}
     assert sorted(runs) == ["fail", "hi"]
-    assert [task.status.state async for task in client.list_tasks()] == [TaskState.FAILED]
+    assert [task.status.state async for task in client.onlooker.list_tasks()] == [TaskState.FAILED]
 
 
+@pytest.mark.needs("message ids")
 async def test_a_message_id_is_a_key_only_if_the_server_says_so(serve):
     message = Message(message_id="same", parts=[Part(text="hi")])
     for dedupe, tasks in (False, 2), (True, 1):

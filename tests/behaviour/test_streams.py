@@ -99,23 +99,24 @@ async def test_a_subscription_outlasts_a_question_and_a_send_stream_does_not(ser
     sent = client.stream("go")
     task_id = (await until(sent, lambda update: update.reply.state is TaskState.WORKING))[0].task.id
     subscribed = client.subscribe(task_id)
-    first = await anext(subscribed)
+    assert (await anext(subscribed)).reply.state is TaskState.WORKING
     puppet.play(TaskStatus.input_required("Which?"))
     await client.wait(task_id)
     puppet.finish("This one")
     await client.send("answer", task_id=task_id)
 
     assert outline(await collect(sent)) == ["input_required"]
-    expected = ["task", "input_required", "working", "[This one]", "[]", "completed"]
-    assert outline([first, *await collect(subscribed)]) == expected
+    assert outline(await collect(subscribed)) == ["input_required", "working", "[This one]", "[]", "completed"]
 
 
 async def test_a_stream_that_the_server_cuts_short_ends_in_an_error(serve):
     puppet = Puppet()
     client = await serve(puppet.agent)
     puppet.play(TaskStatus.input_required("Which?"))
-    updates = client.subscribe((await client.send("go")).task.id)
+    task_id = (await client.send("go")).task.id
+    updates, real_id = client.subscribe(task_id), await client.real_id(task_id)
     await anext(updates)
     await client.server.stop()
-    with pytest.raises(envoi.A2AError, match="The server is stopping"):
+    with pytest.raises(envoi.A2AError, match="The server is stopping") as raised:
         await anext(updates)
+    assert raised.value.details == {"taskId": real_id, "resubscribe": True}

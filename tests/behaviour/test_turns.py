@@ -46,6 +46,7 @@ async def test_a_running_task_refuses_a_message(serve):
     assert [each.text for each in (await client.wait(started)).task.history] == ["go"]
 
 
+@pytest.mark.needs("ids of the server's")
 async def test_a_follow_up_needs_the_right_ids(serve):
     client = await serve(asker)
     task = (await client.send("Tea")).task
@@ -115,7 +116,7 @@ async def test_a_handler_that_hangs_after_its_question_does_not_block_the_answer
     assert (await chat.send("answer")).text == "the first one has stopped: True"
 
 
-async def test_the_server_resumes_a_task(serve):
+async def test_the_server_resumes_a_task(serve, dialect):
     @envoi.agent
     async def guarded(ctx):
         if not ctx.state:
@@ -126,11 +127,12 @@ async def test_the_server_resumes_a_task(serve):
     client = await serve(guarded)
     for given, expected in (None, "resumed with '' for ada"), ("code 7", "resumed with 'code 7' for ada"):
         task = (await client.send("go", headers={"X-User": "ada"})).task
-        assert task.status.state is TaskState.AUTH_REQUIRED
-        assert (await client.server.resume(task.id, given)).status.state is TaskState.WORKING
+        assert task.status.state is dialect.shows(TaskState.AUTH_REQUIRED)
+        real_id = await client.real_id(task.id)
+        assert (await client.server.resume(real_id, given)).status.state is TaskState.WORKING
         assert (await client.wait(task.id)).text == expected
     with pytest.raises(envoi.UnsupportedOperationError, match="is completed"):
-        await client.server.resume(task.id)
+        await client.server.resume(real_id)
     with pytest.raises(envoi.TaskNotFoundError):
         await client.server.resume("missing")
 

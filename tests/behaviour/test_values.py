@@ -1,6 +1,7 @@
 import json
 import random
 
+import pytest
 from support import collect
 
 import envoi
@@ -10,12 +11,19 @@ TEXT = 'NUL \x00, line\nbreaks\r\n\u2028\x85, \\" 你好 مرحبا नमस्
 VALUES = {"five": 5, "float": 5.0, "big": 9007199254740993, "huge": -(10**30), "null": None, "tiny": 5e-324, TEXT: TEXT}
 
 
-def exact(value):
+def exact(value, dialect):
     """As text, in which 5 and 5.0 differ."""
-    return json.dumps(value)
+    return json.dumps(value, sort_keys=dialect.binding == "GRPC")
 
 
-async def test_values_survive_messages_artifacts_state_and_the_store(serve):
+def over(dialect, values):
+    """Protobuf has only doubles, and its maps have no order."""
+    if dialect.binding != "GRPC":
+        return values
+    return values | {"float": 5, "big": 9007199254740992, "huge": -1e30}
+
+
+async def test_values_survive_messages_artifacts_state_and_the_store(serve, dialect):
     @envoi.agent
     async def mirror(ctx):
         if not ctx.state:
@@ -30,11 +38,13 @@ async def test_values_survive_messages_artifacts_state_and_the_store(serve):
     assert (await chat.send(TEXT, VALUES, metadata=VALUES)).text == TEXT
     reply = (await collect(chat.stream(TEXT)))[-1].reply
     assert reply.text == TEXT
-    assert exact(reply.data) == exact({"data": VALUES, "metadata": VALUES})
+    values = over(dialect, VALUES)
+    assert exact(reply.data, dialect) == exact({"data": values, "metadata": values}, dialect)
 
-    (stored,) = await collect(client.list_tasks(context_id=TEXT, include_artifacts=True))
-    assert stored.to_json() == reply.task.to_json()
-    assert exact(stored.history[0].parts[1].data) == exact(VALUES)
+    stored = await client.get_task(reply.task.id)
+    assert (stored.context_id, stored.artifacts) == (TEXT, reply.task.artifacts)
+    assert len(await collect(client.onlooker.list_tasks(context_id=TEXT))) == 1
+    assert exact(stored.history[0].parts[1].data, dialect) == exact(values, dialect)
     assert (stored.artifacts[1].parts[0].kind, stored.artifacts[1].parts[0].data) == ("data", None)
 
 
@@ -64,7 +74,7 @@ async def test_a_handler_cannot_change_what_is_already_said(serve):
     assert (reply.data, reply.task.history[0].parts[0].data) == ({"count": 1}, {"list": []})
 
 
-async def test_the_context_describes_the_request_without_its_credentials(serve):
+async def test_the_context_describes_the_request_without_its_credentials(serve, dialect):
     @envoi.agent
     async def nosy(ctx):
         return {
@@ -78,16 +88,19 @@ async def test_the_context_describes_the_request_without_its_credentials(serve):
         }
 
     secrets = dict.fromkeys(["Authorization", "Cookie", "X-API-Key", "X-Amz-Security-Token", "apikey"], "hunter2")
-    reply = await (await serve(nosy)).send(
+    client = await serve(nosy)
+    reply = await client.send(
         Message(message_id="mine", parts=[Part(text="a"), Part(url="https://example.com/f"), Part(text="b")]),
         headers={"x-trace": "7", **secrets},
         extensions=["urn:a", "urn:b"],
         accepted_output_modes=["text/html"],
     )
+    task = await client.onlooker.get_task(reply.task.id)
+    assert task.history[0].message_id == "mine" or dialect.version == "0.1"
     assert reply.data == {
         "text": "a\nb",
         "files": ["https://example.com/f"],
-        "ids": [reply.task.id, reply.task.context_id, "mine"],
+        "ids": [task.id, reply.task.context_id, task.history[0].message_id],
         "modes": ["text/html"],
         "trace": "7",
         "secrets": [],
@@ -95,6 +108,7 @@ async def test_the_context_describes_the_request_without_its_credentials(serve):
     }
 
 
+@pytest.mark.needs("references")
 async def test_a_handler_can_look_back(serve):
     @envoi.agent
     def remembering(ctx):

@@ -7,6 +7,7 @@ from envoi import AuthenticationInfo, TaskPushNotificationConfig, TaskState, Tas
 LOOPBACK = {"allow_webhooks_to": ["127.0.0.1"]}
 
 
+@pytest.mark.needs("several webhooks")
 async def test_configs_are_created_read_listed_and_deleted(serve):
     client = await serve(echo, max_webhooks_per_task=2)
     task_id = (await client.send("done")).task.id  # finished, so nothing is ever posted
@@ -31,7 +32,7 @@ async def test_configs_are_created_read_listed_and_deleted(serve):
             await call
 
 
-async def test_a_webhook_gets_every_turn_with_its_credentials(serve, receiver):
+async def test_a_webhook_gets_every_turn_with_its_credentials(serve, dialect, receiver):
     config = TaskPushNotificationConfig(
         url=f"{receiver.url}?a=%2F",
         token="t0ken",
@@ -39,17 +40,24 @@ async def test_a_webhook_gets_every_turn_with_its_credentials(serve, receiver):
     )
     chat = (await serve(asker, **LOOPBACK)).conversation()
     await chat.send("Tea", webhook=config)
-    await chat.send("green", webhook=config)
+    reply = await chat.send("green", webhook=config)
 
     posts = await receiver.accepted_until(TaskState.COMPLETED)
-    assert outline(posts) == ["working", "input_required", "working", "[Tea: green]", "completed"]
-    assert [int(post.headers["envoi-sequence"]) for post in posts] == [1, 2, 3, 6, 7]
+    sequence = [int(post.headers["envoi-sequence"]) for post in posts]
+    if dialect.version == "1.0":
+        assert outline(posts) == ["working", "input_required", "working", "[Tea: green]", "completed"]
+        assert (sequence, posts[0].headers["content-type"]) == ([1, 2, 3, 6, 7], "application/a2a+json")
+    else:
+        states = [post.event.status.state.name.lower() for post in posts]
+        assert (states, posts[-1].event) == (["working", "input_required", "working", "completed"], reply.task)
+        assert (sequence, posts[0].headers["content-type"]) == ([1, 2, 3, 7], "application/json")
     for post in posts:
-        assert (post.target, post.headers["content-type"]) == ("/hook?a=%2F", "application/a2a+json")
+        assert post.target == "/hook?a=%2F"
         assert (post.headers["authorization"], post.headers["x-a2a-notification-token"]) == ("Bearer s3cret", "t0ken")
         assert envoi.read_webhook(post.headers, post.body, token="t0ken") == post.event
 
 
+@pytest.mark.needs("chunks in webhooks")
 async def test_a_receiver_that_hangs_slows_nothing_and_then_gets_the_chunks_merged(serve, receiver):
     puppet = Puppet()
     client = await serve(puppet.agent, **LOOPBACK)
@@ -68,6 +76,7 @@ async def test_a_receiver_that_hangs_slows_nothing_and_then_gets_the_chunks_merg
     assert [(each.event.append, each.event.last_chunk) for each in (first, last)] == [(False, False), (True, True)]
 
 
+@pytest.mark.needs("several webhooks")
 async def test_a_webhook_added_later_hears_of_what_follows_until_it_is_deleted(serve, receiver):
     puppet = Puppet()
     client = await serve(puppet.agent, **LOOPBACK)
@@ -83,11 +92,11 @@ async def test_a_webhook_added_later_hears_of_what_follows_until_it_is_deleted(s
     assert receiver.posts.empty()
 
 
-async def test_a_failed_post_is_repeated_exactly_and_holds_back_the_later_ones(serve, receiver):
+async def test_a_failed_post_is_repeated_exactly_and_holds_back_the_later_ones(serve, dialect, receiver):
     receiver.status = 500
     await (await serve(echo, **LOOPBACK)).send("hi", webhook=receiver.url)
     failed = [await receiver.posts.get() for _ in range(2)]
     receiver.status = 200
     posts = await receiver.accepted_until(TaskState.COMPLETED)
-    assert outline(posts) == ["working", "[hi]", "completed"]
+    assert outline(posts) == (["working", "[hi]", "completed"] if dialect.version == "1.0" else ["task", "task"])
     assert {(post.body, post.headers["envoi-sequence"]) for post in failed} == {(posts[0].body, "1")}

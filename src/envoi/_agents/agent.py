@@ -11,7 +11,7 @@ from .._protocol.cards import AgentCard, AgentExtension, AgentSkill
 from .card import completed_card
 from .context import Context
 from .executor import AgentExecutor, TaskUpdater
-from .functions import FunctionExecutor, Handler, call_hook, check_handler
+from .functions import FunctionExecutor, Handler, call_hook, check_handler, yields
 
 H = TypeVar("H", bound=Handler)
 
@@ -39,8 +39,10 @@ class Agent:
         if not isinstance(executor, AgentExecutor):
             raise TypeError("Agent takes an instance of an AgentExecutor. For a function, use @envoi.agent.")
         for method in (executor.execute, executor.cancel):
-            if inspect.isasyncgenfunction(method) or inspect.isgeneratorfunction(method):
+            if yields(method):
                 raise TypeError(f"{method.__qualname__} must call its updater. To yield, use @envoi.agent.")
+            if not any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method)))):
+                raise TypeError(f"{method.__qualname__} must be async. For a plain function, use @envoi.agent.")
         if not isinstance(retries, int) or retries < 0:
             raise ValueError(f"retries must be 0 or more, not {retries!r}")
         has_extended = extended_card is not None
@@ -57,8 +59,15 @@ class Agent:
     def on_cancel(self, hook: H) -> H:
         """Decorator for a function of the Context, called after a caller cancels a task."""
         check_handler(hook)
+        if yields(hook):
+            raise TypeError("A cancel hook cannot yield: its task is already canceled")
         self._cancel_hook = hook
         return hook
+
+    async def _execute(self, ctx: Context, updater: TaskUpdater) -> None:
+        result: object = await self._executor.execute(ctx, updater)  # type: ignore[func-returns-value]
+        if result is not None and not ctx._turn.ended:
+            raise TypeError("execute returned a value, which nobody would see. Pass it to the updater.")
 
     async def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> None:
         await self._executor.cancel(ctx, updater)

@@ -6,13 +6,13 @@ import contextvars
 import dataclasses
 import inspect
 import threading
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from concurrent.futures import Future
 from typing import Any
 
 import msgspec
 
-from .._protocol.content import Artifact, Message, Part
+from .._protocol.content import Artifact, Message, Part, as_parts
 from .._protocol.protojson import Model
 from .._protocol.tasks import TaskStatus
 from .context import Context
@@ -50,6 +50,10 @@ def check_handler(handler: Handler) -> None:
         raise TypeError(f"{name} must be a function of one argument, an envoi.Context") from None
 
 
+def yields(function: Callable[..., Any]) -> bool:
+    return inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
+
+
 async def call_hook(hook: Handler, ctx: Context) -> None:
     result = hook(ctx) if _is_async(hook) else await _in_thread(hook, ctx)
     if inspect.isawaitable(result):
@@ -65,7 +69,14 @@ async def _drain(items: AsyncIterator[Any], turn: TurnPort) -> None:
     try:
         async for item in items:
             _emit(item, turn)
-            await turn.pace()
+            try:
+                await turn.pace()
+            except asyncio.CancelledError as interruption:
+                # The generator sees the same exception, whether it stood at a `yield` or at an `await`.
+                if isinstance(items, AsyncGenerator):
+                    with contextlib.suppress(StopAsyncIteration):
+                        await items.athrow(interruption)
+                raise
             if turn.ended:
                 break
     finally:
@@ -126,8 +137,8 @@ def _as_artifact(item: Any) -> Artifact:
         return item
     if isinstance(item, Part):
         return Artifact(parts=[item])
-    if isinstance(item, list) and item and all(isinstance(each, Part) for each in item):
-        return Artifact(parts=item)
+    if isinstance(item, list) and any(isinstance(each, Model) for each in item):
+        return Artifact(parts=as_parts(item))
     if _is_data(item):
         return Artifact(parts=[Part(data=item)])
     raise TypeError(

@@ -93,8 +93,9 @@ async def _print_stream(client: Client, parts: list[Part], task_id: str, context
 def _finish(reply: Reply, url: str, save: Path | None) -> None:
     if reply.text and not reply.text.endswith("\n"):
         _write("\n")
-    if reply.data is not None:
-        _write(protojson.encode(reply.data).decode() + "\n")
+    for part in reply._attachments():
+        if part.kind == "data":
+            _write(protojson.encode(part.data).decode() + "\n")
     for part in reply.files:
         if part.url is not None:
             note(f"File {part.filename!r} is at {part.url!r}")

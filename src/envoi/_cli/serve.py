@@ -1,10 +1,12 @@
 """envoi serve"""
 
 import asyncio
+import contextlib
 import socket
 
 import click
 
+from .._server.ports import Ports, bind
 from .._server.server import Server, set_up_logging
 from .._stores.base import StoreError
 from .._stores.urls import store_for
@@ -19,18 +21,20 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.argument("target", metavar="FILE.py:NAME")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
+@click.option("--grpc-port", type=click.IntRange(0, 65535), help="Serve gRPC too, on this port.")
 @click.option("--store", help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]")
 @click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share one SQLite store.")
 @click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
-@click.option("--as-worker", nargs=2, type=int, hidden=True)
+@click.option("--as-worker", nargs=3, type=int, hidden=True)
 def serve(
     target: str,
     host: str,
     port: int,
+    grpc_port: int | None,
     store: str | None,
     workers: int,
     allow_webhooks_to: tuple[str, ...],
-    as_worker: tuple[int, int] | None,
+    as_worker: tuple[int, int, int] | None,
 ) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
     found = load(target)
@@ -46,26 +50,30 @@ def serve(
         fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
     try:
         if as_worker:
-            listener, lifeline = (socket.socket(fileno=descriptor) for descriptor in as_worker)
-            for inherited in listener, lifeline:
-                inherited.set_inheritable(False)  # or a handler's subprocess would keep the port open
-            server._run_on(listener, lifeline)
+            lifeline, http, grpc = map(_inherited, as_worker)
+            server._run_on(Ports(http, grpc), lifeline)
         elif workers == 1:
-            server.run(host=host, port=port)
+            server.run(host=host, port=port, grpc_port=grpc_port)
         else:
             options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
-            _supervise(server, host, port, workers, ["serve", target, f"--store={store or ''}", *options])
+            with contextlib.closing(bind(host, port, grpc_port)) as ports:
+                _supervise(server, ports, workers, ["serve", target, f"--store={store or ''}", *options])
     except OSError as error:
         fail(error.strerror or str(error))
-    except StoreError as error:
+    except (StoreError, ImportError, ValueError) as error:
         fail(str(error))
 
 
-def _supervise(server: Server, host: str, port: int, workers: int, arguments: list[str]) -> None:
-    from .._server.listener import bind, url_of
+def _inherited(descriptor: int) -> socket.socket | None:
+    if not descriptor:
+        return None
+    sock = socket.socket(fileno=descriptor)
+    sock.set_inheritable(False)  # or a handler's subprocess would keep the port open
+    return sock
 
+
+def _supervise(server: Server, ports: Ports, workers: int, arguments: list[str]) -> None:
     set_up_logging()
-    with bind(host, port) as listener:
-        announcement = f"Serving {server.agent.card.name!r} at {url_of(listener)}{server._app.base_path}"
-        if not asyncio.run(Supervisor(arguments, listener).run(workers, announcement)):
-            raise SystemExit(1)
+    announcement = f"Serving {server.agent.card.name!r} at {server._url_on(ports)}"
+    if not asyncio.run(Supervisor(arguments, ports).run(workers, announcement)):
+        raise SystemExit(1)

@@ -7,6 +7,7 @@ import socket
 import sys
 
 from .._server.lifecycle import on_stop_signal
+from .._server.ports import Ports
 
 logger = logging.getLogger("envoi")
 
@@ -19,9 +20,9 @@ class Supervisor:
     So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
     """
 
-    def __init__(self, arguments: list[str], listener: socket.socket) -> None:
+    def __init__(self, arguments: list[str], ports: Ports) -> None:
         self._arguments = arguments
-        self._listener = listener
+        self._ports = ports
         self._lifelines: set[socket.socket] = set()
         self._stopping = asyncio.Event()
         self._failed = False
@@ -39,7 +40,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._stopping.set()
-        self._listener.close()
+        self._ports.close()
         for lifeline in self._lifelines:
             with contextlib.suppress(OSError):
                 lifeline.shutdown(socket.SHUT_WR)
@@ -68,9 +69,9 @@ class Supervisor:
         with ours:
             self._lifelines.add(ours)
             with theirs:
-                descriptors = self._listener.fileno(), theirs.fileno()
+                descriptors = [0 if sock is None else sock.fileno() for sock in (theirs, *self._ports)]
                 command = sys.executable, "-P", "-m", "envoi", *self._arguments, "--as-worker", *map(str, descriptors)
-                process = await asyncio.create_subprocess_exec(*command, pass_fds=descriptors)
+                process = await asyncio.create_subprocess_exec(*command, pass_fds=[*filter(None, descriptors)])
             ours.setblocking(False)
             if await asyncio.get_running_loop().sock_recv(ours, 1):
                 logger.info("Worker %d is ready", process.pid)

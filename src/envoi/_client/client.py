@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -18,12 +19,17 @@ from .._protocol.protojson import Model, validated
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
 from .._protocol.values import to_json_value
 from .._server.server import Server
+from .._server.tls import TLS
 from .._wire import operations as op
+from .._wire.webhook import derived_id
+from .attempt import Attempt
+from .choosing import Preferences
 from .content import Sendable, message_of
-from .discovery import choose, fetch_card
-from .http import CODECS, Attempt, Connection, Endpoint
+from .discovery import fetch_card
+from .http import Connection
 from .inprocess import InProcessTransport
 from .reply import Reply, Update
+from .routing import Router
 
 if TYPE_CHECKING:
     from .conversation import Conversation
@@ -54,7 +60,9 @@ class Client:
 
     Args:
         agent: A base URL, a card's URL or an AgentCard; or an Agent or Server, to call it in this process.
-        binding: "JSONRPC" or "HTTP+JSON". By default, the first that the card offers.
+        binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default, the card's order.
+        version: "1.0", "0.3" or "0.1", or several in order of preference. By default, the newest on offer.
+        tls: Whom to trust, and a client certificate.
         headers: Sent with every request.
         extensions: URIs of the extensions to ask for.
         timeout: Seconds that a whole call may take, a stream included, or None for no limit.
@@ -68,22 +76,24 @@ class Client:
         self,
         agent: str | AgentCard | Agent | Server,
         *,
-        binding: str | None = None,
+        binding: str | Sequence[str] | None = None,
+        version: str | Sequence[str] | None = None,
+        tls: TLS | None = None,
         headers: Mapping[str, str] | None = None,
         extensions: Sequence[str] = (),
         timeout: float | None = 3600.0,
         max_reply_bytes: int = 512 * 1024 * 1024,
         http_client: httpx2.AsyncClient | None = None,
     ) -> None:
-        if binding is not None and binding.upper() not in CODECS:
-            raise ValueError(f"binding must be {' or '.join(CODECS)}, not {binding!r}")
-        self._binding = binding and binding.upper()
+        self._preferences = Preferences.of(version, binding)
+        self._tls = tls
         self._defaults: CallOptions = {"headers": dict(headers or {}), "extensions": extensions, "timeout": timeout}
         self._card: AgentCard | None = None
-        self._endpoint: Endpoint | None = None
+        self._router: Router | None = None
         self._own_server = Server(agent) if isinstance(agent, Agent) else None
         self._own_http = http_client is None
-        if server := agent if isinstance(agent, Server) else self._own_server:
+        self._server = server = agent if isinstance(agent, Server) else self._own_server
+        if server:
             self._url = "http://in-process" + server._app.base_path
             self._own_http = True
             http_client = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
@@ -95,8 +105,9 @@ class Client:
             raise ValueError(
                 f"Client takes a URL such as http://127.0.0.1:8000, a card, an Agent or a Server, not {agent!r}"
             )
-        # No cap on connections: a call that queued behind long streams would look like a dead agent.
-        http_client = http_client or httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=100))
+        if http_client is None:
+            # No cap on connections: a call that queued behind long streams would look like a dead agent.
+            http_client = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=100), verify=_trust(tls))
         self._connection = Connection(http_client, max_reply_bytes)
 
     async def __aenter__(self) -> Self:
@@ -106,6 +117,8 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        if self._router is not None:
+            await self._router.close()
         if self._own_http:
             await self._connection.http.aclose()
         if self._own_server is not None:
@@ -133,7 +146,7 @@ class Client:
 
         `task_id` answers a task that waits for input. Without `wait`, the task is returned as soon as it exists.
         """
-        attempt = self._attempt(options)
+        attempt = self._attempt(options, SendOptions)
         request, reply = await self._prepare(content, task_id, context_id, options, attempt)
         assert request.configuration is not None
         request.configuration.return_immediately = not wait
@@ -148,7 +161,7 @@ class Client:
         self, *content: Sendable, task_id: str = "", context_id: str = "", **options: Unpack[SendOptions]
     ) -> AsyncGenerator[Update, None]:
         """As `send`, but yield each event until the turn ends."""
-        attempt = self._attempt(options)
+        attempt = self._attempt(options, SendOptions)
         request, reply = await self._prepare(content, task_id, context_id, options, attempt)
         async with contextlib.aclosing(self._follow(op.STREAM, request, reply, ENDS_TURN, attempt)) as updates:
             async for update in updates:
@@ -159,13 +172,14 @@ class Client:
         attempt = self._attempt(options)
         return self._follow(op.SUBSCRIBE, r.SubscribeToTaskRequest(id=task_id), Reply(None), TERMINAL, attempt)
 
-    async def wait(self, task: str | Reply, **options: Unpack[CallOptions]) -> Reply:
+    async def wait(self, task: str | Task | Reply, **options: Unpack[CallOptions]) -> Reply:
         """Poll until a task has ended or needs input. Pass the Reply of a `send` to get only that turn's output."""
         if isinstance(task, Reply) and task.task is None:
             return task
         attempt = self._attempt(options)
         reply = Reply(task._before, may_repeat=task._stale is None) if isinstance(task, Reply) else Reply(None)
-        task_id = task if isinstance(task, str) else task.task and task.task.id
+        known = task.task if isinstance(task, Reply) else task
+        task_id = known.id if isinstance(known, Task) else known
         reply._take(await self._call(op.GET, r.GetTaskRequest(id=task_id or ""), attempt))
         return await self._poll(reply, attempt)
 
@@ -234,31 +248,33 @@ class Client:
         request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
         await self._call(op.DELETE_WEBHOOK, request, self._attempt(options))
 
-    def _attempt(self, options: CallOptions) -> Attempt:
-        if unknown := options.keys() - SendOptions.__annotations__.keys():
+    def _attempt(self, options: CallOptions, allowed: type = CallOptions) -> Attempt:
+        if unknown := options.keys() - allowed.__annotations__.keys():
             raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
         defaults = self._defaults
-        given = {**defaults["headers"], **options.get("headers", {})}
+        given = {**defaults["headers"], **(options.get("headers") or {})}
         headers = {name.lower(): value for name, value in given.items()}
-        if extensions := dict.fromkeys([*defaults["extensions"], *options.get("extensions", ())]):
+        if extensions := dict.fromkeys(_listed(defaults["extensions"]) + _listed(options.get("extensions"))):
             headers["a2a-extensions"] = ",".join(extensions)
         return Attempt(headers, options.get("timeout", defaults["timeout"]))
 
     async def _known_card(self, attempt: Attempt) -> AgentCard:
         if self._card is None:
-            self._card = await fetch_card(self._connection, self._url, attempt)
+            self._card = await fetch_card(self._connection, self._url, self._preferences.versions[0], attempt)
         return self._card
 
-    async def _endpoint_for(self, request: Model, attempt: Attempt) -> Endpoint:
-        if self._endpoint is None:
+    async def _routes(self, attempt: Attempt) -> Router:
+        if self._router is None:
             with attempt.translating(self._url):
                 card = await self._known_card(attempt)
-                self._endpoint = Endpoint(self._connection, choose(card, self._binding))
-        request.tenant = self._endpoint.tenant  # type: ignore[attr-defined]  # every request has one
-        return self._endpoint
+                # In process, the card's addresses may be those of a proxy in production.
+                offered = self._server._cards.http_interfaces(self._url) if self._server else card.supported_interfaces
+                chosen = self._preferences.choose(offered)
+            self._router = self._router or Router(card, chosen, self._connection, self._tls, self._url)
+        return self._router
 
     async def _call(self, operation: op.Operation, request: Model, attempt: Attempt) -> Any:
-        return await (await self._endpoint_for(request, attempt)).call(operation, request, attempt)
+        return await (await self._routes(attempt)).call(operation, request, attempt)
 
     async def _pages(self, operation: op.Operation, request: Any, options: CallOptions) -> AsyncIterator[Any]:
         seen = {""}
@@ -275,14 +291,16 @@ class Client:
     ) -> tuple[r.SendMessageRequest, Reply]:
         message = message_of(content, task_id, context_id)
         configuration = r.SendMessageConfiguration(
-            accepted_output_modes=list(options.get("accepted_output_modes", ())),
+            accepted_output_modes=_listed(options.get("accepted_output_modes")),
             history_length=options.get("history_length"),
-            task_push_notification_config=_config(options["webhook"]) if "webhook" in options else None,
+            task_push_notification_config=_config(webhook) if (webhook := options.get("webhook")) else None,
         )
         metadata = to_json_value(options.get("metadata"), "metadata")
         request = r.SendMessageRequest(message=message, configuration=configuration, metadata=metadata)
-        if "idempotency_key" in options:
-            attempt.headers["idempotency-key"] = options["idempotency_key"]
+        if (key := options.get("idempotency_key")) is not None:
+            if not key.strip():
+                raise ValueError("idempotency_key must not be empty")
+            attempt.headers["idempotency-key"] = key
         before = None
         if message.task_id:
             # The protocol does not say which turn made an artifact, so note what is there already.
@@ -307,21 +325,34 @@ class Client:
     async def _follow(
         self, operation: op.Operation, request: Model, reply: Reply, ends_at: Collection[TaskState], attempt: Attempt
     ) -> AsyncGenerator[Update, None]:
-        endpoint = await self._endpoint_for(request, attempt)
-        async with contextlib.aclosing(endpoint.events(operation, request, attempt)) as events:
-            async for event in events:
+        event, events = await (await self._routes(attempt)).open(operation, request, attempt)
+        async with contextlib.aclosing(events):
+            while event is not None:
                 update = reply._take(event)
-                attempt.task_id = attempt.task_id or (reply.task.id if reply.task else "")
+                attempt.task_id = reply.task.id if reply.task else ""
                 if reply._ended and (reply.state in ends_at or isinstance(event, Message)):
                     with contextlib.suppress(StopAsyncIteration):
                         await events.asend(True)
                     yield update
                     return
                 yield update
-        with attempt.translating(endpoint.url):
+                event = await anext(events, None)
+        with attempt.translating(self._url):
             about = f"task {attempt.task_id}" if attempt.task_id else "the task"
             raise TransportError(f"The stream ended before {about} did", {"taskId": attempt.task_id})
 
 
+def _listed(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
 def _config(webhook: str | r.TaskPushNotificationConfig) -> r.TaskPushNotificationConfig:
-    return r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else validated(webhook, "webhook")
+    config = r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else validated(webhook, "webhook")
+    config.id = config.id or derived_id(config)  # before 1.0, each config without one would replace the last
+    return config
+
+
+def _trust(tls: TLS | None) -> ssl.SSLContext | bool:
+    if tls is None:
+        return True
+    return tls._loaded_into(httpx2.create_ssl_context() if tls.ca is None else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

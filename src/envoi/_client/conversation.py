@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import TYPE_CHECKING, Unpack
 
-from .._protocol.errors import TaskNotFoundError, UnsupportedOperationError
+from .._protocol.errors import TaskNotFoundError
 from .._protocol.tasks import ENDS_TURN
 from .content import Sendable
 from .reply import Reply, Update
@@ -20,6 +20,7 @@ class Conversation:
         self._client = client
         self._context_id = context_id
         self._last: Reply | None = None
+        self._in_doubt = False
 
     @property
     def context_id(self) -> str:
@@ -34,7 +35,7 @@ class Conversation:
 
     async def send(self, *content: Sendable, wait: bool = True, **options: "Unpack[SendOptions]") -> Reply:
         await self._catch_up(options)
-        with self._forgetting_a_dead_task():
+        with self._doubting_after_an_error():
             reply = await self._client.send(
                 *content, task_id=self.task_id, context_id=self._context_id, wait=wait, **options
             )
@@ -44,7 +45,7 @@ class Conversation:
     async def stream(self, *content: Sendable, **options: "Unpack[SendOptions]") -> AsyncGenerator[Update, None]:
         await self._catch_up(options)
         updates = self._client.stream(*content, task_id=self.task_id, context_id=self._context_id, **options)
-        with self._forgetting_a_dead_task():
+        with self._doubting_after_an_error():
             async with contextlib.aclosing(updates):
                 async for update in updates:
                     if update.reply is not self._last:
@@ -57,19 +58,19 @@ class Conversation:
         self._context_id = (carrier and carrier.context_id) or self._context_id
 
     async def _catch_up(self, options: "SendOptions") -> None:
-        """A task that was left running may have asked something since."""
+        """A task that was left running may have asked something since, and a call that failed may have ended it."""
         task = self._last and self._last.task
-        if task and task.status.state not in ENDS_TURN:
+        if task and (self._in_doubt or task.status.state not in ENDS_TURN):
             latest = Reply(None)
             with contextlib.suppress(TaskNotFoundError):
                 latest._take(await self._client.get_task(task.id, history_length=0, headers=options.get("headers", {})))
             self._last = latest
+        self._in_doubt = False
 
     @contextlib.contextmanager
-    def _forgetting_a_dead_task(self) -> Iterator[None]:
-        """The caller hears once that its answer came too late. The next message starts a new task."""
+    def _doubting_after_an_error(self) -> Iterator[None]:
         try:
             yield
-        except (TaskNotFoundError, UnsupportedOperationError):
-            self._last = None
+        except BaseException:
+            self._in_doubt = True
             raise

@@ -1,22 +1,25 @@
-"""Finding an agent's card, and choosing one of its interfaces."""
+"""Finding an agent's card."""
 
 import httpx2
 
-from .._agents.card import is_http_url
-from .._protocol.cards import AgentCard, AgentInterface
-from .._protocol.errors import A2AError, InvalidResponseError, VersionNotSupportedError, quoted
-from .._wire.operations import CARD_PATHS, VERSION, is_current
-from .http import CODECS, Attempt, Connection, http_error
+from .._protocol import protojson
+from .._protocol.cards import AgentCard
+from .._protocol.errors import A2AError, InvalidResponseError
+from .._wire.older.cards import card_in
+from .._wire.operations import CARD_PATHS
+from .attempt import Attempt
+from .http import Connection, http_error
 
 
-async def fetch_card(connection: Connection, url: str, attempt: Attempt) -> AgentCard:
+async def fetch_card(connection: Connection, url: str, version: str, attempt: Attempt) -> AgentCard:
     given = httpx2.URL(url)
     path, mark, query = given.raw_path.partition(b"?")
     candidates = [given.copy_with(raw_path=path.rstrip(b"/") + each.encode() + mark + query) for each in CARD_PATHS]
+    headers = {"accept": "application/json", "a2a-version": version}
     misses = []
     for candidate in [given] if path.endswith(b".json") else candidates:
-        async with connection.request("GET", candidate, None, "application/json", attempt, follow=True) as response:
-            body = await connection.read(response)
+        response = await connection.open("GET", candidate, None, headers, attempt, follow=True)
+        body = await connection.read(response)
         if response.is_success:
             return _read_card(body)
         misses.append(http_error(response, body))
@@ -27,22 +30,7 @@ async def fetch_card(connection: Connection, url: str, attempt: Attempt) -> Agen
 
 def _read_card(body: bytes) -> AgentCard:
     try:
-        return AgentCard.from_json(body)
+        card = protojson.parse(protojson.screened(body))
+        return protojson.convert(card_in(card) if isinstance(card, dict) else card, AgentCard)
     except A2AError as error:
         raise InvalidResponseError(f"The agent's card is not valid: {error.message}") from None
-
-
-def choose(card: AgentCard, binding: str | None) -> AgentInterface:
-    """The card lists its interfaces in the order that the agent prefers."""
-    for interface in card.supported_interfaces:
-        if interface.protocol_binding in ([binding] if binding else CODECS) and is_current(interface.protocol_version):
-            if not is_http_url(interface.url):
-                raise InvalidResponseError(f"The card's address {quoted(interface.url)} is not an HTTP URL")
-            return interface
-    offered = ", ".join(
-        quoted(f"{each.protocol_binding} {each.protocol_version}") for each in card.supported_interfaces
-    )
-    wanted = binding or " or ".join(CODECS)
-    raise VersionNotSupportedError(
-        f"The client needs A2A {VERSION} over {wanted}, but the card's supportedInterfaces has {offered or 'nothing'}"
-    )

@@ -4,8 +4,7 @@ from typing import Any, Self
 
 from .._protocol.content import Artifact, Message, Part, data_in, files_in
 from .._protocol.errors import TaskFailedError
-from .._protocol.machine import LiveTask
-from .._protocol.protojson import copied
+from .._protocol.machine import LiveTask, detached
 from .._protocol.tasks import (
     ENDS_TURN,
     TERMINAL,
@@ -27,7 +26,6 @@ class Reply:
         # A server may open with the very question that this turn answers. Only a repeat rightly ends there.
         self._stale = before.status if before and before.status.timestamp and not may_repeat else None
         self._earlier = {artifact.artifact_id: artifact for artifact in before.artifacts} if before else {}
-        self._continued: set[str] = set()  # earlier artifacts that this turn has appended to
         self._live: LiveTask | None = None
         self._message: Message | None = None
         self._shown: dict[str, list[str]] = {}  # this turn's text, by artifact
@@ -91,8 +89,7 @@ class Reply:
         text, others = _split(artifact)
         if (earlier := self._earlier.get(artifact.artifact_id)) is not None:
             old_text, old_others = _split(earlier)
-            grown = text.startswith(old_text) and others[: len(old_others)] == old_others
-            if (text, others) == (old_text, old_others) or (grown and artifact.artifact_id in self._continued):
+            if text.startswith(old_text) and others[: len(old_others)] == old_others:
                 return text[len(old_text) :], others[len(old_others) :]
         return text, others
 
@@ -117,7 +114,7 @@ class Reply:
 
     def _following(self, event: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> LiveTask:
         if self._live is None:  # some servers open a stream with a change instead of the task
-            task = copied(self._before) if self._before else Task(id=event.task_id, status=TaskStatus())
+            task = detached(self._before) if self._before else Task(id=event.task_id, status=TaskStatus())
             task.context_id, task.status = event.context_id or task.context_id, TaskStatus.working()
             self._live = LiveTask(task)
         return self._live
@@ -125,23 +122,20 @@ class Reply:
     def _take_artifact(self, event: TaskArtifactUpdateEvent) -> tuple[str, bool]:
         live, artifact_id = self._following(event), event.artifact.artifact_id
         known = live.artifact(artifact_id)
-        touched = artifact_id in self._shown
         if event.append or known is None:
             live.apply(event)
-            if not touched:
-                self._continued.add(artifact_id)
             text = event.artifact.text
             self._shown.setdefault(artifact_id, []).append(text)
             return text, False
         withdrawn = self._own(known)[1]
-        if not touched:
+        if artifact_id not in self._shown:
             self._earlier.pop(artifact_id, None)  # made afresh, so all of it is this turn's
         live.apply(event)
         text, replaced = self._growth(event.artifact)
         return text, replaced or self._own(event.artifact)[1][: len(withdrawn)] != withdrawn
 
     def _take_snapshot(self, task: Task) -> tuple[str, bool]:
-        self._live = live = LiveTask(task)
+        self._live = live = LiveTask(detached(task))
         growth = [self._growth(artifact) for artifact in task.artifacts]
         gone = any(live.artifact(each) is None and any(texts) for each, texts in self._shown.items())
         return "".join([text for text, _ in growth]), gone or any(replaced for _, replaced in growth)

@@ -11,10 +11,13 @@ from .._protocol.machine import LiveTask
 from .._protocol.requests import SendMessageConfiguration, TaskPushNotificationConfig
 from .._protocol.stamps import micros, new_id, now
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus, in_words
-from .._stores.base import Head, Key, Owner, Record
+from .._stores.base import Alias, Head, Key, Owner, Record
+from .._stores.work import Work
+from .._wire.versions import V01
+from .aliases import head_named
 from .journal import TaskLog
 from .reading import Reading
-from .records import Work, task_of, work_of
+from .records import task_of, work_of
 from .runner import Runner
 from .turn import Shared, Turn
 from .webhooks.configs import Configs, webhook_for
@@ -24,6 +27,7 @@ class Errand(NamedTuple):
     """A send that has passed its checks."""
 
     owner: Owner
+    version: str
     message: Message | None
     request: TurnRequest
     wishes: SendMessageConfiguration
@@ -49,8 +53,21 @@ class Admission:
     async def admit(self, errand: Errand, *, may_be_bare: bool) -> Started:
         message = errand.message
         assert message is not None
+        hidden = may_be_bare and self._shared.agent.direct_replies
         if not message.task_id:
-            return self._first_turn(message, errand, hidden=may_be_bare and self._shared.agent.direct_replies)
+            return self._first_turn(message, errand, hidden=hidden)
+        head = await head_named(self._store, message.task_id, errand.owner, errand.version)
+        if errand.version == V01:
+            # Some 0.1 clients make up a new session with every request, so a known id overrules it.
+            message.context_id = head.context_id if head else message.context_id
+            if head is None or head.state in TERMINAL:
+                return self._first_turn(
+                    message, errand, hidden=False, alias=Alias(message.task_id, head.id if head else "")
+                )
+        if head is not None:
+            _join(message, head)
+            if head.state in TERMINAL and self._shared.settings.continue_finished:
+                return self._first_turn(message, errand, hidden=hidden)
         existing = await self._store.webhooks(message.task_id) if errand.webhook else []
         record = await self.waiting_task(message.task_id, errand.owner)
         if errand.webhook:
@@ -74,15 +91,13 @@ class Admission:
     def next_turn(self, record: Record, errand: Errand) -> Started:
         head, task, before, message = record.head, task_of(record), work_of(record), errand.message
         if message is not None:
-            if message.context_id not in ("", head.context_id):
-                raise invalid_field("message.contextId", f"is not the context of task {head.id}")
-            message.task_id, message.context_id = head.id, head.context_id
+            _join(message, head)
             task.history.append(message)
         self._runner.check_room()
         log = TaskLog(self._journal, head, LiveTask(task), stored=True)
-        head.holder, head.epoch = self._store.holder, head.epoch + 1
+        head.holder, head.epoch, head.turn = self._store.holder, head.epoch + 1, head.turn + 1
         log.set_status(TaskStatus(state=TaskState.WORKING))
-        work = Work(request=errand.request, turn=before.turn + 1, state=before.state, checkpoint=head.seq)
+        work = Work(request=errand.request, state=before.state, checkpoint=head.seq)
         work.message = None if message is None else len(task.history) - 1
         # The commit decides between racing messages, so the handler must wait for it.
         return self._submit(log, work, errand, commit_first=True)
@@ -93,7 +108,7 @@ class Admission:
             return _refusal(head)
         return UnsupportedOperationError(f"Task {task_id} has taken another message, which got there first")
 
-    def _first_turn(self, message: Message, errand: Errand, *, hidden: bool) -> Started:
+    def _first_turn(self, message: Message, errand: Errand, *, hidden: bool, alias: Alias | None = None) -> Started:
         self._runner.check_room()
         message.task_id, message.context_id = new_id(), message.context_id or new_id()
         moment = now()
@@ -109,23 +124,31 @@ class Admission:
             updated=created,
             state=status.state,
             seq=0,
+            turn=1,
             epoch=1,
             holder=self._store.holder,
             hidden=hidden,
         )
         log = TaskLog(self._journal, head, LiveTask(task), stored=False)
-        # A key must be safe before the handler has any effect, or a repeat after a crash would run it again.
-        return self._submit(log, Work(request=errand.request), errand, commit_first=errand.key is not None)
+        log.alias = alias
+        # The commit decides who gets a key or an alias, and must outlast a crash, before the handler has any effect.
+        return self._submit(log, Work(request=errand.request), errand, commit_first=bool(errand.key or alias))
 
     def _submit(self, log: TaskLog, work: Work, errand: Errand, *, commit_first: bool) -> Started:
         if errand.key is not None:
-            log.key = replace(errand.key, task_id=log.head.id)
+            log.key = replace(errand.key, task_id=log.head.id, turn=log.head.turn)
         if errand.webhook is not None:
-            log.webhook = webhook_for(errand.webhook, log.head.id)
+            log.webhook = webhook_for(errand.webhook, log.head.id, errand.version)
         snapshot = log.save_snapshot()
         turn = Turn(self._shared, log, work, len(snapshot))
         self._runner.submit(turn, commit_first=commit_first)
         return Started(turn, log.head.seq, snapshot)
+
+
+def _join(message: Message, head: Head) -> None:
+    if message.context_id not in ("", head.context_id):
+        raise invalid_field("message.contextId", f"is not the context of task {head.id}")
+    message.task_id, message.context_id = head.id, head.context_id
 
 
 def _refusal(head: Head) -> UnsupportedOperationError:

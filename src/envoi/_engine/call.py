@@ -7,6 +7,7 @@ from copy import copy
 
 from .._agents.port import Caller, TurnRequest
 from .._protocol.requests import SendMessageRequest
+from .._wire.versions import V10
 
 _ANONYMOUS = Caller()
 _SECRET_WORDS = re.compile(
@@ -15,15 +16,17 @@ _SECRET_WORDS = re.compile(
 
 
 class Call:
-    __slots__ = ("activated", "caller", "headers")
+    __slots__ = ("activated", "alias", "caller", "headers", "version")
 
     def __init__(self, headers: dict[str, str]) -> None:
         self.headers = headers  # names in lower case
+        self.version = V10
+        self.alias = ""  # for the response: the id that the request gave, if that turned out to be an alias
         self.caller = _ANONYMOUS
         self.activated: Sequence[str] = ()  # extensions that the handler confirms, for the response
 
     def extensions(self) -> list[str]:
-        listed = self.headers.get("a2a-extensions")
+        listed = self.headers.get("a2a-extensions") or self.headers.get("x-a2a-extensions")
         return list(dict.fromkeys(filter(None, map(str.strip, listed.split(","))))) if listed else []
 
     def for_turn(self, request: SendMessageRequest, secret_headers: frozenset[str]) -> TurnRequest:

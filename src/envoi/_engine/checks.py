@@ -45,10 +45,12 @@ class Checks:
         if not message.message_id:
             raise invalid_field("message.messageId", "is required")
         if message.role is Role.UNSPECIFIED:
-            raise invalid_field("message.role", "is required; a caller's is ROLE_USER")
+            raise invalid_field("message.role", "is required")
+        message.role = Role.USER  # or a caller could put words into the history as the agent's
         if not message.parts:
             raise invalid_field("message.parts", "needs at least one part")
         _short(message.context_id, "message.contextId")
+        _short(message.task_id, "message.taskId")
         if "*/*" in self._modes:
             return
         for at, part in enumerate(message.parts):

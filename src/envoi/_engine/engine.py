@@ -8,13 +8,14 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from .._agents.agent import Agent
-from .._protocol.errors import TaskNotCancelableError, UnavailableError
+from .._protocol.errors import TaskNotCancelableError
 from .._protocol.events import write_event
 from .._protocol.requests import CancelTaskRequest
 from .._protocol.stamps import micros, now
 from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
 from .._stores.base import Canceled, Head, Store, Terms
 from .._wire import operations as op
+from . import aliases
 from .admission import Admission
 from .call import Call
 from .checks import Checks, owner_of
@@ -65,6 +66,8 @@ class Engine:
             op.LIST_WEBHOOKS: webhooks.page,
             op.DELETE_WEBHOOK: webhooks.delete,
         }
+        for operation, field in aliases.ID_FIELDS.items():
+            self.operations[operation] = aliases.resolving(store, field, self.operations[operation])
         self._stop_asked = asyncio.Event()
 
     @property
@@ -111,7 +114,7 @@ class Engine:
             await self._stop_asked.wait()
             upkeep.cancel()
             await self._runner.stop(self._settings.grace_period)
-            self._feeds.cut_all(UnavailableError("The server is stopping. Subscribe again to follow the task."))
+            self._feeds.cut_all("The server is stopping. Subscribe again to follow the task.")
             await asyncio.gather(
                 self._feeds.until_empty(_LAST_WORDS_SECONDS), self._courier.finish(_LAST_WORDS_SECONDS)
             )

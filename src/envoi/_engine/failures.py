@@ -1,5 +1,6 @@
 """How a failure is put to the caller, in the message of a failed status."""
 
+import contextlib
 import logging
 import os
 from typing import Any
@@ -16,26 +17,27 @@ def notice(text: str, metadata: dict[str, Any] | None = None) -> Message:
     return Message(parts=[Part(text=text.encode(errors="replace").decode())], metadata=metadata)
 
 
-def explain(error: BaseException, task_id: str, context_id: str, max_depth: int) -> Message:
+def explain(error: BaseException, task_id: str, max_depth: int) -> Message:
     """An A2AError that the handler raised is for the caller. Anything else stays in the log."""
     if isinstance(error, A2AError) and not error._from_client:
         try:
             told = {"error": error._reason, "code": int(error.code), "details": error.details}
             metadata = to_json_value(told, "the error", max_depth - 2)
             return notice(error.message, metadata)
-        except (TypeError, ValueError, AttributeError) as flaw:
+        except Exception as flaw:
             flaw.__cause__ = error
             error = flaw
     reference = os.urandom(6).hex()
-    logger.error(
-        "Task %s failed (reference %s): %r",
-        task_id,
-        reference,
-        error,
-        exc_info=error,
-        extra={"task_id": task_id, "context_id": context_id},
-    )
+    with contextlib.suppress(Exception):  # a faulty log filter must not leave the task working
+        logger.error("Task %s failed (reference %s): %r", task_id, reference, error, exc_info=error)
     return notice(f"The agent failed. Reference: {reference}", {"reference": reference})
+
+
+def passed_on(message: Message) -> Message:
+    """A handler's own failure notice, which may be another agent's. An error in it was not raised for our caller."""
+    if error_in(TaskStatus(state=TaskState.FAILED, message=message)):
+        message.metadata = {"cause": message.metadata}
+    return message
 
 
 def error_in(status: TaskStatus) -> A2AError | None:

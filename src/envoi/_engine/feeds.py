@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import Collection, Iterator
-from copy import copy
 
-from .._protocol.errors import A2AError, UnavailableError
+from .._protocol.errors import UnavailableError
 from .._protocol.events import state_in
 from .._protocol.tasks import TaskState
 from .._stores.base import Store
@@ -24,7 +23,7 @@ class Feeds:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._feeds: dict[str, _Feed] = {}
-        self._ending: A2AError | None = None
+        self._ending: str | None = None
         self._emptied = asyncio.Event()
 
     def followed(self) -> Collection[str]:
@@ -46,15 +45,15 @@ class Feeds:
             for cursor in feed.cursors:
                 cursor.wake()
 
-    def cut(self, task_id: str, error: A2AError) -> None:
+    def cut(self, task_id: str, why: str) -> None:
         if feed := self._feeds.get(task_id):
             for cursor in feed.cursors:
-                cursor.cut(error)
+                cursor.cut(why)
 
-    def cut_all(self, error: A2AError) -> None:
-        self._ending = error
+    def cut_all(self, why: str) -> None:
+        self._ending = why
         for task_id in self._feeds:
-            self.cut(task_id, error)
+            self.cut(task_id, why)
 
     def leave(self, task_id: str, cursor: "Cursor") -> None:
         cursors = self._feeds[task_id].cursors
@@ -74,10 +73,23 @@ class Feeds:
 class Cursor:
     """One reader's stream of StreamResponses. It must be closed."""
 
-    __slots__ = ("_ends_at", "_error", "_feed", "_feeds", "_open", "_opening", "_seq", "_task_id", "_waiter", "done")
+    __slots__ = (
+        "_ends_at",
+        "_error",
+        "_feed",
+        "_feeds",
+        "_open",
+        "_opening",
+        "_seq",
+        "_task_id",
+        "_waiter",
+        "done",
+        "fresh",
+    )
 
     def __init__(self, feeds: Feeds, feed: _Feed, task_id: str, ends_at: Collection[TaskState]) -> None:
         self.done = False
+        self.fresh = False  # the opening holds no output of the turn that is followed
         self._feeds = feeds
         self._feed = feed
         self._task_id = task_id
@@ -85,7 +97,7 @@ class Cursor:
         self._open = True
         self._opening: tuple[bytes, bool] | None = None
         self._seq = 0
-        self._error: A2AError | None = None
+        self._error: str | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     def start(self, opening: bytes, seq: int, *, last: bool = False) -> None:
@@ -104,7 +116,7 @@ class Cursor:
             return []
         if feed.seq <= self._seq:
             if self._error is not None:
-                raise copy(self._error)
+                raise self._cut_short(self._error)
             return []
         if feed.seq - len(feed.newest) <= self._seq:
             return self._advance(feed.seq, feed.newest)
@@ -115,7 +127,7 @@ class Cursor:
                 break
             events += self._advance(seq, batch)
         if not (events or self.done):
-            raise UnavailableError(f"This stream fell behind the log of task {self._task_id}. Read the task again.")
+            raise self._cut_short(f"This stream fell behind the log of task {self._task_id}. Read the task again.")
         return events
 
     async def skip(self, after: int, *, to_the_end: bool) -> None:
@@ -137,9 +149,9 @@ class Cursor:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def cut(self, error: A2AError) -> None:
-        """End with this error, after whatever is committed."""
-        self._error = error
+    def cut(self, why: str) -> None:
+        """End with an error, after whatever is committed."""
+        self._error = why
         self.wake()
 
     def close(self) -> None:
@@ -147,6 +159,9 @@ class Cursor:
             self._open, self.done = False, True
             self._feeds.leave(self._task_id, self)
             self.wake()
+
+    def _cut_short(self, why: str) -> UnavailableError:
+        return UnavailableError.about(self._task_id, why)
 
     def _advance(self, seq: int, batch: list[bytes]) -> list[bytes]:
         unseen = batch[self._seq - seq :]

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 
 from .._protocol.errors import UnavailableError
 from .._protocol.events import write_event
@@ -13,9 +14,9 @@ from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import encode
 from .._protocol.stamps import micros, now
 from .._protocol.tasks import ENDS_TURN, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent
-from .._stores.base import Head, Key, Snapshot, Store, Webhook, Write
+from .._stores.base import Alias, Head, Key, Outcome, Snapshot, Store, Webhook, Write
+from .._stores.work import Work
 from .feeds import Feeds
-from .records import Work
 
 logger = logging.getLogger("envoi")
 
@@ -61,7 +62,7 @@ class Journal:
         self._ready = {}
         if not logs:
             return
-        results: Sequence[bool | Exception]
+        results: Sequence[Outcome | asyncio.Future[Outcome]]
         try:
             results = await self.store.commit([log.take() for log in logs])
         except Exception as error:
@@ -69,11 +70,22 @@ class Journal:
         for log, result in zip(logs, results, strict=True):
             if result is True:
                 log.committed()
-            elif result is False:
-                log.lose()
             else:
-                self._complain(result)
-                log.failed()
+                self._conclude(log, result)
+
+    def _conclude(self, log: "TaskLog", result: Outcome | asyncio.Future[Outcome]) -> None:
+        if isinstance(result, asyncio.Future):
+            if not result.done():
+                result.add_done_callback(partial(self._conclude, log))
+            elif not result.cancelled():
+                self._conclude(log, result.result())
+        elif result is True:
+            log.committed()
+        elif result is False:
+            log.lose()
+        else:
+            self._complain(result)
+            log.failed()
 
     def _complain(self, error: Exception) -> None:
         self._failed_at = time.monotonic()
@@ -94,7 +106,8 @@ class TaskLog:
         self.held = stored and head.holder == journal.store.holder  # the store names this process as holder
         self.released = self.lost = False
         self.sent_seq = head.seq
-        self.key: Key | None = None  # these two go with the first write
+        self.key: Key | None = None  # these three go with the first write
+        self.alias: Alias | None = None
         self.webhook: Webhook | None = None
         self.on_commit: Callable[[Write], None] = _ignore
         self.on_failure: Callable[[UnavailableError], None] = _ignore
@@ -194,8 +207,10 @@ class TaskLog:
             unseen = self._guard is None and self.webhook is None and head.id not in self._journal.feeds.followed()
             if unseen and head.state in ENDS_TURN:
                 events = []  # the snapshot says it all, and nobody can be following the log
-            self._write = Write(copy(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook)
-            self.key = self.webhook = None
+            self._write = Write(
+                copy(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook, self.alias
+            )
+            self.key = self.webhook = self.alias = None
             self._events, self._snapshot, self._work, self._size, self._dirty = [], None, None, 0, False
             self._sent, self._next = self._next, []
             self.sent_seq = head.seq
@@ -219,9 +234,11 @@ class TaskLog:
             self.on_failure(error)
             self.lose(error)
             return
-        error = UnavailableError(f"The task store cannot be written. Task {self.head.id} goes on once it can.")
+        error = UnavailableError.about(
+            self.head.id, f"The task store cannot be written. Task {self.head.id} goes on once it can."
+        )
         self.on_failure(error)
-        self._journal.feeds.cut(self.head.id, error)
+        self._journal.feeds.cut(self.head.id, error.message)
         self._wake_all(error)
         self._journal.loop.call_later(_RETRY_SECONDS, self._journal.enqueue, self)
 

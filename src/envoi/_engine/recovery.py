@@ -6,9 +6,10 @@ from .._protocol.content import Artifact, Part
 from .._protocol.events import read_event, replayed
 from .._protocol.tasks import TERMINAL, TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.base import Record
+from .._stores.work import Work
 from . import failures
 from .journal import TaskLog
-from .records import Work, work_of
+from .records import work_of
 from .runner import Runner
 from .turn import Shared, Turn
 

@@ -9,6 +9,7 @@ from .._protocol.errors import InvalidParamsError
 from .._protocol.requests import SendMessageRequest
 from .._protocol.stamps import clock
 from .._stores.base import Key, Owner, Store
+from .._wire.versions import V01
 from .call import Call
 
 EXTENSION = "urn:envoi:idempotency-key:v1"
@@ -27,19 +28,20 @@ def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_
     else:
         return None
     # A client may make up a new message id for each try, and ask for the answer in another way.
-    said = replace(message, message_id="", context_id="" if message.task_id else message.context_id)
-    return Key(_digest((*owner, *name)), _digest((said, request.metadata or {})), "", clock() + _LIFETIME)
+    names_context = not message.task_id or call.version == V01
+    said = replace(message, message_id="", context_id=message.context_id if names_context else "")
+    return Key(_digest((*owner, *name)), _digest((said, request.metadata or {})), "", 0, clock() + _LIFETIME)
 
 
-async def first_use(store: Store, key: Key) -> str | None:
-    """The id of the task that this key's first send went to."""
+async def first_use(store: Store, key: Key) -> Key | None:
+    """The key as its first send left it, with that send's task and turn."""
     first = await store.find_key(key.digest)
     if first is not None and first.content != key.content:
         raise InvalidParamsError(
             "This Idempotency-Key, or this messageId on a server with dedupe_messages, "
             "was already used for a different message"
         )
-    return first.task_id if first else None
+    return first
 
 
 def _digest(value: object) -> str:

@@ -199,7 +199,7 @@ class Runner:
             head = record.head
             if turn.cancelled and (head.holder, head.epoch) == (self._store.holder, turn.log.head.epoch):
                 self.wind_up(record, turn)
-            elif not turn.cancelled:
+            elif head.epoch != turn.log.head.epoch and not turn.cancelled:
                 logger.warning("Task %s was taken over by another process, so its handler was stopped", head.id)
 
     def _retire(self, turn: Turn) -> None:

@@ -13,6 +13,7 @@ from .._protocol.requests import SendMessageConfiguration, SendMessageRequest
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Task, TaskStatus
 from .._stores.base import Key, Owner, Record
+from .._wire.versions import V10
 from . import failures, repeats
 from .admission import Admission, Errand
 from .call import Call
@@ -60,7 +61,7 @@ class Sending:
             message.message_id, message.role = message.message_id or new_id(), Role.USER
             self._checks.message(message)
         record = await self._admission.waiting_task(task_id, None)
-        errand = Errand(record.head.owner, message, work_of(record).request, _DEFAULTS, None, None)
+        errand = Errand(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None)
         turn, _, task = self._admission.next_turn(record, errand)
         await self._accepted(turn)
         return decode(task, Task)
@@ -72,6 +73,7 @@ class Sending:
         webhook = wishes.task_push_notification_config
         return Errand(
             owner,
+            call.version,
             request.message,
             call.for_turn(request, self._checks.secret_headers),
             wishes,
@@ -91,7 +93,8 @@ class Sending:
             return _outcome(turn.result, turn.task.status, wishes, bare=turn.log.head.hidden)
         if turn.error is not None or not turn.log.held:
             raise await self._refusal(turn)
-        return await self._send_again(turn.task.id, errand)  # canceled, or carried on by another process
+        # It was canceled, or is carried on by another process.
+        return await self._send_again(turn.task.id, turn.log.head.turn, errand)
 
     async def _stream(self, errand: Errand, call: Call) -> Cursor:
         turn, seq, task = await self._admission.admit(errand, may_be_bare=True)
@@ -102,11 +105,12 @@ class Sending:
             await self._accepted(turn)
             if not turn.log.head.hidden:
                 cursor.start(_wrapped(task, errand.wishes), seq)
+                cursor.fresh = True
             elif turn.result is not None:
                 cursor.start(_bare(turn.task.status), seq, last=True)
             else:
                 cursor.close()
-                return await self._stream_again(turn.task.id, errand)
+                return await self._stream_again(turn.task.id, turn.log.head.turn, errand)
         return cursor
 
     async def _accepted(self, turn: Turn) -> None:
@@ -126,44 +130,45 @@ class Sending:
         errand: Errand,
         call: Call,
         first: Callable[[Errand, Call], Awaitable[T]],
-        again: Callable[[str, Errand], Awaitable[T]],
+        again: Callable[[str, int, Errand], Awaitable[T]],
     ) -> T:
-        task_id = await repeats.first_use(self._store, key)
-        if task_id is None:
+        used = await repeats.first_use(self._store, key)
+        if used is None:
             try:
                 return await first(errand, call)
             except UnsupportedOperationError:
                 # The message that got there first may be this very one, from another connection.
-                task_id = await repeats.first_use(self._store, key)
-                if task_id is None:
+                used = await repeats.first_use(self._store, key)
+                if used is None:
                     raise
-        return await again(task_id, errand)
+        return await again(used.task_id, used.turn, errand)
 
-    async def _send_again(self, task_id: str, errand: Errand) -> bytes:
-        record = await self._showable(task_id, errand.owner, blocking=not errand.wishes.return_immediately)
-        if errand.wishes.return_immediately and not record.head.hidden:
+    async def _send_again(self, task_id: str, turn: int, errand: Errand) -> bytes:
+        record = await self._showable(task_id, turn, errand.owner, blocking=not errand.wishes.return_immediately)
+        # A later turn's error is not this send's.
+        if record.head.turn > turn or (errand.wishes.return_immediately and not record.head.hidden):
             return _wrapped(task_json(record), errand.wishes)
         return _outcome(task_json(record), task_of(record).status, errand.wishes, bare=record.head.hidden)
 
-    async def _stream_again(self, task_id: str, errand: Errand) -> Cursor:
+    async def _stream_again(self, task_id: str, turn: int, errand: Errand) -> Cursor:
         cursor = self._feeds.follow(task_id, ENDS_TURN)
         with cursor.closed_on_error():
-            record = await self._showable(task_id, errand.owner, blocking=False)
+            record = await self._showable(task_id, turn, errand.owner, blocking=False)
             head = record.head
             opening = _bare(task_of(record).status) if head.hidden else _wrapped(task_json(record), errand.wishes)
             cursor.start(opening, head.seq, last=head.state in ENDS_TURN)
         return cursor
 
-    async def _showable(self, task_id: str, owner: Owner, *, blocking: bool) -> Record:
-        """Wait, on whichever process the task runs, until its turn ends or, if that is enough, it is not hidden."""
+    async def _showable(self, task_id: str, turn: int, owner: Owner, *, blocking: bool) -> Record:
+        """Wait, on whichever process the task runs, until this turn ends or, if that is enough, it is not hidden."""
         with contextlib.closing(self._feeds.follow(task_id, ENDS_TURN)) as cursor:
             while (head := await self._store.head(task_id)) and head.state not in ENDS_TURN:
-                if not (blocking or head.hidden):
+                if head.turn > turn or not (blocking or head.hidden):
                     break
                 try:
                     await cursor.skip(head.seq, to_the_end=not head.hidden)
                 except UnavailableError as error:
-                    raise UnavailableError(f"{error.message} Its id is {task_id}.", {"taskId": task_id}) from None
+                    raise UnavailableError.about(task_id, f"{error.message} Its id is {task_id}.") from None
             record = await self._store.load(task_id)
         owned(replace(record.head, hidden=False) if record else None, task_id, owner)
         assert record is not None

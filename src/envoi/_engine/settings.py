@@ -20,6 +20,7 @@ class Settings:
     grace_period: float
     lease: float
     dedupe_messages: bool
+    continue_finished: bool
     webhook_targets: Targets
     webhook_timeout: float
     webhook_retry_period: float
@@ -27,7 +28,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         numbers = {field.name: getattr(self, field.name) for field in fields(self)}
-        del numbers["namespace"], numbers["dedupe_messages"], numbers["webhook_targets"]
+        del numbers["namespace"], numbers["dedupe_messages"], numbers["continue_finished"], numbers["webhook_targets"]
         for may_be_zero in "max_waiting_turns", "grace_period":
             if numbers[may_be_zero] == 0:
                 del numbers[may_be_zero]

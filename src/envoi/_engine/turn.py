@@ -16,15 +16,17 @@ from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, in_words
 from .._protocol.values import check_json, to_json_text
 from .._stores.base import ANYONE, Query, Record
+from .._stores.work import NO_STATE, Work
 from . import failures
 from .journal import Journal, TaskLog
-from .records import NO_STATE, Work, task_of
+from .records import task_of
 from .settings import Settings
 
 logger = logging.getLogger("envoi")
 
 # What an artifact costs beyond its content, so that the output limit also ends a flood of tiny ones.
 _EVENT_BYTES = 64
+_STEPS_AT_ONCE = 4096
 
 
 class Shared(NamedTuple):
@@ -59,9 +61,10 @@ class Turn:
         self._size = size
         self._artifacts = work.artifacts
         self._last_artifact = work.last_artifact
-        self._text_id = f"text-{work.turn}"
+        self._text_id = f"text-{log.head.turn}"
         self._text_open = log.live.artifact(self._text_id) is not None
         self._evicted = False
+        self._steps = 0
 
     @property
     def tenant(self) -> str:
@@ -81,13 +84,12 @@ class Turn:
 
     async def execute(self) -> None:
         try:
-            await self._shared.agent._executor.execute(Context(self), TaskUpdater(self))
+            await self._shared.agent._execute(Context(self), TaskUpdater(self))
             if not self.ended:
                 self.set_status(TaskState.COMPLETED, None)
         except BaseException as error:  # even SystemExit: one handler must not end the server
             if not (self.ended or self.log.lost):
-                head = self.log.head
-                self.fail(failures.explain(error, head.id, head.context_id, self._shared.settings.max_json_depth))
+                self.fail(failures.explain(error, self.task.id, self._shared.settings.max_json_depth))
             elif not isinstance(error, asyncio.CancelledError):
                 logger.error("The handler of task %s raised after its turn had ended", self.task.id, exc_info=error)
 
@@ -156,7 +158,9 @@ class Turn:
             if message is not None or self.task.status.message is not None:  # else it would say nothing new
                 self.log.set_status(TaskStatus(state=state, message=message))
             return
-        if state is not TaskState.FAILED:
+        if state is TaskState.FAILED:
+            message = message and failures.passed_on(message)
+        else:
             self._keep_state()
             if self._text_open:
                 self._add_chunk("", last=True)  # some clients show an artifact only at its last chunk
@@ -183,19 +187,20 @@ class Turn:
             await log.drain()
         if log.lost:
             await self.settled.wait()  # by then `cancelled` says why
-        if self._evicted:
-            await asyncio.sleep(0)  # a handler that ignores its cancellation must not hold the loop
+        self._steps += 1
+        # A handler that ignores its cancellation, or whose updates say nothing, must not hold the loop.
+        if self._evicted or not self._steps % _STEPS_AT_ONCE:
+            await asyncio.sleep(0)
 
     async def checkpoint(self) -> None:
         if self._accepts():
             self._keep_state()
             work = self.work
-            work.checkpoint, work.artifacts, work.last_artifact = (
-                self.log.head.seq,
-                self._artifacts,
-                self._last_artifact,
-            )
+            work.checkpoint = self.log.head.seq
+            work.artifacts, work.last_artifact = self._artifacts, self._last_artifact
             self.log.save_work(work)
+            if self._shared.journal.store.rewrites_tasks:
+                self.log.save_snapshot()  # or each save would also hold every event of the turn
             self._reveal()
             if await self.log.drain():
                 return
@@ -249,12 +254,12 @@ class Turn:
     def _new_artifact_id(self) -> str:
         """Counted, not random, so that a rerun replaces what the attempt before it made."""
         self._artifacts += 1
-        return f"artifact-{self.work.turn}-{self._artifacts}"
+        return f"artifact-{self.log.head.turn}-{self._artifacts}"
 
     def _count(self, size: int) -> None:
         self._size += size + _EVENT_BYTES
         if self._size > (limit := self._shared.settings.max_output_bytes):
-            raise A2AError(f"The task grew beyond {limit} bytes (max_output_bytes)")
+            raise A2AError(f"The task and this turn's updates came to more than {limit} bytes (max_output_bytes)")
 
     def _checked(self, message: Message) -> Message:
         if not isinstance(message, Message):

@@ -62,11 +62,12 @@ class Part(Model, kw_only=True):
             guessed = "application/octet-stream"
         return cls(raw=file.read_bytes(), filename=file.name, media_type=media_type or guessed)
 
-    def save(self, path: str | os.PathLike[str] = ".") -> Path:
+    def save(self, path: str | os.PathLike[str] = ".", *, overwrite: bool = False) -> Path:
         """Write a file or text part to `path` and return where it went.
 
-        Given a folder (one that exists, or a path ending in a slash), the part's own name is used. That name
-        is the sender's, so it cannot lead out of the folder or replace a file that is there.
+        Given a folder (one that exists, or a string ending in a slash), the part's own name is used. That name
+        is the sender's, so it cannot lead out of the folder or replace a file that is there. Any other path
+        raises FileExistsError if it is taken, unless `overwrite` is set.
         """
         if self.url is not None:
             raise ValueError("This part only points to a file. Download part.url if you trust it.")
@@ -77,7 +78,8 @@ class Part(Model, kw_only=True):
         if os.fspath(path).endswith(("/", os.sep)):
             target.mkdir(parents=True, exist_ok=True)
         if not target.is_dir():
-            target.write_bytes(content)
+            with target.open("wb" if overwrite else "xb") as output:
+                output.write(content)
             return target
         name = Path(self._safe_name())
         for copy in itertools.count(1):

@@ -131,6 +131,7 @@ class TransportError(A2AError):
     """The call got no answer from the protocol: the connection failed or was cut."""
 
     code, _summary = -32102, "The agent could not be reached"
+    _unsent = False  # the request cannot have arrived
 
 
 class HTTPError(TransportError):
@@ -163,6 +164,11 @@ class TooLargeError(InvalidRequestError):
 
 class UnavailableError(InternalError):
     _http_status, _grpc_status = 503, "UNAVAILABLE"
+
+    @classmethod
+    def about(cls, task_id: str, why: str) -> "UnavailableError":
+        """The task goes on, and the caller should come back for it."""
+        return cls(why, {"taskId": task_id, "resubscribe": True})
 
 
 _SPECIFIED: tuple[type[A2AError], ...] = (

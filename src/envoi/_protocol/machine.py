@@ -1,5 +1,7 @@
 """The task state machine: which state may follow which, and what an event does to a task."""
 
+from msgspec.structs import replace
+
 from .content import Artifact, Part
 from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
 
@@ -48,13 +50,23 @@ class LiveTask:
         if at is not None and event.append:
             extend_artifact(task.artifacts[at], incoming)
             return
-        own = incoming.__copy__()
-        own.parts = [part.__copy__() for part in incoming.parts]
+        own = _own(incoming)
         if at is None:
             self._positions[own.artifact_id] = len(task.artifacts)
             task.artifacts.append(own)
         else:
             task.artifacts[at] = own
+
+
+def detached(task: Task) -> Task:
+    """A copy that events can be applied to."""
+    return replace(task, artifacts=list(map(_own, task.artifacts)), history=list(task.history))
+
+
+def _own(artifact: Artifact) -> Artifact:
+    own = artifact.__copy__()
+    own.parts = [part.__copy__() for part in artifact.parts]
+    return own
 
 
 def extend_artifact(artifact: Artifact, chunk: Artifact) -> None:

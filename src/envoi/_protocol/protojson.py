@@ -75,14 +75,23 @@ def parse(document: bytes | msgspec.Raw) -> Any:
 
 
 def decode(document: bytes | msgspec.Raw, kind: type[T]) -> T:
+    result = decode_canonical(document, kind)
+    return convert(parse(document), kind) if result is None else result
+
+
+def decode_canonical(document: bytes | msgspec.Raw, kind: type[T]) -> T | None:
     try:
         result: T = _decoder(kind).decode(document)
     except msgspec.DecodeError:
-        return convert(parse(document), kind)
+        return None
     return result
 
 
 def convert(value: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        pass
     try:
         return msgspec.convert(_canonical(value, _schema(kind)), kind)
     except msgspec.ValidationError as error:

@@ -1,7 +1,7 @@
 """From an HTTP request to an operation, and back."""
 
 from collections.abc import Awaitable
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from .._engine.call import Call
 from .._engine.feeds import Cursor
@@ -11,18 +11,20 @@ from .._protocol.errors import (
     InvalidRequestError,
     MethodNotFoundError,
     UnavailableError,
-    VersionNotSupportedError,
     quoted,
 )
 from .._protocol.protojson import encode, screened
 from .._wire import jsonrpc, rest
 from .._wire.binding import ServerCodec
-from .._wire.operations import CARD_PATHS, EXTENDED_CARD, VERSION, is_current
+from .._wire.older import rest03
+from .._wire.operations import CARD_PATHS, EXTENDED_CARD
+from .._wire.versions import V03, V10, Negotiation, family
 from . import sse
 from .asgi import Disconnected, Headers, Receive, Scope, Send, as_sent, below, headers_of, read_body, respond
 from .cards import Cards
 from .errors import presentable
 from .lifecycle import Lifecycle
+from .limits import Limits
 
 _JSON = b"application/json"
 _HEALTH = "/health"
@@ -34,20 +36,20 @@ class App:
         self,
         lifecycle: Lifecycle,
         cards: Cards,
+        limits: Limits,
         *,
+        versions: tuple[str, ...],
         base_path: str,
         rpc_path: str,
         keep_alive: float,
-        max_body_bytes: int,
-        max_json_depth: int,
     ) -> None:
         self.base_path = base_path
         self._lifecycle = lifecycle
         self._cards = cards
         self._rpc_path = rpc_path
         self._keep_alive = keep_alive
-        self._max_body_bytes = max_body_bytes
-        self._max_json_depth = max_json_depth
+        self._limits = limits
+        self._versions = versions
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         root = scope.get("root_path", "").rstrip("/")
@@ -58,41 +60,60 @@ class App:
             return self._no_route(scope, root + self.base_path, send)
         return self.route(root + self.base_path, path, scope, receive, send)
 
-    def own_part(self, path: str) -> str:
+    def own_part(self, scope: Scope) -> str:
         """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
-        path = path.rstrip("/")
+        path: str = scope["path"].rstrip("/")
         for fixed in (*CARD_PATHS, _HEALTH):
             if path.endswith(fixed):
                 return fixed
         routes = rest.find_routes(path)
-        return path[len(routes[0].prefix) :] if routes else self._rpc_path
+        if not routes:
+            return self._rpc_path
+        prefix = routes[0].prefix
+        if self._negotiation(headers_of(scope), scope).declared != V10:
+            prefix = prefix.removesuffix(rest03.PREFIX)
+        return path[len(prefix) :]
 
     def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         path, verb, headers = path.rstrip("/"), scope["method"], headers_of(scope)
+        negotiation = self._negotiation(headers, scope)
         if path == self._rpc_path and verb == "POST":
-            return self._operate(jsonrpc.Server(), prefix, headers, scope, receive, send)
+            return self._operate(jsonrpc.Server(negotiation), prefix, headers, scope, receive, send)
         if path == self._rpc_path:
             return _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
         if path in (*CARD_PATHS, _HEALTH) and verb not in ("GET", "HEAD"):
             return _wrong_verb(["GET", "HEAD"], "", send)
-        if path in CARD_PATHS:
-            return self._cards.publish(self._cards.base_url(scope, headers, prefix), headers, send)
+        if path in CARD_PATHS or (path == rest03.CARD_PATH and verb == "GET" and not self._cards.has_extended):
+            return self._cards.publish(
+                self._cards.base_url(scope, headers, prefix), negotiation.declared, headers, send
+            )
         if path == _HEALTH:
             return self._health(send)
-        return self._route_rest(prefix, path, headers, scope, receive, send)
+        return self._route_rest(prefix, path, negotiation, headers, scope, receive, send)
+
+    def _negotiation(self, headers: dict[str, str], scope: Scope) -> Negotiation:
+        version = headers.get("a2a-version")
+        if not version and (query := scope.get("query_string")):
+            version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
+        return Negotiation(V10 if version == V10 else family(version or ""), self._versions)
 
     async def _route_rest(
-        self, prefix: str, path: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
+        self,
+        prefix: str,
+        path: str,
+        negotiation: Negotiation,
+        headers: dict[str, str],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
-        # At most one segment, the tenant, may stand before an operation's path.
+        # At most one segment, the tenant or 0.3's prefix, may stand before an operation's path.
         routes = [route for route in rest.find_routes(as_sent(path, scope)) if route.prefix.count("/") <= 1]
-        for operation, tenant, fields in routes:
-            if scope["method"] in operation.verbs:
-                if tenant:
-                    fields["tenant"] = unquote(tenant[1:])
+        for route in routes:
+            if scope["method"] in route.operation.verbs:
                 named = "a2a+json" in headers.get("content-type", "") + headers.get("accept", "")
                 query = scope.get("query_string", b"").decode("latin-1")
-                codec = rest.Server(operation, fields, query, rest.MEDIA_TYPE if named else _JSON)
+                codec = rest.Server(route, negotiation, query, rest.MEDIA_TYPE if named else _JSON)
                 await self._operate(codec, prefix, headers, scope, receive, send)
                 return
         if routes:
@@ -106,19 +127,21 @@ class App:
         call = Call(headers)
         result: bytes | Cursor
         try:
-            body = await read_body(receive, headers, self._max_body_bytes)
-            if not _is_json(headers.get("content-type", "")):
-                await _not_json(codec, headers["content-type"], send)
+            body = await read_body(receive, headers, self._limits.max_body_bytes)
+            if not _is_json(headers, scope):
+                await _not_json(codec, headers.get("content-type", ""), send)
                 return
-            try:
-                operation, request = codec.read_request(screened(body, self._max_json_depth))
-            finally:
-                _check_version(headers, scope)  # another version's request is bound to look wrong
+            operation, request = codec.read_request(screened(body, self._limits.max_json_depth))
             del body
+            call.version = codec.version
             if operation is EXTENDED_CARD:
-                result = self._cards.extended(self._cards.base_url(scope, headers, prefix))
+                result = self._cards.extended(self._cards.base_url(scope, headers, prefix), call.version)
             else:
                 result = await (await self._lifecycle.engine()).operations[operation](request, call)
+            if call.alias:
+                codec.note_alias(call.alias)
+            if isinstance(result, bytes):
+                result = codec.write_result(result)
         except Disconnected:
             return
         except Exception as error:
@@ -128,9 +151,9 @@ class App:
                 send, status, codec.media_type, body, _RETRY_SOON if isinstance(told, UnavailableError) else ()
             )
             return
-        activated = [(b"a2a-extensions", ", ".join(call.activated).encode("latin-1"))] if call.activated else ()
+        activated = _extension_headers(call) if call.activated else ()
         if isinstance(result, bytes):
-            await respond(send, 200, codec.media_type, codec.before + result + codec.after, activated)
+            await respond(send, 200, codec.media_type, result, activated)
         else:
             await sse.stream(result, codec, self._keep_alive, activated, receive, send)
 
@@ -147,23 +170,18 @@ class App:
         await _refuse(404, MethodNotFoundError(message), send)
 
 
-def _is_json(content_type: str) -> bool:
-    # Forms and text/plain are refused on purpose: any web page can make a browser send those here.
-    essence = content_type.partition(";")[0].strip().lower()
-    return (
-        not essence
-        or essence == "application/json"
-        or (essence.startswith("application/") and essence.endswith("+json"))
-    )
+def _is_json(headers: dict[str, str], scope: Scope) -> bool:
+    """Any web page can make a browser post a form, plain text or an untyped body here, so those are refused."""
+    essence = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if not essence:
+        return scope["method"] != "POST" or "origin" not in headers
+    return essence == "application/json" or (essence.startswith("application/") and essence.endswith("+json"))
 
 
-def _check_version(headers: dict[str, str], scope: Scope) -> None:
-    version = headers.get("a2a-version")
-    if not version and (query := scope.get("query_string")):
-        version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
-    # No version means 0.3, but these methods and paths exist only in 1.0.
-    if version and not is_current(version):
-        raise VersionNotSupportedError(f"A2A version {quoted(version)} is not supported. This agent speaks {VERSION}.")
+def _extension_headers(call: Call) -> Headers:
+    return [
+        (b"x-a2a-extensions" if call.version == V03 else b"a2a-extensions", ", ".join(call.activated).encode("latin-1"))
+    ]
 
 
 async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:

@@ -1,18 +1,20 @@
-"""Publishing the card, with addresses that work from where the caller stands."""
+"""Publishing the card, in the caller's version and with addresses that work from where the caller stands."""
 
 import hashlib
 import re
 from email.utils import formatdate
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
 from .._engine import repeats
 from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnsupportedOperationError
 from .._protocol.protojson import encode
-from .._wire import jsonrpc, rest
-from .._wire.operations import VERSION
+from .._wire.older.cards import card_out
+from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
+from .._wire.versions import BINDINGS, V10, VERSIONS, family
 from .asgi import Scope, Send, respond
 from .lifecycle import Lifecycle
 
@@ -24,25 +26,44 @@ _REPEATS = AgentExtension(
 
 
 class Cards:
-    def __init__(self, lifecycle: Lifecycle, public_url: str | None, rpc_path: str) -> None:
+    def __init__(
+        self,
+        lifecycle: Lifecycle,
+        versions: tuple[str, ...],
+        rpc_path: str,
+        public_url: str | None,
+        grpc_public_url: str | None,
+    ) -> None:
+        self.public_url = public_url and public_url.rstrip("/")
+        self.grpc_port: int | None = None  # while gRPC is served
         self._lifecycle = lifecycle
         self._agent = lifecycle.agent
-        self._public_url = public_url and public_url.rstrip("/")
+        self._versions = [version for version in VERSIONS if version in versions]
         self._rpc_path = rpc_path
+        self._grpc_public_url = grpc_public_url
         self._modified = formatdate(usegmt=True).encode()
 
+    @property
+    def has_extended(self) -> bool:
+        return bool(self._agent.card.capabilities.extended_agent_card)
+
     def base_url(self, scope: Scope, headers: dict[str, str], prefix: str) -> str:
-        if self._public_url:
-            return self._public_url
+        if self.public_url:
+            return self.public_url
         host = headers.get("host", "")
         if not _HOST.fullmatch(host):
             host = authority(*scope.get("server") or ("localhost", None))
         return f"{scope.get('scheme', 'http')}://{host}{quote(prefix)}"
 
-    async def publish(self, base_url: str, headers: dict[str, str], send: Send) -> None:
-        body = self._rendered(self._agent.card, base_url)
+    async def publish(self, base_url: str, version: str, headers: dict[str, str], send: Send) -> None:
+        body = self._rendered(self._agent.card, base_url, version)
         etag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
-        caching = [(b"cache-control", b"max-age=300"), (b"etag", etag.encode()), (b"last-modified", self._modified)]
+        caching = [
+            (b"cache-control", b"max-age=300"),
+            (b"etag", etag.encode()),
+            (b"last-modified", self._modified),
+            (b"vary", b"A2A-Version"),
+        ]
         known = {tag.strip().removeprefix("W/") for tag in headers.get("if-none-match", "").split(",")}
         if known & {etag, "*"}:
             await send({"type": "http.response.start", "status": 304, "headers": caching})
@@ -50,31 +71,59 @@ class Cards:
         else:
             await respond(send, 200, b"application/json", body, caching)
 
-    def extended(self, base_url: str) -> bytes:
-        if not self._agent.card.capabilities.extended_agent_card:
+    def extended(self, base_url: str, version: str) -> bytes:
+        if not self.has_extended and version == V10:
             raise UnsupportedOperationError("This agent has no extended card")
-        if self._agent.extended_card is None:
+        if not self.has_extended or self._agent.extended_card is None:
             raise ExtendedAgentCardNotConfiguredError
-        return self._rendered(self._agent.extended_card, base_url)
+        return self._rendered(self._agent.extended_card, base_url, version)
 
-    def _rendered(self, card: AgentCard, base_url: str) -> bytes:
-        interfaces = (
-            card.supported_interfaces
-            or self._agent.card.supported_interfaces
-            or [
-                # With the slash, which a Starlette mount would otherwise add by a redirect.
-                _interface(base_url + (self._rpc_path or "/"), jsonrpc.NAME),
-                _interface(base_url, rest.NAME),
-            ]
+    def http_interfaces(self, base_url: str) -> list[AgentInterface]:
+        # With the slash, which a Starlette mount would otherwise add by a redirect.
+        return self._in_every_version(
+            [_interface(base_url + (self._rpc_path or "/"), JSONRPC), _interface(base_url, HTTP_JSON)]
         )
+
+    def _rendered(self, card: AgentCard, base_url: str, version: str) -> bytes:
+        """`version` is what the caller asked for, if anything."""
+        given = card.supported_interfaces or self._agent.card.supported_interfaces
+        interfaces = self._in_every_version(given) if given else self._own_interfaces(base_url)
         capabilities = card.capabilities
         if self._lifecycle.store.durable and all(each.uri != _REPEATS.uri for each in capabilities.extensions):
             capabilities = replace(capabilities, extensions=[*capabilities.extensions, _REPEATS])
-        return encode(replace(card, supported_interfaces=interfaces, capabilities=capabilities))
+        card = replace(card, supported_interfaces=interfaces, capabilities=capabilities)
+        if self._versions == [V10] or (version == V10 and V10 in self._versions):
+            card.supported_interfaces = [each for each in interfaces if not _is_older(each)] or interfaces
+            return encode(card)
+        return encode(card_out(msgspec.to_builtins(card)))
+
+    def _own_interfaces(self, base_url: str) -> list[AgentInterface]:
+        """`base_url` has no scheme if only gRPC is served."""
+        interfaces = self.http_interfaces(base_url) if "://" in base_url else []
+        if self.grpc_port is not None or self._grpc_public_url:
+            host = urlsplit(base_url if interfaces else f"//{base_url}").hostname or "localhost"
+            interfaces.append(_interface(self._grpc_public_url or authority(host, self.grpc_port), GRPC))
+        return sorted(interfaces, key=_is_older)
+
+    def _in_every_version(self, given: list[AgentInterface]) -> list[AgentInterface]:
+        """One address serves them all. A card that names older versions itself is taken at its word."""
+        if any(map(_is_older, given)):
+            return given
+        older = [
+            replace(each, protocol_version=version)
+            for version in self._versions
+            for each in given
+            if version != V10 and each.protocol_binding in BINDINGS[version] and not each.tenant
+        ]
+        return given + older if V10 in self._versions else older
 
 
 def _interface(url: str, binding: str) -> AgentInterface:
-    return AgentInterface(url=url, protocol_binding=binding, protocol_version=VERSION)
+    return AgentInterface(url=url, protocol_binding=binding, protocol_version=V10)
+
+
+def _is_older(interface: AgentInterface) -> bool:
+    return family(interface.protocol_version).startswith("0.")
 
 
 def authority(host: str, port: int | None) -> str:

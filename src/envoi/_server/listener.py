@@ -2,38 +2,19 @@
 
 import asyncio
 import contextlib
-import errno
 import socket
+import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import uvicorn
 
-from .cards import authority
+from .ports import BACKLOG
+from .tls import TLS
 
-_BACKLOG = 4096
 # Longer than the idle limit of common load balancers, which would otherwise send into a closing connection.
 _IDLE_SECONDS = 75
 _LAST_BYTES_SECONDS = 2
-
-
-def bind(host: str, port: int) -> socket.socket:
-    """Bound here because uvicorn answers a taken port by exiting the process."""
-    if not 0 <= port <= 65535:
-        raise ValueError(f"port must be from 0 to 65535, not {port}")
-    try:
-        family, _, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.create_server(address, family=family, backlog=_BACKLOG)
-    except OSError as error:
-        why = "the port is already in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise OSError(error.errno, f"Cannot listen on {authority(host, port)}: {why}") from None
-    # asyncio turns Nagle's delay off only for sockets that name their protocol.
-    return socket.socket(family, socket.SOCK_STREAM, protocol, bound.detach())
-
-
-def url_of(sock: socket.socket) -> str:
-    host, port = sock.getsockname()[:2]
-    return "http://" + authority({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
 
 
 def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
@@ -41,7 +22,7 @@ def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, tls: TLS | None) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -50,9 +31,13 @@ class Listener(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
-            backlog=_BACKLOG,
+            backlog=BACKLOG,
             timeout_keep_alive=_IDLE_SECONDS,
         )
+        config.load()
+        if tls is not None:
+            config.ssl = tls._loaded_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+            config.ssl.verify_mode = ssl.CERT_NONE if tls.ca is None else ssl.CERT_REQUIRED
         super().__init__(config)
         self._listening = asyncio.Event()
 

@@ -9,6 +9,7 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
+from .. import _extras
 from .._agents.agent import Agent
 from .._agents.card import is_http_url
 from .._engine.settings import Settings, check_positive
@@ -18,15 +19,20 @@ from .._protocol.tasks import Task
 from .._protocol.values import DEEPEST
 from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
+from .._wire.versions import V10, VERSIONS, checked_versions
 from .app import App
 from .asgi import Receive, Scope, Send
 from .cards import Cards
 from .lifecycle import Lifecycle, on_stop_signal
+from .limits import Limits
+from .ports import Ports, bind, reachable_at
+from .tls import TLS
 
 if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep `import envoi` quick
     from starlette.requests import Request
     from starlette.responses import Response
 
+    from .grpc import GrpcListener
     from .listener import Listener
 
 logger = logging.getLogger("envoi")
@@ -46,6 +52,10 @@ class Server:
         base_path: A prefix for every route.
         rpc_path: Where JSON-RPC is served, below `base_path`.
         public_url: The address of `base_path` as callers see it. By default the card follows each request.
+        grpc_public_url: The gRPC port as callers see it, as `host:port`.
+        tls: The certificate for `run` and `start`, on every binding.
+        versions: The protocol versions to speak.
+        continue_finished: A message to a finished task starts a new one in its context instead of being refused.
         keep_alive: How long a stream may be silent before a comment is sent.
         max_body_bytes: The largest request.
         max_json_depth: The deepest nesting in a request, in output and in `ctx.state`.
@@ -75,6 +85,10 @@ class Server:
         base_path: str = "",
         rpc_path: str = "/",
         public_url: str | None = None,
+        grpc_public_url: str | None = None,
+        tls: TLS | None = None,
+        versions: str | Sequence[str] = VERSIONS,
+        continue_finished: bool = False,
         keep_alive: float = 15.0,
         max_body_bytes: int = 32 * _MIB,
         max_json_depth: int = 100,
@@ -103,6 +117,8 @@ class Server:
             raise ValueError(f"public_url must start with http:// or https://, not {public_url!r}")
         if not 8 <= max_json_depth <= DEEPEST:
             raise ValueError(f"max_json_depth must be from 8 to {DEEPEST}, not {max_json_depth!r}")
+        if tls is not None and tls.cert is None:
+            raise ValueError("A server's TLS needs a cert and a key")
         settings = Settings(
             namespace=agent.card.name if namespace is None else namespace,
             max_json_depth=max_json_depth,
@@ -117,6 +133,7 @@ class Server:
             grace_period=grace_period,
             lease=lease,
             dedupe_messages=dedupe_messages,
+            continue_finished=continue_finished,
             webhook_targets=Targets(allow_webhooks_to),
             webhook_timeout=webhook_timeout,
             webhook_retry_period=webhook_retry_period,
@@ -126,16 +143,20 @@ class Server:
         self.agent = agent
         self._store_is_default = store is None
         self._lifecycle = Lifecycle(agent, store_for(store), settings)
+        self._versions = checked_versions(versions, "versions")
+        self._tls = tls
+        self._limits = Limits(max_body_bytes=max_body_bytes, max_json_depth=max_json_depth)
+        self._cards = Cards(self._lifecycle, self._versions, _path(rpc_path), public_url, grpc_public_url)
         self._app = App(
             self._lifecycle,
-            Cards(self._lifecycle, public_url, _path(rpc_path)),
+            self._cards,
+            self._limits,
+            versions=self._versions,
             base_path=_path(base_path),
             rpc_path=_path(rpc_path),
             keep_alive=keep_alive,
-            max_body_bytes=max_body_bytes,
-            max_json_depth=max_json_depth,
         )
-        self._listener: Listener | None = None
+        self._listeners: list[Listener | GrpcListener] = []
         self._url = ""
 
     @property
@@ -145,34 +166,32 @@ class Server:
             raise RuntimeError("The server has no URL until it is started")
         return self._url
 
-    def run(self, *, host: str = "127.0.0.1", port: int = 8000) -> None:
+    def run(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> None:
         """Serve until SIGINT or SIGTERM, then stop gracefully."""
-        from .listener import bind
-
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("An event loop is already running here. Use `await server.start()`.")
-        with bind(host, port) as sock:
-            self._run_on(sock)
+        with contextlib.closing(bind(host, port, grpc_port)) as ports:
+            self._run_on(ports)
 
-    async def start(self, *, host: str = "127.0.0.1", port: int = 8000) -> str:
-        """Serve in the background and return the URL. Port 0 picks a free one."""
-        from .listener import bind
+    async def start(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> str:
+        """Serve in the background and return the URL. Port 0 picks a free one.
 
-        if self._listener is not None:
+        A `port` of None serves only gRPC, as a mounted server may want. The URL is then its `host:port`.
+        """
+        if self._listeners:
             raise RuntimeError(f"The server is already listening on {self._url}")
-        await self._start_on(bind(host, port))
+        await self._start_on(bind(host, port, grpc_port))
         return self._url
 
     async def stop(self) -> None:
         """Take no new work, give running turns `grace_period` to finish, and close the store."""
-        listener, self._listener = self._listener, None
-        if listener is not None:
+        listeners, self._listeners = self._listeners, []
+        for listener in listeners:
             listener.stop_accepting()
         try:
             await self._lifecycle.stop()
         finally:
-            if listener is not None:
-                await listener.close()
+            await asyncio.gather(*(listener.close() for listener in listeners))
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -195,7 +214,7 @@ class Server:
         from .handoff import Handoff
 
         whole = request.scope["path"].rstrip("/")
-        own = self._app.own_part(whole) if path is None else _path(path)
+        own = self._app.own_part(request.scope) if path is None else _path(path)
         return Handoff(request, functools.partial(self._app.route, whole.removesuffix(own), own))
 
     async def resume(self, task_id: str, message: Content | Message | None = None) -> Task:
@@ -222,29 +241,53 @@ class Server:
             await receive()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _start_on(self, sock: socket.socket) -> None:
-        from .listener import Listener, url_of
+    def _url_on(self, ports: Ports) -> str:
+        if ports.http is not None:
+            return f"{'https' if self._tls else 'http'}://{reachable_at(ports.http)}{self._app.base_path}"
+        assert ports.grpc is not None
+        return reachable_at(ports.grpc)
 
-        listener = Listener(self._app)
+    async def _start_on(self, ports: Ports) -> None:
+        url = self._url_on(ports)
         try:
             await self._lifecycle.start()
-            await listener.listen(sock)
-        except BaseException:
-            sock.close()
-            await self._lifecycle.stop()
-            raise
-        self._listener, self._url = listener, url_of(sock) + self._app.base_path
+            if ports.grpc is not None:
+                with ports.grpc:
+                    await self._listen_for_grpc(*ports.grpc.getsockname()[:2], url=url)
+            if ports.http is not None:
+                from .listener import Listener
 
-    def _run_on(self, sock: socket.socket, lifeline: socket.socket | None = None) -> None:
+                listener = Listener(self._app, self._tls)
+                await listener.listen(ports.http)
+                self._listeners.append(listener)
+        except BaseException:
+            ports.close()
+            await self.stop()
+            raise
+        self._url = url
+
+    async def _listen_for_grpc(self, host: str, port: int, *, url: str) -> None:
+        if V10 not in self._versions:
+            raise ValueError("gRPC is served in A2A 1.0 only, which is not among this server's versions")
+        _extras.require("grpc")
+        from .grpc import GrpcListener
+
+        listener = GrpcListener(self._lifecycle, self._cards, self._limits, self._tls)
+        await listener.listen(host, port, url)
+        self._listeners.append(listener)
+
+    def _run_on(self, ports: Ports, lifeline: socket.socket | None = None) -> None:
         """A worker of `envoi serve` has a lifeline to its supervisor."""
         from .listener import fastest_loop
 
         async def serve() -> None:
             asked = asyncio.Event()
             with on_stop_signal(asked.set, share=False):
-                await self._start_on(sock)
+                await self._start_on(ports)
                 if lifeline is None:
                     logger.info("Serving %r at %s", self.agent.card.name, self._url)
+                    if self._cards.grpc_port is not None:
+                        logger.info("gRPC is on port %d", self._cards.grpc_port)
                 else:
                     with contextlib.suppress(OSError):  # the supervisor is gone, which the reader will notice
                         lifeline.send(b".")

@@ -19,7 +19,6 @@ _KEEP_ALIVE = b": keep-alive\n"
 async def stream(
     cursor: Cursor, codec: ServerCodec, keep_alive: float, headers: Headers, receive: Receive, send: Send
 ) -> None:
-    before, after = b"data: " + codec.before, codec.after + b"\n\n"
     watcher = asyncio.ensure_future(_close_on_disconnect(cursor, receive))
     try:
         await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS, *headers]})
@@ -29,10 +28,10 @@ async def stream(
                 events = await cursor.next(keep_alive)
             except Exception as error:
                 # An error, so that a stream cut short cannot be mistaken for one that finished.
-                body, more = (codec.error_event + b"data: " + codec.write_error(presentable(error))[1] + b"\n\n", False)
+                body, more = codec.write_error_event(presentable(error)), False
             else:
-                body = before + (after + before).join(events) + after if events else _KEEP_ALIVE
                 more = not cursor.done
+                body = codec.write_events(events, last=not more, fresh=cursor.fresh) if events else _KEEP_ALIVE
                 del events  # while a slow reader holds up `send`, keep one copy
             await send({"type": "http.response.body", "body": body, "more_body": more})
     finally:

@@ -1,5 +1,6 @@
 """The contract between the engine and every store."""
 
+import asyncio
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -43,6 +44,7 @@ class Head(msgspec.Struct, kw_only=True, gc=False):
     updated: int  # the time of the status
     state: TaskState
     seq: int  # the number of the newest event
+    turn: int  # counted from 1
     epoch: int  # rises whenever a process takes the task
     holder: str | None  # the process with work to do on it; None while it waits for input or has ended
     hidden: bool  # the answer may be, or was, a bare message: the task is kept only for its idempotency key
@@ -70,13 +72,22 @@ class Key(msgspec.Struct, frozen=True, gc=False):
     digest: str  # of the key and its owner
     content: str  # a digest of what was sent
     task_id: str
+    turn: int  # the one that the send began
     expires: int
+
+
+class Alias(NamedTuple):
+    """An id that a caller chose. It stands for the newest of that caller's tasks that was begun under it."""
+
+    name: str
+    replaces: str  # the task that it stood for, if any
 
 
 class Webhook(msgspec.Struct, frozen=True, gc=False):
     task_id: str
     id: str
     config: bytes
+    version: str  # of the protocol, in which its notifications are written
     cursor: int = 0  # the last event that has been delivered
     until: int = 0  # where the current round ends; kept, so that a round is repeated exactly
     due: int | None = None  # when to try next; None while there is nothing to send
@@ -94,6 +105,11 @@ class Write(msgspec.Struct, gc=False):
     work: bytes | None  # None leaves it as it is
     key: Key | None = None  # a second guard: it must not be in use
     webhook: Webhook | None = None  # to be told of these events and all later ones
+    alias: Alias | None = None  # a third guard: it must not have moved on to another task
+
+
+# Of a write: True once it is safe, False if its guard failed, or what kept it from the store.
+Outcome = bool | Exception
 
 
 class Batch(NamedTuple):
@@ -146,13 +162,14 @@ class Store(Protocol):
     holder: str  # this process, as named in heads; new with every `open`
     durable: bool
     shared: bool  # several processes can use it at once
+    rewrites_tasks: bool  # each save writes the whole task
 
     async def open(self, terms: Terms, listener: Listener) -> None: ...
 
     async def close(self) -> None: ...
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
-        """For each write: True once it is safe, False if its guard failed, or what kept it from the store."""
+    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
+        """A store that saves tasks one by one returns futures, so that a slow save holds up no other task."""
 
     async def head(self, task_id: str) -> Head | None: ...
 
@@ -165,6 +182,8 @@ class Store(Protocol):
         """Matches by newest status, and their number on all pages. `view` shrinks each as it is read."""
 
     async def find_key(self, digest: str) -> Key | None: ...
+
+    async def find_alias(self, owner: Owner, name: str) -> Head | None: ...
 
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
         """Append the canceled status, whoever holds the task. None if it has ended or is gone.

@@ -1,5 +1,6 @@
 """Tasks in this process's memory."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -10,8 +11,8 @@ from itertools import islice, takewhile
 from .._protocol.stamps import clock, new_id
 from .._protocol.tasks import TERMINAL
 from . import rows
-from .base import Batch, Canceled, Head, Key, Listener, Query, Record, T, Terms, Webhook, Write
-from .rows import Row
+from .base import Batch, Canceled, Head, Key, Listener, Outcome, Owner, Query, Record, T, Terms, Webhook, Write
+from .rows import Change, Row
 
 
 class MemoryStore:
@@ -19,11 +20,13 @@ class MemoryStore:
 
     durable = False
     shared = False
+    rewrites_tasks = False
 
     def __init__(self) -> None:
         self.holder = ""
         self._rows: dict[str, Row] = {}
         self._keys: dict[str, Key] = {}
+        self._aliases: dict[tuple[Owner, str], Head] = {}
         self._orphans: list[str] = []
         # Dicts as ordered sets of task ids. The last two are in the order in which tasks came to rest.
         self._contexts: dict[str, dict[str, None]] = {}
@@ -43,7 +46,7 @@ class MemoryStore:
     async def close(self) -> None:
         """The tasks stay, for a server that is started again."""
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
+    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
         results = [self._apply(write) for write in writes]
         self._make_room(spare=writes)
         return results
@@ -71,6 +74,10 @@ class MemoryStore:
     async def find_key(self, digest: str) -> Key | None:
         return self._live_key(digest)
 
+    async def find_alias(self, owner: Owner, name: str) -> Head | None:
+        first_seen = self._aliases.get((owner, name))
+        return await self.head(first_seen.id) if first_seen else None
+
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
         epochs = []
 
@@ -85,9 +92,7 @@ class MemoryStore:
         claimed: list[Record] = []
         while self._orphans and len(claimed) < limit:
             # Nothing is saved here: whoever opens the store next takes up every held task anyway.
-            row = self._rows.get(self._orphans.pop())
-            if row and (row := rows.taken(row, self.holder)):
-                self._install(row)
+            if row := await self._change_unsaved(self._orphans.pop(), partial(rows.taken, me=self.holder)):
                 claimed.append(row.record())
         return claimed
 
@@ -102,19 +107,17 @@ class MemoryStore:
         await self._change(task_id, partial(rows.without_webhook, webhook_id=webhook_id))
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        for webhook in done:
-            await self._change(webhook.task_id, partial(rows.with_webhook_released, done=webhook))
+        await self._note_all([(each.task_id, partial(rows.with_webhook_released, done=each)) for each in done])
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         now = clock()
         waiting = (webhook for task_id in self._awaiting_delivery for webhook in self._rows[task_id].webhooks)
         ready = (each for each in waiting if each.due is not None and each.due <= now and each.holder != self.holder)
-        claimed = []
-        for webhook in list(islice(ready, limit)):
-            hold = partial(rows.with_webhook_held, webhook_id=webhook.id, me=self.holder)
-            if row := await self._try_change(webhook.task_id, hold):
-                claimed += [each for each in row.webhooks if each.id == webhook.id]
-        return claimed
+        due = list(islice(ready, limit))
+        await self._note_all(
+            [(each.task_id, partial(rows.with_webhook_held, webhook_id=each.id, me=self.holder)) for each in due]
+        )
+        return [each for wanted in due for each in await self.webhooks(wanted.task_id) if each.id == wanted.id]
 
     async def sweep(self) -> None:
         for task_id in list(self._with_log):
@@ -134,14 +137,19 @@ class MemoryStore:
     async def _listed(self, task_id: str) -> Record | None:
         return await self.load(task_id)
 
-    async def _change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
+    async def _change(self, task_id: str, change: Change) -> Row | None:
+        return await self._change_unsaved(task_id, change)
+
+    async def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
         row = self._rows.get(task_id)
         if row and (row := change(row)):
             self._install(row)
         return row
 
-    async def _try_change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
-        return await self._change(task_id, change)
+    async def _note_all(self, changes: Sequence[tuple[str, Change]]) -> None:
+        """For the progress of webhooks, which a store may forget at the cost of a repeated post."""
+        for task_id, change in changes:
+            await self._change(task_id, change)
 
     async def _delete(self, task_id: str) -> None:
         self._forget(task_id)
@@ -150,8 +158,17 @@ class MemoryStore:
         key = self._keys.get(digest)
         return key if key and key.expires > clock() else None
 
-    def _apply(self, write: Write, *, notify: bool = True) -> bool:
+    def _is_outrun(self, write: Write) -> bool:
+        """Whether another write has taken this one's key or alias."""
         if write.key is not None and self._live_key(write.key.digest):
+            return True
+        if write.alias is None:
+            return False
+        current = self._aliases.get((write.head.owner, write.alias.name))
+        return current is not None and current.id != write.alias.replaces
+
+    def _apply(self, write: Write, *, notify: bool = True) -> bool:
+        if self._is_outrun(write):
             return False
         row = rows.written(self._rows.get(write.head.id), write, notify=notify)
         if row is not None:
@@ -163,6 +180,8 @@ class MemoryStore:
         old, self._rows[head.id] = self._rows.get(head.id), row
         if old is None:
             self._contexts.setdefault(head.context_id, {})[head.id] = None
+            if row.alias and self._aliases.get((head.owner, row.alias), head).created <= head.created:
+                self._aliases[head.owner, row.alias] = head
         elif head.holder is not None:
             self._waiting.pop(head.id, None)
         if head.holder is None:
@@ -223,6 +242,8 @@ class MemoryStore:
             index.pop(task_id, None)
         if not context:
             del self._contexts[row.head.context_id]
+        if self._aliases.get((row.head.owner, row.alias), row.head).id == task_id:
+            self._aliases.pop((row.head.owner, row.alias), None)
         for key in row.keys:
             if self._keys.get(key.digest) == key:
                 del self._keys[key.digest]

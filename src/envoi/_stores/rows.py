@@ -1,14 +1,18 @@
 """All that is kept about one task in memory, and the changes to it. Each change returns a new row, or None."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from copy import copy
 
 import msgspec
 from msgspec.structs import replace
 
-from .._protocol.stamps import clock
-from .._protocol.tasks import TERMINAL, TaskState
-from .base import ANYONE, READ_BYTES, Batch, Head, Key, Record, Webhook, Write
+from .._protocol.content import Message, Part, Role
+from .._protocol.events import replayed, write_event
+from .._protocol.protojson import encode
+from .._protocol.stamps import clock, micros, new_id, now
+from .._protocol.tasks import TERMINAL, TaskState, TaskStatus, TaskStatusUpdateEvent
+from .base import ANYONE, READ_BYTES, Batch, Head, Key, Record, Snapshot, Webhook, Write
 
 
 class Row(msgspec.Struct, gc=False):
@@ -19,6 +23,7 @@ class Row(msgspec.Struct, gc=False):
     snapshot_seq: int = 0
     work: bytes | None = None
     log: list[Batch] | None = None  # shared between a row and its successor, so that appending stays cheap
+    alias: str = ""
     keys: tuple[Key, ...] = ()
     webhooks: tuple[Webhook, ...] = ()
     notified: int = 0  # the newest event that webhooks have been told of
@@ -46,6 +51,9 @@ class Row(msgspec.Struct, gc=False):
         return batches
 
 
+Change = Callable[[Row], Row | None]
+
+
 def written(row: Row | None, write: Write, *, notify: bool = True) -> Row | None:
     """`notify` tells the task's webhooks of the new events."""
     if write.guard != (row and (row.head.epoch, row.head.seq)):
@@ -57,9 +65,13 @@ def written(row: Row | None, write: Write, *, notify: bool = True) -> Row | None
     if write.events:
         row.log = row.log or []
         row.log.append(Batch(head.seq, b"\n".join(write.events)))
-        if row.webhooks and notify and not head.hidden:
-            row.notified = head.seq
-            row.webhooks = tuple(replace(each, due=each.due or clock()) for each in row.webhooks)
+    if row.webhooks and notify and not head.hidden:
+        row.notified = head.seq
+        row.webhooks = tuple(
+            replace(each, due=each.due or clock()) if each.cursor < head.seq else each for each in row.webhooks
+        )
+    if write.alias is not None:
+        row.alias = write.alias.name
     if write.snapshot is not None:
         row.snapshot_seq, row.snapshot = write.snapshot
     if write.key is not None:
@@ -80,6 +92,32 @@ def canceled(row: Row, me: str, event: bytes, updated: int) -> Row | None:
     return written(row, Write(head, (row.head.epoch, row.head.seq), [event], None, None))
 
 
+def cut_back(row: Row, saved: Row) -> Row:
+    """The row without the output that has come since `saved`. Its readers keep their place in the log."""
+    record, seq = saved.record(), row.head.seq
+    return replace(
+        row,
+        snapshot=encode(replayed(record.snapshot, record.tail).task),
+        snapshot_seq=seq,
+        webhooks=tuple(replace(each, cursor=seq) for each in row.webhooks),
+    )
+
+
+def failed(row: Row, why: str) -> Row | None:
+    head, moment = row.head, now()
+    message = Message(
+        message_id=new_id(), role=Role.AGENT, parts=[Part(text=why)], task_id=head.id, context_id=head.context_id
+    )
+    status = TaskStatus(state=TaskState.FAILED, message=message, timestamp=moment)
+    event, record = (
+        write_event(TaskStatusUpdateEvent(status=status, task_id=head.id, context_id=head.context_id)),
+        row.record(),
+    )
+    snapshot = Snapshot(head.seq + 1, encode(replayed(record.snapshot, [*record.tail, event]).task))
+    ended = replace(head, state=status.state, updated=micros(moment), seq=snapshot.seq, holder=None, hidden=False)
+    return written(row, Write(ended, (head.epoch, head.seq), [event], snapshot, None))
+
+
 def taken(row: Row, me: str) -> Row | None:
     if row.head.holder in (None, me):
         return None
@@ -91,7 +129,7 @@ def with_webhook(row: Row, new: Webhook) -> Row:
     if old is None:
         new = replace(new, cursor=row.head.seq)
     else:
-        new = replace(old, config=new.config, due=old.due and clock(), failing_since=None)
+        new = replace(old, config=new.config, version=new.version, due=old.due and clock(), failing_since=None)
     return replace(row, webhooks=(*without_webhook(row, new.id).webhooks, new))
 
 
@@ -101,7 +139,7 @@ def without_webhook(row: Row, webhook_id: str) -> Row:
 
 def with_webhook_held(row: Row, webhook_id: str, me: str) -> Row:
     def held(old: Webhook) -> Webhook:
-        return replace(old, holder=me, until=old.until if old.until > old.cursor else row.head.seq)
+        return replace(old, holder=me, until=old.until if old.until > old.cursor else row.notified)
 
     return replace(row, webhooks=tuple(held(each) if each.id == webhook_id else each for each in row.webhooks))
 

@@ -15,12 +15,16 @@ class Outgoing(NamedTuple):
 
 
 class ClientCodec(Protocol):
-    def write_request(self, operation: Operation, request: Model) -> Outgoing: ...
+    """One call's codec."""
 
-    def read_result(self, operation: Operation, document: bytes) -> Any:
+    def __init__(self, version: str, operation: Operation) -> None: ...
+
+    def write_request(self, request: Model) -> Outgoing: ...
+
+    def read_result(self, document: bytes) -> Any:
         """The response or one event of a stream. Raises ErrorAnswer if the server sent an error instead."""
 
-    def read_error(self, body: Any) -> A2AError | None:
+    def read_error(self, body: Any, status: int) -> A2AError | None:
         """The error in a parsed body, if it has this binding's shape."""
 
 
@@ -32,13 +36,26 @@ class ErrorAnswer(Exception):
 
 
 class ServerCodec(Protocol):
-    """One request's codec. A result is written as `before + json + after`, so nothing is encoded twice."""
+    """One request's codec. Results come as 1.0 ProtoJSON, which 1.0 itself sends on without encoding it again."""
 
-    before: bytes
-    after: bytes
+    version: str  # known once the request is read
     media_type: bytes
-    error_event: bytes  # the SSE lines that go before an error's data
 
     def read_request(self, body: bytes) -> tuple[Operation, Any]: ...
 
+    def note_alias(self, alias: str) -> None:
+        """The request named its task by an id that a 0.1 caller chose."""
+
+    def write_result(self, result: bytes) -> bytes: ...
+
+    def write_events(self, events: list[bytes], *, last: bool, fresh: bool) -> bytes:
+        """Server-sent events. `fresh` says that the task which opens the stream has no output of this turn yet."""
+
     def write_error(self, error: A2AError) -> tuple[int, bytes]: ...
+
+    def write_error_event(self, error: A2AError) -> bytes: ...
+
+
+def server_sent(documents: list[bytes], before: bytes = b"", after: bytes = b"") -> bytes:
+    before, after = b"data: " + before, after + b"\n\n"
+    return before + (after + before).join(documents) + after

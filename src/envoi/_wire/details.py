@@ -18,7 +18,11 @@ def pack(error: A2AError) -> list[Any]:
         return [info]
     if isinstance(details, list) and details and all(_type_of(item) for item in details):
         return [info, *details]
-    return [info, {"@type": _VALUE, "value": details}]
+    return [info, as_value(details)]
+
+
+def as_value(details: Any) -> dict[str, Any]:
+    return {"@type": _VALUE, "value": details}
 
 
 def unpack(packed: Any) -> tuple[str, int | None, Any]:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from .._protocol import requests as r
 from .._protocol.cards import AgentCard
+from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import Model
 from .._protocol.tasks import StreamResponse, Task
 
-VERSION = "1.0"
+JSONRPC, HTTP_JSON, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
@@ -66,8 +67,9 @@ OPERATIONS = {
         *(CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK, EXTENDED_CARD),
     )
 }
+SENDS = frozenset({SEND, STREAM})
+WEBHOOK_OPERATIONS = frozenset({CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK})
 
 
-def is_current(version: str) -> bool:
-    """Patch numbers play no part in negotiation."""
-    return version == VERSION or version.startswith(VERSION + ".")
+def lacking(version: str, operation: Operation) -> UnsupportedOperationError:
+    return UnsupportedOperationError(f"A2A {version} has no {operation.name}. It takes a newer version.")

@@ -1,6 +1,5 @@
 """The four operations on a task's webhooks."""
 
-import hashlib
 import re
 
 import httpx2
@@ -10,6 +9,8 @@ from ..._protocol import requests as r
 from ..._protocol.errors import PushNotificationNotSupportedError, TaskNotFoundError, invalid_field, quoted
 from ..._protocol.protojson import decode, encode
 from ..._stores.base import Store, Webhook
+from ..._wire.versions import V10
+from ..._wire.webhook import derived_id
 from ..call import Call
 from ..checks import owner_of
 from ..reading import owned
@@ -29,15 +30,18 @@ class Configs:
 
     async def create(self, config: r.TaskPushNotificationConfig, call: Call) -> bytes:
         existing = await self._of_task(config.task_id, config.tenant, call)
-        webhook = webhook_for(self.checked(config, ""), config.task_id)
+        webhook = webhook_for(self.checked(config, ""), config.task_id, call.version)
         self.check_room(existing, webhook.id)
         await self._store.put_webhook(webhook)
         return webhook.config
 
     async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: Call) -> bytes:
-        for webhook in await self._of_task(request.task_id, request.tenant, call):
+        webhooks = await self._of_task(request.task_id, request.tenant, call)
+        for webhook in webhooks:
             if webhook.id == request.id:
                 return webhook.config
+        if webhooks and not request.id and call.version != V10:  # the id is optional before 1.0
+            return webhooks[0].config
         raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
 
     async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: Call) -> bytes:
@@ -66,8 +70,7 @@ class Configs:
                 raise invalid_field(place + field, "goes into a header, so it must be printable ASCII")
         if authentication.credentials and not _SCHEME.fullmatch(authentication.scheme):
             raise invalid_field(f"{place}authentication.scheme", "must be one word, such as Bearer")
-        # Derived, so that the same webhook sent with every message is still notified only once.
-        return replace(config, id=config.id or hashlib.sha256(encode((config.url, config.token))).hexdigest()[:16])
+        return replace(config, id=config.id or derived_id(config))
 
     def check_room(self, existing: list[Webhook], webhook_id: str) -> None:
         limit = self._settings.max_webhooks_per_task
@@ -99,5 +102,5 @@ class Configs:
         return await self._store.webhooks(task_id)
 
 
-def webhook_for(config: r.TaskPushNotificationConfig, task_id: str) -> Webhook:
-    return Webhook(task_id, config.id, encode(replace(config, task_id=task_id)))
+def webhook_for(config: r.TaskPushNotificationConfig, task_id: str, version: str) -> Webhook:
+    return Webhook(task_id, config.id, encode(replace(config, task_id=task_id)), version)

@@ -92,10 +92,10 @@ class Courier:
         try:
             config = decode(webhook.config, TaskPushNotificationConfig)
             posts = 0
-            async for seq, body in notifications(self._store, webhook.task_id, cursor, webhook.until):
+            async for seq, body in notifications(self._store, webhook):
                 if posts == _POSTS_PER_ROUND or (posts and not await self._still_ours(webhook)):
                     break
-                if problem := await self._post(config, seq, body):
+                if problem := await self._post(config, webhook.version, seq, body):
                     break
                 cursor, posts = seq, posts + 1
             else:
@@ -112,7 +112,7 @@ class Courier:
         ours = webhook.id, webhook.config, webhook.holder
         return any((each.id, each.config, each.holder) == ours for each in await self._store.webhooks(webhook.task_id))
 
-    async def _post(self, config: TaskPushNotificationConfig, seq: int, body: bytes) -> str:
+    async def _post(self, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes) -> str:
         """What went wrong, if it is worth another try."""
         if self._poster is None:
             from .poster import Poster  # its HTTP stack is loaded only where a webhook is used
@@ -120,7 +120,7 @@ class Courier:
             self._poster = Poster(self._settings.webhook_targets, self._settings.webhook_timeout)
         host = quoted(urlsplit(config.url).netloc)  # the rest of the URL may be a secret
         try:
-            status = await self._poster.post(config, seq, body)
+            status = await self._poster.post(config, version, seq, body)
         except TimeoutError:
             return f"{host} did not answer in time (webhook_timeout)"
         except Exception as error:
@@ -141,7 +141,7 @@ class Courier:
         failing_for = (now - since) / 1e6
         if failing_for >= self._settings.webhook_retry_period:
             logger.error("A webhook of task %s loses events (webhook_retry_period): %s", webhook.task_id, problem)
-            return replace(webhook, cursor=webhook.until)
+            return replace(webhook, cursor=webhook.until, failing_since=None)
         # Pauses grow by a quarter each time, so a receiver that is back waits a fraction of its downtime.
         pause = min(max(failing_for / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE) * random.uniform(0.8, 1)
         return replace(webhook, failing_since=since, due=now + int(pause * 1e6))

@@ -4,15 +4,40 @@ from collections.abc import AsyncIterator
 
 from ..._protocol.events import is_status, read_event, write_event
 from ..._protocol.machine import extend_artifact
-from ..._protocol.tasks import TaskArtifactUpdateEvent
-from ..._stores.base import Store
+from ..._protocol.protojson import encode
+from ..._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
+from ..._stores.base import Store, Webhook
+from ..._wire.versions import V10
+from ..._wire.webhook import older_notification
+from ..records import task_of
 
 # Counted on the chunks as they are logged, so a merged notification is smaller. Many receivers take 1 MB at most.
 _MERGED_BYTES = 512 * 1024
 
 
-async def notifications(store: Store, task_id: str, after: int, until: int) -> AsyncIterator[tuple[int, bytes]]:
-    """Each with the number of its last event. The same stretch always gives the same notifications."""
+def notifications(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, bytes]]:
+    """Those of the webhook's current round, each with the number of its last event."""
+    if webhook.version == V10:
+        return _merged(store, webhook.task_id, webhook.cursor, webhook.until)
+    return _tasks(store, webhook)
+
+
+async def _tasks(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, bytes]]:
+    """One for each status. Only the end of a turn brings the output, or a long task would cost its square."""
+    async for seq, event in _events(store, webhook.task_id, webhook.cursor, webhook.until):
+        if is_status(event) and isinstance(update := read_event(event), TaskStatusUpdateEvent):
+            record = await store.load(webhook.task_id) if update.status.state in ENDS_TURN else None
+            task = (
+                task_of(record)
+                if record
+                else Task(id=update.task_id, context_id=update.context_id, status=update.status)
+            )
+            task.status = update.status
+            yield seq, older_notification(webhook.version, encode(task), webhook.id)
+
+
+async def _merged(store: Store, task_id: str, after: int, until: int) -> AsyncIterator[tuple[int, bytes]]:
+    """The same stretch always gives the same notifications."""
     merged: TaskArtifactUpdateEvent | None = None
     size = 0
     seq = after

@@ -10,7 +10,7 @@ import httpcore2
 import httpx2
 
 from ..._protocol.requests import TaskPushNotificationConfig
-from ..._wire.operations import VERSION
+from ..._wire.versions import V10
 from ..._wire.webhook import SEQUENCE_HEADER, TOKEN_HEADER
 from .targets import Targets
 
@@ -35,13 +35,13 @@ class Poster:
             network_backend=_GuardedNetwork(self._targets),
         )
 
-    async def post(self, config: TaskPushNotificationConfig, seq: int, body: bytes) -> int:
+    async def post(self, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes) -> int:
         url = httpx2.URL(config.url)
         headers = {
             "host": url.netloc.decode(),
-            "content-type": "application/a2a+json",
+            "content-type": "application/a2a+json" if version == V10 else "application/json",
             "user-agent": "envoi",
-            "a2a-version": VERSION,
+            "a2a-version": version,
             SEQUENCE_HEADER: str(seq),
         }
         if config.token:

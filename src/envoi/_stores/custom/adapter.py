@@ -4,64 +4,142 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Hashable, Sequence
+from functools import partial
+from itertools import starmap
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from ..._protocol.events import is_status
+from ..._protocol.tasks import TERMINAL
 from .. import rows
-from ..base import Head, Record, StoreError, T, UnreadableError, Write
+from ..base import Canceled, Head, Outcome, Record, StoreError, T, UnreadableError, Write
 from ..memory import MemoryStore
-from ..rows import Row
+from ..rows import Change, Row
 from .files import FileStore
 from .protocol import TaskStore, every_record
-from .record import namespace_of, record_of, row_of
+from .record import record_of, row_of
 
 logger = logging.getLogger("envoi")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CLOSING_SECONDS = 2
+_PATIENCE_IN_LEASES = 6
+_REFUSED = "The task store refuses this task's newest output, which may be too large for it"
 
 
 class TaskStoreAdapter(MemoryStore):
     """The indexes and the running tasks stay in memory. A change is saved before it is shown, except a chunk."""
 
     durable = True
+    rewrites_tasks = True
 
     def __init__(self, store: TaskStore) -> None:
         super().__init__()
         self._store = store
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
         self._resources = contextlib.ExitStack()
+        self._commits: set[asyncio.Task[Outcome]] = set()
+        self._refused_since: dict[str, float] = {}
+        self._doubtful: set[str] = set()  # a save raised, but may have taken effect, and nobody will repeat it
 
     async def close(self) -> None:
-        self._resources.close()
+        for commit in self._commits:
+            commit.cancel()
+        with self._resources, contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await asyncio.gather(*self._commits, return_exceptions=True)
+                await self._undo_doubtful()
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
-        keyed = asyncio.Lock()  # two writes with one key must not both find it free
+    async def commit(self, writes: Sequence[Write]) -> Sequence[asyncio.Future[Outcome]]:
+        commits = [asyncio.ensure_future(self._commit(write)) for write in writes]
+        for commit in commits:
+            self._commits.add(commit)
+            commit.add_done_callback(self._commits.discard)
+        return commits
 
-        async def commit(write: Write) -> bool | Exception:
-            try:
-                async with keyed if write.key else contextlib.nullcontext(), self._lock(write.head.id):
-                    return await self._commit(write)
-            except Exception as error:
-                return error
+    async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
+        try:
+            return await super().cancel(task_id, event, updated)
+        except StoreError:  # the output may be what the store refuses
+            canceled = partial(rows.canceled, me=self.holder, event=event, updated=updated)
+            async with self._lock(task_id):
+                if row := await self._end_as_saved(task_id, canceled):
+                    return Canceled(row.record(), adopted=False)
+            raise
 
-        return await asyncio.gather(*map(commit, writes))
+    async def claim(self, limit: int) -> list[Record]:
+        await self._undo_doubtful()
+        return await super().claim(limit)
 
     async def head(self, task_id: str) -> Head | None:
         if task_id not in self._rows:
             await self._whole(task_id)
         return await super().head(task_id)
 
-    async def _commit(self, write: Write) -> bool:
+    async def _commit(self, write: Write) -> Outcome:
+        head = write.head
+        # Two writes with one key or alias must not both find it free.
+        names = write.key and write.key.digest, write.alias and (head.owner, write.alias.name), head.id
+        try:
+            async with contextlib.AsyncExitStack() as locks:
+                for name in filter(None, names):
+                    await locks.enter_async_context(self._lock(name))
+                return await self._write(write)
+        except Exception as error:
+            return error
+
+    async def _write(self, write: Write) -> bool:
         if write.snapshot is None and write.work is None and not any(map(is_status, write.events)):
             # Webhooks wait for the next save, so that they are never told of an event that a crash can undo.
             return self._apply(write, notify=False)
-        if write.key is not None and self._live_key(write.key.digest):
+        if self._is_outrun(write):
             return False
-        row = None if write.guard is None else await self._fetch(write.head.id)
-        return await self._save(rows.written(row, write)) is not None
+        task_id = write.head.id
+        old = None if write.guard is None else await self._fetch(task_id)
+        try:
+            return await self._save(rows.written(old and _own_log(old), write), old) is not None
+        except StoreError:
+            if not self._is_hopeless(task_id):
+                raise
+            row = await self._end_as_saved(task_id, partial(rows.failed, why=_REFUSED))
+            if row is None:
+                raise
+            self._listener.changed(task_id, row.head.seq)
+            return False
+
+    def _is_hopeless(self, task_id: str) -> bool:
+        if not self._is_running(task_id):
+            return False
+        since = self._refused_since.setdefault(task_id, time.monotonic())
+        return time.monotonic() - since > _PATIENCE_IN_LEASES * self._terms.lease
+
+    def _is_running(self, task_id: str) -> bool:
+        row = self._rows.get(task_id)
+        return row is not None and row.head.holder == self.holder and row.head.state not in TERMINAL
+
+    async def _end_as_saved(self, task_id: str, ending: Change) -> Row | None:
+        """End a running task with only the output that the store has taken. A store that is down refuses this too."""
+        record = await _calling("get", self._store.get(task_id)) if self._is_running(task_id) else None
+        if record is None:
+            return None
+        old = self._rows[task_id]
+        row = await self._save(ending(rows.cut_back(_own_log(old), row_of(record))), old)
+        logger.error("Task %s was ended without its newest output, which the store refuses", task_id)
+        return row
+
+    async def _undo_doubtful(self) -> None:
+        """Or a message that was refused could run after a restart."""
+        for task_id in list(self._doubtful):
+            async with self._lock(task_id):
+                try:
+                    if task_id in self._doubtful and not await self._save(row := self._rows.get(task_id), row):
+                        await _calling("delete", self._store.delete(task_id))
+                        self._doubtful.discard(task_id)
+                except StoreError:
+                    return
 
     async def _restore(self) -> None:
         for task_id in list(self._rows):
@@ -70,7 +148,7 @@ class TaskStoreAdapter(MemoryStore):
             if isinstance(self._store, FileStore):
                 self._resources.enter_context(self._store._exclusive())
             namespace = self._terms.namespace
-            found = [_slim(row_of(each)) async for each in every_record(self._store) if namespace_of(each) == namespace]
+            found = [_slim(row_of(each)) async for each in every_record(self._store) if each.namespace == namespace]
         except Exception as error:
             self._resources.close()
             raise _store_error("list", error) from error
@@ -88,55 +166,82 @@ class TaskStoreAdapter(MemoryStore):
             logger.error("Task %s was left out of a list: %s", task_id, error)
             return None
 
-    async def _change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
+    async def _change(self, task_id: str, change: Change) -> Row | None:
         async with self._lock(task_id):
             row = await self._fetch(task_id)
-            return await self._save(change(row)) if row else None
+            return await self._save(change(_own_log(row)), row) if row else None
 
-    async def _try_change(self, task_id: str, change: Callable[[Row], Row | None]) -> Row | None:
-        try:
-            return await self._change(task_id, change)
-        except StoreError as error:
-            logger.error("Task %s could not be saved: %s", task_id, error)
-            return None
+    async def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
+        async with self._lock(task_id):
+            return await super()._change_unsaved(task_id, change)
+
+    async def _note_all(self, changes: Sequence[tuple[str, Change]]) -> None:
+        async def note(task_id: str, change: Change) -> None:
+            try:
+                await self._change(task_id, change)
+            except StoreError as error:
+                logger.warning("The progress of a webhook of task %s could not be saved: %s", task_id, error)
+                await self._change_unsaved(task_id, change)
+
+        await asyncio.gather(*starmap(note, changes))
 
     async def _delete(self, task_id: str) -> None:
         async with self._lock(task_id):
-            with contextlib.suppress(UnreadableError):  # such a record is left for someone to look at
+            try:
                 row = await self._fetch(task_id)
                 if row is not None and self._may_expire(row):  # an answer may have come in the meantime
                     await _calling("delete", self._store.delete(task_id))
                     self._forget(task_id)
+            except UnreadableError:
+                pass  # such a record is left for someone to look at
+            except StoreError as error:
+                logger.warning("Task %s has expired, but could not be deleted: %s", task_id, error)
 
     async def _fetch(self, task_id: str) -> Row | None:
-        """The whole row, as a copy that may be changed. Needs the task's lock."""
+        """The whole row. Needs the task's lock."""
         known = self._rows.get(task_id)
         if known is not None and known.snapshot:
-            return replace(known, log=known.log and list(known.log))
+            return known
         # An unknown id may be a record that could not be listed, which deserves its error. Other text from a
         # caller never reaches the user's store.
-        if known is None and not _UUID.fullmatch(task_id):
+        if known is None and (task_id in self._doubtful or not _UUID.fullmatch(task_id)):
             return None
         record = await _calling("get", self._store.get(task_id))
-        if record is None or namespace_of(record) != self._terms.namespace:
+        if record is None or record.namespace != self._terms.namespace:
             if known is not None:
                 self._forget(task_id)
             return None
         row = row_of(record)
         if known is not None:
-            return replace(known, snapshot=row.snapshot, work=row.work, log=known.log and list(known.log))
+            return replace(known, snapshot=row.snapshot, work=row.work)
         self._install(_slim(row))
         self._orphans.append(task_id)
         return row
 
-    async def _save(self, row: Row | None) -> Row | None:
-        if row is not None:
+    async def _save(self, row: Row | None, old: Row | None) -> Row | None:
+        if row is None:
+            return None
+        task_id = row.head.id
+        try:
             await _calling("save", self._store.save(record_of(row, self._terms.namespace)))
-            self._install(_slim(row))
+        except BaseException:
+            if old is None or old.head.holder is None:
+                self._doubtful.add(task_id)
+                if old is not None:
+                    self._rows[task_id] = old  # whole, since the store's copy cannot be trusted
+            raise
+        self._doubtful.discard(task_id)
+        self._refused_since.pop(task_id, None)
+        self._install(_slim(row))
         return row
 
-    def _lock(self, task_id: str) -> asyncio.Lock:
-        return self._locks.setdefault(task_id, asyncio.Lock())
+    def _lock(self, name: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+
+def _own_log(row: Row) -> Row:
+    """A change appends to the log in place, and must not show before it is saved."""
+    return replace(row, log=row.log and list(row.log))
 
 
 def _slim(row: Row) -> Row:

@@ -87,7 +87,7 @@ def _expect(holds: bool, requirement: str) -> None:
 def _sample(task_id: str, part: Part) -> TaskRecord:
     status = TaskStatus(state=TaskState.COMPLETED, timestamp=now())
     task = Task(id=task_id, context_id=task_id, status=status, history=[Message(parts=[part])])
-    times = {"created": clock(), "updated": clock(), "seq": 0, "epoch": 1}
+    times = {"created": clock(), "updated": clock(), "seq": 0, "turn": 1, "epoch": 1}
     head = Head(
         id=task_id, caller="", tenant="", context_id=task_id, state=status.state, holder=None, hidden=False, **times
     )

@@ -14,6 +14,7 @@ from ..._protocol.stamps import micros
 from ..._protocol.tasks import TERMINAL, Task
 from ..base import ANYONE, Batch, Head, Key, Owner, UnreadableError, Webhook
 from ..rows import Row
+from ..work import Work
 
 VERSION = 1
 
@@ -29,6 +30,7 @@ class _Batch(msgspec.Struct):
 class _Webhook(msgspec.Struct, omit_defaults=True):
     id: str
     config: Raw
+    version: str
     cursor: int
     until: int
     due: int | None = None
@@ -39,7 +41,9 @@ class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
     namespace: str
     created: int
     seq: int
+    turn: int
     epoch: int
+    alias: str = ""
     running: bool = False
     hidden: bool = False
     work: Raw = Raw()
@@ -95,6 +99,11 @@ class TaskRecord:
         return Owner(self._stored.owner.caller, self._stored.owner.tenant)
 
     @property
+    def namespace(self) -> str:
+        """Whose task it is, where several agents share a store."""
+        return self._stored.engine.namespace
+
+    @property
     def version(self) -> int:
         """The version of the format that `to_bytes` writes."""
         return self._stored.version
@@ -111,14 +120,14 @@ class TaskRecord:
             version = msgspec.json.decode(document, type=_Versioned).version
             if version > VERSION:
                 raise UnreadableError(
-                    f"it was written by a newer Envoi (format {version}; this one reads up to {VERSION})"
+                    f"the task's record was written by a newer Envoi (format {version}; this one reads up to {VERSION})"
                 )
             for migrate in _MIGRATIONS[version - 1 :]:
                 document = encode(migrate(protojson.parse(document)))
             stored = msgspec.json.decode(document, type=_Stored)
             _check(stored)
         except (A2AError, ValueError, msgspec.DecodeError) as error:
-            raise UnreadableError(f"it is damaged ({error})") from None
+            raise UnreadableError(f"the task's record is damaged ({error})") from None
         return cls(stored)
 
 
@@ -128,6 +137,10 @@ def _check(stored: _Stored) -> None:
         raise ValueError("its version or the time of its status is missing")
     if not engine.work and (engine.running or status.state not in TERMINAL):
         raise ValueError("the task is unfinished, but engine.work is missing")
+    if engine.work:
+        work = msgspec.json.decode(engine.work, type=Work)
+        if not 0 <= (work.message or 0) < len(stored.task.history) or not isinstance(protojson.parse(work.state), dict):
+            raise ValueError("engine.work does not fit the task")
     if engine.base is not None and (engine.log[-1].seq if engine.log else 0) != engine.seq:
         raise ValueError("engine.log does not reach engine.seq")
     for batch in engine.log:
@@ -142,13 +155,15 @@ def record_of(row: Row, namespace: str) -> TaskRecord:
         namespace=namespace,
         created=head.created,
         seq=head.seq,
+        turn=head.turn,
         epoch=head.epoch,
+        alias=row.alias,
         running=head.holder is not None,
         hidden=head.hidden,
         log=[_Batch(seq, [Raw(event) for event in events.split(b"\n")]) for seq, events in row.batches(needed_from)],
         keys=list(row.keys),
         webhooks=[
-            _Webhook(each.id, Raw(each.config), each.cursor, each.until, each.due, each.failing_since)
+            _Webhook(each.id, Raw(each.config), each.version, each.cursor, each.until, each.due, each.failing_since)
             for each in row.webhooks
         ],
     )
@@ -157,10 +172,6 @@ def record_of(row: Row, namespace: str) -> TaskRecord:
     if tail:
         engine.base, engine.base_seq = protojson.decode(row.snapshot, Task), row.snapshot_seq
     return TaskRecord(_Stored(VERSION, replayed(row.snapshot, tail).task, _Owner(*head.owner), engine))
-
-
-def namespace_of(record: TaskRecord) -> str:
-    return record._stored.engine.namespace
 
 
 def row_of(record: TaskRecord) -> Row:
@@ -175,6 +186,7 @@ def row_of(record: TaskRecord) -> Row:
         updated=micros(task.status.timestamp),
         state=task.status.state,
         seq=engine.seq,
+        turn=engine.turn,
         epoch=engine.epoch,
         holder=ANYONE if engine.running else None,
         hidden=engine.hidden,
@@ -185,9 +197,19 @@ def row_of(record: TaskRecord) -> Row:
         engine.base_seq if engine.base else engine.seq,
         _compact(engine.work) if engine.work else None,
         [Batch(batch.seq, b"\n".join(map(_compact, batch.events))) for batch in engine.log] or None,
+        engine.alias,
         tuple(engine.keys),
         tuple(
-            Webhook(task.id, each.id, _compact(each.config), each.cursor, each.until, each.due, each.failing_since)
+            Webhook(
+                task.id,
+                each.id,
+                _compact(each.config),
+                each.version,
+                each.cursor,
+                each.until,
+                each.due,
+                each.failing_since,
+            )
             for each in engine.webhooks
         ),
         notified=engine.seq,

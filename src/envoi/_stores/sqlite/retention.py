@@ -61,7 +61,7 @@ def expire_tasks(db: apsw.Connection, terms: Terms) -> int:
     task_ids = [task_id for (task_id,) in rows]
     if task_ids:
         db.execute(f"DELETE FROM tasks WHERE id IN {LISTED}", (listed(task_ids),))
-        for table in "snapshots", "work", "webhooks":
+        for table in "snapshots", "work", "aliases", "webhooks":
             db.execute(f"DELETE FROM {table} WHERE task_id IN {LISTED}", (listed(task_ids),))
     return len(task_ids)
 

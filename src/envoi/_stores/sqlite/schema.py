@@ -25,6 +25,7 @@ MIGRATIONS = [
         updated INTEGER NOT NULL,
         state TEXT NOT NULL,
         seq INTEGER NOT NULL,
+        turn INTEGER NOT NULL,
         epoch INTEGER NOT NULL,
         holder TEXT,
         hidden INTEGER NOT NULL,
@@ -58,16 +59,28 @@ MIGRATIONS = [
         digest TEXT NOT NULL,
         content TEXT NOT NULL,
         task_id TEXT NOT NULL,
+        turn INTEGER NOT NULL,
         expires INTEGER NOT NULL,
         UNIQUE (namespace, digest)
     ) STRICT;
     CREATE INDEX keys_by_task ON keys (task_id);
     CREATE INDEX keys_by_expiry ON keys (expires);
 
+    -- Ids that A2A 0.1 callers chose, each with the newest task begun under it.
+    CREATE TABLE aliases (
+        namespace TEXT NOT NULL,
+        caller TEXT NOT NULL,
+        tenant TEXT NOT NULL,
+        name TEXT NOT NULL,
+        task_id TEXT NOT NULL UNIQUE,
+        UNIQUE (namespace, caller, tenant, name)
+    ) STRICT;
+
     CREATE TABLE webhooks (
         task_id TEXT NOT NULL,
         id TEXT NOT NULL,
         config BLOB NOT NULL,
+        version TEXT NOT NULL,
         cursor INTEGER NOT NULL,
         until INTEGER NOT NULL,
         due INTEGER,

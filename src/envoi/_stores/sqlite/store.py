@@ -8,7 +8,22 @@ from typing import Any
 import apsw
 
 from ..._protocol.stamps import new_id
-from ..base import Batch, Canceled, Head, Key, Listener, Query, Record, StoreError, T, Terms, Webhook, Write
+from ..base import (
+    Batch,
+    Canceled,
+    Head,
+    Key,
+    Listener,
+    Outcome,
+    Owner,
+    Query,
+    Record,
+    StoreError,
+    T,
+    Terms,
+    Webhook,
+    Write,
+)
 from . import retention, schema, tables, webhooks
 from .lane import Lane
 from .presence import POLL_SECONDS, Presence
@@ -17,6 +32,7 @@ from .presence import POLL_SECONDS, Presence
 class SQLiteStore:
     durable = True
     shared = True
+    rewrites_tasks = False
 
     def __init__(self, path: Path) -> None:
         self.holder = ""
@@ -45,7 +61,7 @@ class SQLiteStore:
         self._writer.close()
         await closing
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
+    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome]:
         return await self._writer.call(self._commit, writes)
 
     async def head(self, task_id: str) -> Head | None:
@@ -62,6 +78,10 @@ class SQLiteStore:
 
     async def find_key(self, digest: str) -> Key | None:
         return await self._reading(tables.find_key, self._terms.namespace, digest)
+
+    async def find_alias(self, owner: Owner, name: str) -> Head | None:
+        task_id = await self._reading(tables.find_alias, self._terms.namespace, owner, name)
+        return await self.head(task_id) if task_id else None
 
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
         canceled = await self._writing(tables.cancel, self._terms, self.holder, task_id, event, updated)
@@ -130,7 +150,7 @@ class SQLiteStore:
         for task_id, seq in news:
             self._listener.changed(task_id, seq)
 
-    def _commit(self, writes: Sequence[Write]) -> Sequence[bool | Exception]:
+    def _commit(self, writes: Sequence[Write]) -> Sequence[Outcome]:
         try:
             results, due = self._transaction(self._write_db, tables.write, self._terms, writes)
         except StoreError as error:

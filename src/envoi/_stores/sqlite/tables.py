@@ -8,7 +8,7 @@ import msgspec
 
 from ..._protocol.stamps import clock
 from ..._protocol.tasks import TERMINAL, TaskState
-from ..base import ANYONE, READ_BYTES, Batch, Canceled, Head, Key, Query, Record, T, Terms, Write
+from ..base import ANYONE, READ_BYTES, Batch, Canceled, Head, Key, Owner, Query, Record, T, Terms, Write
 from . import webhooks
 from .retention import log_grace
 from .sql import LISTED, insert, listed
@@ -53,29 +53,55 @@ def _is_over(head: Head) -> bool:
 def _admit(db: apsw.Connection, namespace: str, each: Write, log_until: int) -> bool:
     if each.key is not None and find_key(db, namespace, each.key.digest):
         return False
+    current = each.alias and find_alias(db, namespace, each.head.owner, each.alias.name)
+    if each.alias and current not in (None, each.alias.replaces):
+        return False
     if each.guard and not _advance(db, each.head, each.guard, log_until if each.head.holder is None else None):
         return False
     if each.key is not None:
-        db.execute("REPLACE INTO keys VALUES (?, ?, ?, ?, ?)", (namespace, *msgspec.structs.astuple(each.key)))
+        db.execute("REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", (namespace, *msgspec.structs.astuple(each.key)))
+    if each.alias is not None:
+        db.execute(
+            "REPLACE INTO aliases VALUES (?, ?, ?, ?, ?)", (namespace, *each.head.owner, each.alias.name, each.head.id)
+        )
     return True
 
 
 def _advance(db: apsw.Connection, head: Head, guard: tuple[int, int], log_until: int | None) -> bool:
     # The epoch shuts out a process that lost the task; the seq, one that missed a cancel or a rival's message.
     db.execute(
-        "UPDATE tasks SET updated = ?, state = ?, seq = ?, epoch = ?, holder = ?, hidden = ?, log_until = ?"
+        "UPDATE tasks SET updated = ?, state = ?, seq = ?, turn = ?, epoch = ?, holder = ?, hidden = ?, log_until = ?"
         " WHERE id = ? AND epoch = ? AND seq = ?",
-        (head.updated, head.state, head.seq, head.epoch, head.holder, head.hidden, log_until, head.id, *guard),
+        (
+            head.updated,
+            head.state,
+            head.seq,
+            head.turn,
+            head.epoch,
+            head.holder,
+            head.hidden,
+            log_until,
+            head.id,
+            *guard,
+        ),
     )
     return db.changes() == 1
 
 
 def find_key(db: apsw.Connection, namespace: str, digest: str) -> Key | None:
     rows: Any = db.execute(
-        "SELECT digest, content, task_id, expires FROM keys WHERE namespace = ? AND digest = ? AND expires > ?",
+        "SELECT digest, content, task_id, turn, expires FROM keys WHERE namespace = ? AND digest = ? AND expires > ?",
         (namespace, digest, clock()),
     ).fetchall()
     return Key(*rows[0]) if rows else None
+
+
+def find_alias(db: apsw.Connection, namespace: str, owner: Owner, name: str) -> str | None:
+    task_id: str | None = db.execute(
+        "SELECT task_id FROM aliases WHERE namespace = ? AND caller = ? AND tenant = ? AND name = ?",
+        (namespace, *owner, name),
+    ).get
+    return task_id
 
 
 def head(db: apsw.Connection, namespace: str, task_id: str) -> Head | None:

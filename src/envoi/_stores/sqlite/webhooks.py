@@ -20,10 +20,11 @@ def of_task(db: apsw.Connection, task_id: str) -> list[Webhook]:
 def put(db: apsw.Connection, webhook: Webhook, cursor: int | None = None) -> None:
     """A new webhook starts at `cursor`, or else where its task is now. One that is replaced keeps its place."""
     db.execute(
-        "INSERT INTO webhooks (task_id, namespace, id, config, cursor, until)"
-        " SELECT id, namespace, ?, ?, coalesce(?, seq), 0 FROM tasks WHERE id = ?"
-        " ON CONFLICT DO UPDATE SET config = excluded.config, due = min(due, ?), failing_since = NULL",
-        (webhook.id, webhook.config, cursor, webhook.task_id, clock()),
+        "INSERT INTO webhooks (task_id, namespace, id, config, version, cursor, until)"
+        " SELECT id, namespace, ?, ?, ?, coalesce(?, seq), 0 FROM tasks WHERE id = ?"
+        " ON CONFLICT DO UPDATE"
+        " SET config = excluded.config, version = excluded.version, due = min(due, ?), failing_since = NULL",
+        (webhook.id, webhook.config, webhook.version, cursor, webhook.task_id, clock()),
     )
 
 

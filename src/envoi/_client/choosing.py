@@ -1,0 +1,72 @@
+"""Which of a card's interfaces to use, and in what order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from .. import _extras
+from .._protocol.cards import AgentInterface
+from .._protocol.errors import VersionNotSupportedError, quoted
+from .._wire.older.cards import UNSTATED
+from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
+from .._wire.versions import BINDINGS, V01, V03, V10, VERSIONS, checked_versions, family
+
+_ALSO_CALLED = {"JSON-RPC": JSONRPC, "REST": HTTP_JSON}
+
+
+class Preferences(NamedTuple):
+    """Each is in order of preference. No `bindings` leaves that order to the card."""
+
+    versions: tuple[str, ...]
+    bindings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, version: str | Sequence[str] | None, binding: str | Sequence[str] | None) -> "Preferences":
+        bindings = tuple(_binding(str(each)) for each in ([binding] if isinstance(binding, str) else binding or ()))
+        if not set(bindings) <= set(BINDINGS[V10]):
+            raise ValueError(f"binding takes one or more of {', '.join(map(repr, BINDINGS[V10]))}, not {binding!r}")
+        if bindings == (GRPC,):
+            _extras.require("grpc")
+        return cls(VERSIONS if version is None else checked_versions(version, "version"), bindings)
+
+    def choose(self, offered: list[AgentInterface]) -> list[AgentInterface]:
+        """The newest version first, so that nothing is given up without need."""
+        usable = self._usable([(each, version) for each in offered for version in _versions_of(each)])
+        if not usable and V10 not in self.versions:  # the user knows better than the card
+            usable = self._usable([(each, version) for each in offered for version in self.versions])
+        if not usable:
+            listed = ", ".join(quoted(f"{each.protocol_binding} {each.protocol_version}") for each in offered[:20])
+            bindings = " or ".join(self.bindings or filter(_available, BINDINGS[V10]))
+            raise VersionNotSupportedError(
+                f"The client may use A2A {' or '.join(self.versions)} over {bindings}, "
+                f"but the card offers {listed or 'no address'}"
+            )
+        return sorted(usable, key=self._rank)
+
+    def _usable(self, offers: list[tuple[AgentInterface, str]]) -> list[AgentInterface]:
+        usable = {
+            (each.url, binding, version): replace(each, protocol_binding=binding, protocol_version=version)
+            for each, version in offers
+            if version in self.versions
+            and (binding := _binding(each.protocol_binding)) in BINDINGS[version]
+            and binding in (self.bindings or BINDINGS[V10])
+            and _available(binding)
+        }
+        return list(usable.values())
+
+    def _rank(self, interface: AgentInterface) -> tuple[int, int]:
+        binding = self.bindings.index(interface.protocol_binding) if self.bindings else 0
+        return self.versions.index(interface.protocol_version), binding
+
+
+def _versions_of(interface: AgentInterface) -> Sequence[str]:
+    return (V03, V01) if interface.protocol_version == UNSTATED else [family(interface.protocol_version) or V10]
+
+
+def _binding(name: str) -> str:
+    return _ALSO_CALLED.get(name.upper(), name.upper())
+
+
+def _available(binding: str) -> bool:
+    return binding != GRPC or _extras.installed("grpc")

@@ -1,0 +1,128 @@
+"""Calls over gRPC."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+import grpc
+
+from .._protocol.errors import (
+    A2AError,
+    HTTPError,
+    InternalError,
+    InvalidParamsError,
+    InvalidResponseError,
+    MethodNotFoundError,
+    RequestTimeoutError,
+    TransportError,
+)
+from .._protocol.protojson import Model, encode
+from .._protocol.tasks import Event
+from .._server.tls import TLS
+from .._wire.grpc import codec
+from .._wire.grpc.schema import SERVICE
+from .._wire.operations import Operation
+from .._wire.versions import V10
+from .attempt import CONNECT_SECONDS, Attempt, unsent
+
+# These speak of the connection or of load, so they are raised as they would be over HTTP.
+_HTTP_LEVEL = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "RESOURCE_EXHAUSTED": 429, "UNAVAILABLE": 503}
+_UNEXPLAINED: dict[str, type[A2AError]] = {
+    "INVALID_ARGUMENT": InvalidParamsError,
+    "UNIMPLEMENTED": MethodNotFoundError,
+    "DEADLINE_EXCEEDED": RequestTimeoutError,
+    "UNAVAILABLE": TransportError,
+    "CANCELLED": TransportError,
+}
+
+
+class GrpcEndpoint:
+    def __init__(self, address: str, tls: TLS | None, max_reply_bytes: int) -> None:
+        self._address = address
+        self._tls = tls
+        self._max_reply_bytes = min(max_reply_bytes, 2**31 - 1)
+        self._channel: grpc.aio.Channel | None = None
+
+    async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any:
+        async with self._calling(operation, request, attempt) as call, asyncio.timeout_at(attempt.deadline):
+            return _read(operation, await call)
+
+    async def events(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncGenerator[Event, bool]:
+        async with self._calling(operation, request, attempt) as call:
+            while True:
+                async with asyncio.timeout_at(attempt.deadline):
+                    data = await call.read()
+                if not isinstance(data, bytes):
+                    return
+                event = _read(operation, data).event
+                if event and (yield event):
+                    return
+
+    async def close(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            await channel.close()
+
+    @contextlib.asynccontextmanager
+    async def _calling(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncIterator[Any]:
+        with attempt.translating(self._address):
+            data = codec.write(encode(request), operation.request)
+            async with asyncio.timeout_at(attempt.deadline):
+                channel = await self._connected()
+            start: Any = channel.unary_stream if operation.streams else channel.unary_unary
+            metadata = tuple(({"a2a-version": V10} | attempt.headers).items())
+            call = start(f"/{SERVICE}/{operation.name}")(data, metadata=metadata)
+            try:
+                yield call
+            except grpc.aio.AioRpcError as error:
+                raise self._error_for(error, attempt) from None
+            finally:
+                call.cancel()
+
+    async def _connected(self) -> grpc.aio.Channel:
+        """Connecting apart from calling tells a request that cannot have arrived from one that may have."""
+        # A channel that has failed would sit out its own backoff.
+        if self._channel is None or self._channel.get_state() is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+            self._channel = self._new_channel()
+        channel = self._channel
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                while (state := channel.get_state(try_to_connect=True)).name not in ("READY", "TRANSIENT_FAILURE"):
+                    await channel.wait_for_state_change(state)
+        except TimeoutError:
+            raise unsent(RequestTimeoutError(f"Connecting to {self._address} timed out")) from None
+        if state.name != "READY":
+            how = "with" if self._tls else "without"
+            raise unsent(TransportError(f"Cannot connect to {self._address} over gRPC {how} TLS"))
+        return channel
+
+    def _new_channel(self) -> grpc.aio.Channel:
+        options = [("grpc.max_receive_message_length", self._max_reply_bytes), ("grpc.use_local_subchannel_pool", 1)]
+        target = f"dns:///{self._address}"  # or a card could name a Unix socket
+        if self._tls is None:
+            return grpc.aio.insecure_channel(target, options)
+        cert, key, ca = self._tls._pem()
+        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(ca, key, cert), options)
+
+    def _error_for(self, error: grpc.aio.AioRpcError, attempt: Attempt) -> A2AError:
+        name, message = error.code().name, error.details() or ""
+        status = (error.trailing_metadata() or grpc.aio.Metadata()).get(codec.STATUS_KEY)
+        told = codec.read_error(message, status) if isinstance(status, bytes) else None
+        said = f"gRPC {name} from {self._address}: {message}"
+        if name == "RESOURCE_EXHAUSTED" and "larger than max" in message:  # gRPC's own words, from either side
+            if f"vs. {self._max_reply_bytes})" in message:
+                return InvalidResponseError(
+                    f"The answer is larger than {self._max_reply_bytes} bytes (max_reply_bytes)"
+                )
+            return HTTPError(said, status_code=413)
+        if name in _HTTP_LEVEL and (told or name not in _UNEXPLAINED):
+            return HTTPError(said, told and told.details, status_code=_HTTP_LEVEL[name])
+        return told or _UNEXPLAINED.get(name, InternalError)(said, attempt.details())
+
+
+def _read(operation: Operation, data: bytes) -> Any:
+    try:
+        return codec.read(data, operation.response)
+    except A2AError as error:
+        raise InvalidResponseError(f"The answer to {operation.name} is not valid: {error}") from None

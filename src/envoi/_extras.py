@@ -1,0 +1,17 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+_MODULES = {"grpc": ("grpc", "google.protobuf")}
+
+
+def installed(extra: str) -> bool:
+    try:
+        return all(map(find_spec, _MODULES[extra]))
+    except ModuleNotFoundError:  # the parent package is missing too
+        return False
+
+
+def require(extra: str) -> None:
+    if not installed(extra):
+        raise ImportError(f"This needs Envoi's {extra} extra. Install Envoi with [{extra}] after its name or path.")

@@ -1,0 +1,121 @@
+"""Serving gRPC, on a port of its own."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import grpc
+
+from .._engine.call import Call
+from .._engine.feeds import Cursor
+from .._protocol.protojson import encode, screened
+from .._wire.grpc import codec
+from .._wire.grpc.schema import SERVICE
+from .._wire.operations import EXTENDED_CARD, OPERATIONS, Operation
+from .._wire.versions import V10, Negotiation, family
+from .cards import Cards, authority
+from .errors import presentable
+from .lifecycle import Lifecycle
+from .limits import Limits
+from .tls import TLS
+
+_Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_LAST_BYTES_SECONDS = 2
+_PING_MILLISECONDS = 60_000
+
+
+class GrpcListener:
+    def __init__(self, lifecycle: Lifecycle, cards: Cards, limits: Limits, tls: TLS | None) -> None:
+        self._lifecycle = lifecycle
+        self._cards = cards
+        self._limits = limits
+        self._tls = tls
+        self._stopping: asyncio.Task[None] | None = None
+
+    async def listen(self, host: str, port: int, own_url: str) -> None:
+        """`own_url` is for the extended card: grpcio does not say which name a caller used."""
+        self._own_url = own_url
+        options = {
+            "grpc.max_receive_message_length": min(int(self._limits.max_body_bytes), 2**31 - 1),
+            "grpc.keepalive_time_ms": _PING_MILLISECONDS,  # so that a proxy does not drop a silent stream
+        }
+        self._server = server = grpc.aio.server(options=list(options.items()))
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, Any]] = {
+            name: grpc.unary_stream_rpc_method_handler(partial(self._stream, operation))
+            if operation.streams
+            else grpc.unary_unary_rpc_method_handler(partial(self._answer, operation))
+            for name, operation in OPERATIONS.items()
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        if self._tls is None:
+            server.add_insecure_port(authority(host, port))
+        else:
+            cert, key, ca = self._tls._pem()
+            assert cert is not None
+            assert key is not None
+            server.add_secure_port(
+                authority(host, port), grpc.ssl_server_credentials([(key, cert)], ca, ca is not None)
+            )
+        await server.start()
+        self._cards.grpc_port = port
+
+    def stop_accepting(self) -> None:
+        self._cards.grpc_port = None
+        self._stopping = asyncio.ensure_future(self._server.stop(grace=1e6))  # `close` cuts this short
+
+    async def close(self) -> None:
+        await self._server.stop(grace=_LAST_BYTES_SECONDS)
+        if self._stopping is not None:
+            await self._stopping
+
+    async def _answer(self, operation: Operation, data: bytes, context: _Context) -> bytes:
+        async with _aborting(context):
+            result = await self._perform(operation, data, context)
+            assert isinstance(result, bytes)
+            return codec.write(result, operation.response)
+
+    async def _stream(self, operation: Operation, data: bytes, context: _Context) -> None:
+        async with _aborting(context):
+            cursor = await self._perform(operation, data, context)
+            assert isinstance(cursor, Cursor)
+            with contextlib.closing(cursor):
+                while not cursor.done:
+                    for event in await cursor.next():
+                        await context.write(codec.write(event, operation.response))
+
+    async def _perform(self, operation: Operation, data: bytes, context: _Context) -> bytes | Cursor:
+        call = Call(_headers(context.invocation_metadata() or ()))
+        Negotiation(family(call.headers.get("a2a-version", "")), (V10,)).check()
+        request = codec.read(data, operation.request)
+        screened(encode(request), self._limits.max_json_depth)
+        if operation is EXTENDED_CARD:
+            return self._cards.extended(self._cards.public_url or self._own_url, V10)
+        result = await (await self._lifecycle.engine()).operations[operation](request, call)
+        if call.activated:
+            with result.closed_on_error() if isinstance(result, Cursor) else contextlib.nullcontext():
+                await context.send_initial_metadata((("a2a-extensions", ", ".join(call.activated)),))
+        return result
+
+
+@contextlib.asynccontextmanager
+async def _aborting(context: _Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):  # the caller has left
+        raise asyncio.CancelledError from None
+    except Exception as error:
+        told = presentable(error)
+        code = grpc.StatusCode[told._grpc_status]
+        message, status = codec.write_error(told, code.value[0])
+        await context.abort(code, message, ((codec.STATUS_KEY, status),))
+
+
+def _headers(metadata: Any) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in metadata:
+        if isinstance(value, str):
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers

@@ -1,0 +1,43 @@
+"""Certificates, described once for HTTP and gRPC."""
+
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+_File = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TLS:
+    """PEM files for a server or a client.
+
+    Args:
+        cert: Our own certificate, with its chain. A server needs one.
+        key: Its private key, unencrypted.
+        ca: Who must have signed the other side's certificate. For a client it replaces the usual authorities.
+            On a server it makes client certificates required.
+    """
+
+    cert: _File = None
+    key: _File = None
+    ca: _File = None
+
+    def __post_init__(self) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("TLS takes cert and key together")
+        self._pem()  # names a file that is missing
+        try:
+            self._loaded_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        except ssl.SSLError as error:
+            raise ValueError(f"{self} must be PEM files, and the key must be the certificate's: {error}") from None
+
+    def _loaded_into(self, context: ssl.SSLContext) -> ssl.SSLContext:
+        if self.ca is not None:
+            context.load_verify_locations(self.ca)
+        if self.cert is not None:
+            context.load_cert_chain(self.cert, self.key, password="")  # or OpenSSL would prompt for one
+        return context
+
+    def _pem(self) -> list[bytes | None]:
+        return [None if file is None else Path(file).read_bytes() for file in (self.cert, self.key, self.ca)]

@@ -1,0 +1,24 @@
+"""The engine's own state for an unfinished task. Its JSON is part of every stored format."""
+
+import msgspec
+from msgspec import Raw
+
+from .._agents.port import TurnRequest
+
+NO_STATE = Raw(b"{}")
+
+
+class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """All that another process needs to carry on with a task."""
+
+    request: TurnRequest
+    state: Raw = NO_STATE
+    message: int | None = 0  # where the turn's message is in the history; `Server.resume` may give none
+    begun: bool = False  # the handler may have run
+    handed_over: bool = False  # ...and was stopped on purpose, which uses up no retry
+    attempt: int = 1
+    crashes: int = 0
+    # As of the last checkpoint:
+    checkpoint: int = 0  # the seq of the newest event
+    artifacts: int = 0  # how many ids this turn has made up
+    last_artifact: str = ""
