@@ -61,9 +61,10 @@ def _comes_up(port, process):
     return False
 
 
-def sends_per_second(port, seconds):
+def sends_per_second(port, seconds, version="1.0"):
     command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--timeout=10s", "-s", HERE / "send.lua"]
-    output = subprocess.run([*command, f"http://127.0.0.1:{port}/"], capture_output=True, text=True, check=True)
+    command += [f"http://127.0.0.1:{port}/", "--", version]
+    output = subprocess.run(command, capture_output=True, text=True, check=True)
     counts = json.loads(output.stdout.splitlines()[-1])
     if counts["bad"] or not counts["good"]:
         sys.exit(f"Wrong or missing replies: {counts}")

@@ -12,6 +12,8 @@ from statistics import median
 from harness import MEMORY, SDK, SQLITE, sends_per_second, serving, stream_seconds
 from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks_megabytes
 
+OLDER = "Envoi, memory, 0.3"
+
 
 def measure(rounds, seconds):
     """Each round starts every server afresh, so that a slow minute on the machine hits all of them."""
@@ -26,6 +28,9 @@ def measure(rounds, seconds):
                 stream_seconds(server.port, 100)
                 for chunks in (4_000,) if name == SDK else (4_000, 10_000, 100_000):
                     samples[name, chunks].append(stream_seconds(server.port, chunks))
+        with serving(MEMORY) as server:
+            sends_per_second(server.port, 1, "0.3")
+            samples[OLDER, "sends"].append(sends_per_second(server.port, seconds, "0.3"))
     return samples
 
 
@@ -33,7 +38,7 @@ def report(samples):
     for (name, work), values in sorted(samples.items(), key=lambda item: (len(str(item[0][1])), str(item[0][1]))):
         label, unit, scale = ("Blocking sends", "a second", 1) if work == "sends" else (f"{work:,} chunks", "ms", 1000)
         middle, low, high = (scale * pick(values) for pick in (median, min, max))
-        print(f"{label:16}{name:17}{middle:9,.0f} {unit:9} ({low:,.0f} to {high:,.0f})")
+        print(f"{label:16}{name:19}{middle:9,.0f} {unit:9} ({low:,.0f} to {high:,.0f})")
     print()
 
     def ratio(above, below):
@@ -42,6 +47,7 @@ def report(samples):
     return [
         verdict("Sends in memory, times a2a-sdk's rate", ratio((MEMORY, "sends"), (SDK, "sends")), at_least=15),
         verdict("Sends on SQLite, times a2a-sdk's rate", ratio((SQLITE, "sends"), (SDK, "sends")), at_least=6),
+        verdict("Sends in 0.3, % of those in 1.0", 100 * ratio((OLDER, "sends"), (MEMORY, "sends")), at_least=70),
         verdict("4,000 chunks on SQLite, times as fast", ratio((SDK, 4_000), (SQLITE, 4_000)), at_least=30),
         verdict("100,000 over 10,000 chunks, SQLite", ratio((SQLITE, 100_000), (SQLITE, 10_000)), at_most=13),
         verdict("100,000 over 10,000 chunks, memory", ratio((MEMORY, 100_000), (MEMORY, 10_000)), at_most=13),

@@ -1,7 +1,17 @@
 -- For wrk, on one thread. Each request has its own text, and each reply must be a completed task that echoes a
--- request which has not been answered yet.
+-- request which has not been answered yet. The argument is the protocol's version.
+local spellings = {
+  ["1.0"] = { method = "SendMessage", role = "ROLE_USER", kind = "", completed = '"TASK_STATE_COMPLETED"' },
+  ["0.3"] = { method = "message/send", role = "user", kind = '"kind":"text",', completed = '"completed"' },
+}
 local threads, open, sent = {}, {}, 0
+local spelling, headers
 good, bad = 0, 0
+
+function init(args)
+  spelling = spellings[args[1]]
+  headers = { ["Content-Type"] = "application/json", ["A2A-Version"] = args[1] }
+end
 
 function setup(thread)
   table.insert(threads, thread)
@@ -10,14 +20,15 @@ end
 function request()
   sent = sent + 1
   open[tostring(sent)] = true
-  local message = '{"messageId":"m' .. sent .. '","role":"ROLE_USER","parts":[{"text":"hello ' .. sent .. '"}]}'
-  local body = '{"jsonrpc":"2.0","id":' .. sent .. ',"method":"SendMessage","params":{"message":' .. message .. '}}'
-  return wrk.format("POST", "/", { ["Content-Type"] = "application/json", ["A2A-Version"] = "1.0" }, body)
+  local part = '{' .. spelling.kind .. '"text":"hello ' .. sent .. '"}'
+  local params = '{"message":{"messageId":"m' .. sent .. '","role":"' .. spelling.role .. '","parts":[' .. part .. ']}}'
+  local body = '{"jsonrpc":"2.0","id":' .. sent .. ',"method":"' .. spelling.method .. '","params":' .. params .. '}'
+  return wrk.format("POST", "/", headers, body)
 end
 
-function response(status, headers, body)
+function response(status, _, body)
   local number = body:match('"echo: hello (%d+)"')
-  if status == 200 and number and open[number] and body:find('"TASK_STATE_COMPLETED"', 1, true) then
+  if status == 200 and number and open[number] and body:find(spelling.completed, 1, true) then
     open[number] = nil
     good = good + 1
   else

@@ -1,20 +1,30 @@
-"""Envoi and the official SDK, in both directions, over real sockets."""
+"""Envoi and the official SDKs, in both directions, over real sockets."""
 
 import asyncio
+import contextlib
+import functools
+import itertools
+import json
+import os
 import sys
 import uuid
 
+import grpc
 import pytest
 from a2a import types as official
 from a2a.client import ClientConfig, create_client
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
-from processes import running
+from processes import run, running
 from support import ROOT, collect, shown, until
 
 import envoi
 from envoi import TaskState
 
 BINARY = bytes(range(256))
+PEERS = ROOT / "tests/peers"
+PYTHON_03 = ROOT / ".venv/peers/python/bin/python"
+NODE_MODULES = ROOT / ".venv/peers/node/node_modules"
+ENVIRONMENT = {**os.environ, "NODE_PATH": str(NODE_MODULES)}
 
 
 @envoi.agent
@@ -26,7 +36,7 @@ async def peer_agent(ctx):
     yield "You said "
     yield ctx.text
     for part in ctx.files:
-        yield part
+        yield envoi.Part(raw=part.raw[::-1])  # an echo would hide an encoding that is wrong both ways
 
 
 def request(text, *parts, task_id="", **configuration):
@@ -35,19 +45,19 @@ def request(text, *parts, task_id="", **configuration):
     return official.SendMessageRequest(message=message, configuration=configuration)
 
 
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
 async def test_the_official_client_calls_envoi(start, cleanup, binding, store):
-    url = (await start(peer_agent, store=store, keep_alive=0.005)).url
+    url = (await start(peer_agent, store=store, grpc=True, keep_alive=0.005)).url
+    settings = {"supported_protocol_bindings": [binding], "grpc_channel_factory": grpc.aio.insecure_channel}
     blocking, streaming = [
-        await cleanup.enter_async_context(
-            await create_client(url, ClientConfig(streaming=streams, supported_protocol_bindings=[binding]))
-        )
+        await cleanup.enter_async_context(await create_client(url, ClientConfig(streaming=streams, **settings)))
         for streams in (False, True)
     ]
     states = official.TaskState
 
     (sent,) = await collect(blocking.send_message(request("hi", official.Part(raw=BINARY))))
     assert sent.task.status.state == states.TASK_STATE_COMPLETED
-    assert (sent.task.artifacts[0].parts[0].text, sent.task.artifacts[1].parts[0].raw) == ("You said hi", BINARY)
+    assert (sent.task.artifacts[0].parts[0].text, sent.task.artifacts[1].parts[0].raw) == ("You said hi", BINARY[::-1])
     assert await blocking.get_task(official.GetTaskRequest(id=sent.task.id)) == sent.task
 
     asked = await collect(streaming.send_message(request("ask")))
@@ -74,18 +84,52 @@ async def test_the_official_client_calls_envoi(start, cleanup, binding, store):
         await blocking.get_task(official.GetTaskRequest(id="missing"))
 
 
+def program(sdk, role):
+    if sdk == "a2a-sdk 1":
+        return sys.executable, PEERS / f"a2a_sdk_{role}.py"
+    if not (PYTHON_03 if sdk == "a2a-sdk 0.3" else NODE_MODULES).exists():
+        pytest.skip(f"{sdk} is not installed. scripts/setup-peers installs it; the one for Node needs npm.")
+    return (PYTHON_03, PEERS / f"a2a_sdk_03_{role}.py") if sdk == "a2a-sdk 0.3" else ("node", PEERS / f"js_{role}.cjs")
+
+
+def carries_files(sdk, binding):
+    """On HTTP+JSON, a2a-sdk 0.3 puts a file's base64 through base64 again, against its own proto file."""
+    return (sdk, binding) != ("a2a-sdk 0.3", "HTTP+JSON")
+
+
+@pytest.mark.parametrize("sdk", ["a2a-sdk 0.3", "@a2a-js/sdk"])
+async def test_the_other_official_clients_call_envoi(start, sdk, binding):
+    url = (await start(peer_agent, keep_alive=0.005)).url
+    file = BINARY if carries_files(sdk, binding) else b""
+    done = await asyncio.to_thread(run, *program(sdk, "client"), url, binding, file.hex(), env=ENVIRONMENT)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {
+        "sent": ["completed", "You said hi", file[::-1].hex()],
+        "asked": ["input-required", "Which one?"],
+        "answered": ["completed", "You said green"],
+        "canceled": "canceled",
+        "subscription ended": "canceled",
+    }
+
+
 @pytest.fixture(scope="module")
 def official_server():
-    with running(sys.executable, ROOT / "tests/peers/a2a_sdk_server.py") as process:
-        yield process.url
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda sdk: stack.enter_context(running(*program(sdk, "server"), env=ENVIRONMENT)).url)
 
 
-async def test_envoi_calls_the_official_server(official_server, connect, binding):
-    client = connect(official_server, binding=binding)
+@pytest.mark.parametrize(
+    ("sdk", "binding"),
+    [*itertools.product(["a2a-sdk 1", "a2a-sdk 0.3", "@a2a-js/sdk"], ["JSONRPC", "HTTP+JSON"]), ("a2a-sdk 1", "GRPC")],
+)
+async def test_envoi_calls_the_official_servers(official_server, connect, sdk, binding):
+    client = connect(official_server(sdk), binding=binding)
     chat = client.conversation()
 
-    sent = await chat.send("hi", envoi.Part(raw=BINARY))
-    assert (sent.state, sent.text, sent.files[0].raw) == (TaskState.COMPLETED, "You said hi", BINARY)
+    files = [BINARY] if carries_files(sdk, binding) else []
+    sent = await chat.send("hi", [envoi.Part(raw=file) for file in files])
+    assert (sent.state, sent.text) == (TaskState.COMPLETED, "You said hi")
+    assert [part.raw[::-1] for part in sent.files] == files
     assert await client.get_task(sent.task.id) == sent.task
 
     assert shown(await collect(chat.stream("ask"))) == "Which one?"
@@ -96,13 +140,17 @@ async def test_envoi_calls_the_official_server(official_server, connect, binding
     assert (await chat.send("black")).text == "You said black"
 
     hanging = await chat.send("hang", wait=False)
+    opens_with_the_task = sdk != "a2a-sdk 0.3"
     updates = client.subscribe(hanging.task.id)
-    await until(updates, lambda update: update.reply.state is TaskState.WORKING)
+    if opens_with_the_task:
+        await until(updates, lambda update: update.reply.state is TaskState.WORKING)
     assert (await client.cancel_task(hanging.task.id)).status.state is TaskState.CANCELED
-    assert (await collect(updates))[-1].reply.state is TaskState.CANCELED
+    if opens_with_the_task:
+        assert (await collect(updates))[-1].reply.state is TaskState.CANCELED
 
-    listed = [task.id async for task in client.list_tasks(context_id=chat.context_id, page_size=3)]
-    assert listed == [hanging.task.id, question.task.id, asked, sent.task.id]
+    if sdk != "a2a-sdk 0.3":
+        listed = [task.id async for task in client.list_tasks(context_id=chat.context_id, page_size=3)]
+        assert listed == [hanging.task.id, question.task.id, asked, sent.task.id]
     with pytest.raises(envoi.TaskNotFoundError):
         await client.get_task("missing")
     with pytest.raises(envoi.TaskNotCancelableError):

@@ -71,6 +71,14 @@ async def test_an_unknown_id_is_not_found(ask, method):
     assert (await ask(method, id="nope"))["code"] == -32001
 
 
+async def test_a_refused_stream_is_an_event_before_10_and_plain_json_since(ask, http):
+    def subscribe(method):
+        return http.post(ask.url, json=rpc(method, id="nope"), headers={"accept": "text/event-stream"})
+
+    assert sse_data((await subscribe("tasks/resubscribe")).text)[0]["error"]["code"] == -32001
+    assert (await subscribe("SubscribeToTask")).json()["error"]["code"] == -32001
+
+
 @pytest.mark.parametrize(
     ("fields", "named"),
     [

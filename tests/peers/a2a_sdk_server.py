@@ -4,13 +4,14 @@ import asyncio
 import socket
 import sys
 
+import grpc
 import uvicorn
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part, a2a_pb2_grpc
 from starlette.applications import Starlette
 
 
@@ -30,28 +31,35 @@ class Peer(AgentExecutor):
         await updater.add_artifact([Part(text=text)], artifact_id="answer", append=True, last_chunk=True)
         for part in context.message.parts:
             if part.HasField("raw"):
-                await updater.add_artifact([part])
+                await updater.add_artifact([Part(raw=part.raw[::-1])])
         await updater.complete()
 
     async def cancel(self, context, event_queue):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-sock = socket.create_server(("127.0.0.1", 0))
-url = f"http://127.0.0.1:{sock.getsockname()[1]}"
-card = AgentCard(
-    name="peer",
-    capabilities=AgentCapabilities(streaming=True),
-    supported_interfaces=[
-        AgentInterface(url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version="1.0"),
-        AgentInterface(url=f"{url}/rest", protocol_binding="HTTP+JSON", protocol_version="1.0"),
-    ],
-)
-handler = DefaultRequestHandler(agent_executor=Peer(), task_store=InMemoryTaskStore(), agent_card=card)
-routes = [
-    *create_agent_card_routes(card),
-    *create_jsonrpc_routes(handler, "/rpc"),
-    *create_rest_routes(handler, path_prefix="/rest"),
-]
-print(f"Serving the peer at {url}", file=sys.stderr, flush=True)
-uvicorn.Server(uvicorn.Config(Starlette(routes=routes), log_level="warning")).run([sock])
+async def main():
+    sock, grpc_server = socket.create_server(("127.0.0.1", 0)), grpc.aio.server()
+    url = f"http://127.0.0.1:{sock.getsockname()[1]}"
+    addresses = {
+        "JSONRPC": f"{url}/rpc",
+        "HTTP+JSON": f"{url}/rest",
+        "GRPC": f"127.0.0.1:{grpc_server.add_insecure_port('127.0.0.1:0')}",
+    }
+    interfaces = [
+        AgentInterface(url=at, protocol_binding=name, protocol_version="1.0") for name, at in addresses.items()
+    ]
+    card = AgentCard(name="peer", capabilities=AgentCapabilities(streaming=True), supported_interfaces=interfaces)
+    handler = DefaultRequestHandler(agent_executor=Peer(), task_store=InMemoryTaskStore(), agent_card=card)
+    a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), grpc_server)
+    await grpc_server.start()
+    routes = [
+        *create_agent_card_routes(card),
+        *create_jsonrpc_routes(handler, "/rpc"),
+        *create_rest_routes(handler, path_prefix="/rest"),
+    ]
+    print(f"Serving the peer at {url}", file=sys.stderr, flush=True)
+    await uvicorn.Server(uvicorn.Config(Starlette(routes=routes), log_level="warning")).serve([sock])
+
+
+asyncio.run(main())

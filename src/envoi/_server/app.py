@@ -145,11 +145,7 @@ class App:
         except Disconnected:
             return
         except Exception as error:
-            told = presentable(error)
-            status, body = codec.write_error(told)
-            await respond(
-                send, status, codec.media_type, body, _RETRY_SOON if isinstance(told, UnavailableError) else ()
-            )
+            await _fail(presentable(error), codec, headers, send)
             return
         activated = _extension_headers(call) if call.activated else ()
         if isinstance(result, bytes):
@@ -182,6 +178,15 @@ def _extension_headers(call: Call) -> Headers:
     return [
         (b"x-a2a-extensions" if call.version == V03 else b"a2a-extensions", ", ".join(call.activated).encode("latin-1"))
     ]
+
+
+async def _fail(error: A2AError, codec: ServerCodec, headers: dict[str, str], send: Send) -> None:
+    status, body = codec.write_error(error)
+    if status == 200 and codec.version != V10 and headers.get("accept") == sse.MEDIA_TYPE.decode():
+        # The older Python clients take any other answer to a streaming call for a broken stream.
+        await respond(send, status, sse.MEDIA_TYPE, codec.write_error_event(error))
+    else:
+        await respond(send, status, codec.media_type, body, _RETRY_SOON if isinstance(error, UnavailableError) else ())
 
 
 async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:

@@ -7,8 +7,10 @@ from .._wire.binding import ServerCodec
 from .asgi import Headers, Receive, Send
 from .errors import presentable
 
+MEDIA_TYPE = b"text/event-stream"
+
 _HEADERS = [
-    (b"content-type", b"text/event-stream"),
+    (b"content-type", MEDIA_TYPE),
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # or nginx holds events back
 ]
