@@ -62,7 +62,7 @@ def read_expenses(content: bytes) -> list[list[str]]:
     expenses = []
     for line, row in rows[1:]:
         cells = dict(zip(header, row, strict=False))
-        if len(row) != len(header) or not cells["who"] or not AMOUNT.fullmatch(cells["amount"]):
+        if len(row) != len(header) or not (cells["who"] and cells["what"]) or not AMOUNT.fullmatch(cells["amount"]):
             raise envoi.InvalidParamsError(f"Line {line} needs a name, a purpose and an amount like 1234.50: {row}")
         expenses.append([cells[column] for column in COLUMNS])
     return expenses

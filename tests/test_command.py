@@ -62,7 +62,7 @@ def test_send_takes_files_data_and_standard_input(folder):
         missing = run(*ENVOI, "send", server.url, "hi", "--task-id", "gone")
     assert result.stdout == 'Café\n{"got":[9007199254740993]}\n'
     assert (folder / "out/photo.png").read_bytes() == b"\x89PNG"
-    assert (missing.returncode, missing.stderr) == (1, "Error: There is no task 'gone'\n")
+    assert (missing.returncode, missing.stderr) == (1, "Error: Task 'gone' was not found\n")
     assert not (folder / ".envoi").exists()
 
 

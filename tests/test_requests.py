@@ -83,7 +83,7 @@ async def test_a_wrong_field_is_named_on_both_bindings(url, http, fields, named)
 async def test_http_json_errors(url, http):
     assert rest_error(await http.post(f"{url}/message:send", content=b"{", headers=JSON))[:2] == (400, "JSON_PARSE")
     assert rest_error(await http.post(f"{url}/message:send", json=[1]))[:2] == (400, "INVALID_REQUEST")
-    assert rest_error(await http.get(f"{url}/tasks/a%2Fb")) == (404, "TASK_NOT_FOUND", "There is no task 'a/b'")
+    assert rest_error(await http.get(f"{url}/tasks/a%2Fb")) == (404, "TASK_NOT_FOUND", "Task 'a/b' was not found")
     assert rest_error(await http.get(f"{url}/tasks?pageSize=many"))[:2] == (400, "INVALID_PARAMS")
     assert rest_error(await http.get(f"{url}/a/b/tasks"))[:2] == (404, "METHOD_NOT_FOUND")
     wrong_verb = await http.get(f"{url}/message:send")

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents.port import TurnRequest
@@ -23,7 +24,7 @@ from .turn import Shared, Turn
 from .webhooks.configs import Configs, webhook_for
 
 
-class Errand(NamedTuple):
+class Errand(Struct):
     """A send that has passed its checks."""
 
     owner: Owner

@@ -3,7 +3,8 @@
 import functools
 import re
 from collections.abc import Sequence
-from copy import copy
+
+from msgspec.structs import replace
 
 from .._agents.port import Caller, TurnRequest
 from .._protocol.requests import SendMessageRequest
@@ -33,8 +34,7 @@ class Call:
         """The part of the call that a handler sees. It is stored, so it holds no credentials."""
         configuration = request.configuration
         if configuration is not None and configuration.task_push_notification_config is not None:
-            configuration = copy(configuration)
-            configuration.task_push_notification_config = None
+            configuration = replace(configuration, task_push_notification_config=None)
         headers = {
             name: value
             for name, value in self.headers.items()

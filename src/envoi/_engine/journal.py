@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 
+from msgspec.structs import replace
+
 from .._protocol.errors import UnavailableError
 from .._protocol.events import write_event
 from .._protocol.machine import LiveTask, may_follow
@@ -208,7 +210,7 @@ class TaskLog:
             if unseen and head.state in ENDS_TURN:
                 events = []  # the snapshot says it all, and nobody can be following the log
             self._write = Write(
-                copy(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook, self.alias
+                replace(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook, self.alias
             )
             self.key = self.webhook = self.alias = None
             self._events, self._snapshot, self._work, self._size, self._dirty = [], None, None, 0, False

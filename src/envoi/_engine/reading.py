@@ -27,7 +27,7 @@ def owned(head: Head | None, task_id: str, owner: Owner | None) -> Head:
     if not task_id:
         raise invalid_field("id", "is required")
     if head is None or head.hidden or (owner is not None and head.owner != owner):
-        raise TaskNotFoundError(f"There is no task {quoted(task_id)}")
+        raise TaskNotFoundError(f"Task {quoted(task_id)} was not found")
     return head
 
 

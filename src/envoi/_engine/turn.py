@@ -46,7 +46,7 @@ class Turn:
         self.loop = shared.journal.loop
         self.task = log.live.task
         self.request = work.request
-        self.state: dict[str, Any] = msgspec.json.decode(work.state)
+        self.state: dict[str, Any] = {} if work.state is NO_STATE else msgspec.json.decode(work.state)
         self.activated: list[str] = []
         self.ended = self.cancelled = False
         self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]

@@ -137,6 +137,8 @@ Content = str | Part | Sequence[str | Part]
 
 
 def as_parts(content: Content) -> list[Part]:
+    if isinstance(content, str):
+        return [Part(text=content)]
     parts = []
     for item in content if isinstance(content, list | tuple) else (content,):
         if not isinstance(item, str | Part):

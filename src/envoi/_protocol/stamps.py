@@ -1,5 +1,6 @@
 """Ids and timestamps."""
 
+import functools
 import os
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,10 +11,14 @@ _MICROSECOND = timedelta(microseconds=1)
 
 def new_id() -> str:
     """A version 7 UUID: ordered by time, so that a database appends it to the end of an index."""
-    clock = f"{time.time_ns() // 1_000_000:012x}"
     noise = os.urandom(10)
     digits = noise.hex()
-    return f"{clock[:8]}-{clock[8:]}-7{digits[:3]}-{'89ab'[noise[9] & 3]}{digits[3:6]}-{digits[6:18]}"
+    return f"{_id_prefix(time.time_ns() // 1_000_000)}{digits[:3]}-{'89ab'[noise[9] & 3]}{digits[3:6]}-{digits[6:18]}"
+
+
+@functools.lru_cache(maxsize=1)
+def _id_prefix(milliseconds: int) -> str:
+    return f"{milliseconds >> 16:08x}-{milliseconds & 0xFFFF:04x}-7"
 
 
 def now() -> datetime:

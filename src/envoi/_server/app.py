@@ -50,6 +50,7 @@ class App:
         self._keep_alive = keep_alive
         self._limits = limits
         self._versions = versions
+        self._usual = {version: Negotiation(version, versions) for version in versions}
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         root = scope.get("root_path", "").rstrip("/")
@@ -93,9 +94,11 @@ class App:
 
     def _negotiation(self, headers: dict[str, str], scope: Scope) -> Negotiation:
         version = headers.get("a2a-version")
+        if version in self._usual:
+            return self._usual[version]
         if not version and (query := scope.get("query_string")):
             version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
-        return Negotiation(V10 if version == V10 else family(version or ""), self._versions)
+        return Negotiation(family(version or ""), self._versions)
 
     async def _route_rest(
         self,

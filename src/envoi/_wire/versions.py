@@ -36,9 +36,11 @@ class Negotiation(NamedTuple):
 
     def settle(self, possible: Sequence[str]) -> str | None:
         """`possible` are the versions that have the request's method or path, the likeliest first."""
-        if self.declared:
+        if declared := self.declared:
+            if declared in possible and declared in self.offered:
+                return declared
             self.check()
-            return self.declared if self.declared in possible else None
+            return None
         for version in possible:
             if version in self.offered:
                 return version
