@@ -8,6 +8,11 @@ import envoi
 from envoi import TaskState, TaskStatus
 
 
+def outcome_of(task):
+    """Without the history, which 0.1 does not send with a cancel."""
+    return task.id, task.status, task.artifacts
+
+
 async def test_cancel_interrupts_a_silent_handler_and_then_calls_the_hook(serve):
     puppet = Puppet()
     client = await serve(puppet.agent)
@@ -60,7 +65,7 @@ async def test_updates_after_a_cancel_are_dropped(serve):
     canceled = await client.cancel_task(task_id)
     assert [await done.get(), await done.get()] == ["execute", "hook"]
     assert outline(await collect(updates)) == ["canceled"]
-    assert await client.get_task(task_id) == canceled
+    assert outcome_of(await client.get_task(task_id)) == outcome_of(canceled)
     assert [artifact.text for artifact in canceled.artifacts] == ["before"]
 
 
@@ -80,7 +85,7 @@ async def test_cancel_gets_past_a_handler_that_never_pauses(serve):
     task_id = (await until(updates, lambda update: update.text))[0].task.id
     canceled = await client.cancel_task(task_id)
     assert await seen.get() is True
-    assert (await collect(updates))[-1].task == canceled
+    assert outcome_of((await collect(updates))[-1].task) == outcome_of(canceled)
 
 
 async def test_a_handler_in_a_thread_runs_on_to_its_next_yield(serve):
@@ -153,7 +158,7 @@ async def test_of_a_cancel_and_a_completion_one_wins_for_everyone(serve):
         assert (await collect(updates))[-1].task == stored
         endings.add(stored.status.state)
         if stored.status.state is TaskState.CANCELED:
-            assert outcome == stored
+            assert outcome_of(outcome) == outcome_of(stored)
         else:
             assert (stored.status.state, type(outcome)) == (TaskState.COMPLETED, envoi.TaskNotCancelableError)
     assert endings == {TaskState.CANCELED, TaskState.COMPLETED}
