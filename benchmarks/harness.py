@@ -110,3 +110,9 @@ def stream_seconds(port, chunks):
     seconds = time.perf_counter() - start
     check_stream(body, chunks)
     return seconds
+
+
+def client_microseconds(client, port, work, count):
+    """CPU time for each call or chunk, in a process that does nothing else."""
+    command = [sys.executable, HERE / "call.py", client, str(port), work, str(count)]
+    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=_ENV).stdout) / count * 1e6

@@ -20,25 +20,27 @@ Try it yourself:
 Then read examples/expenses.py, which is the whole agent, and docs/agents.md."""
 
 
-@contextlib.asynccontextmanager
-async def serving(store: str):
-    command = "-m", "envoi", "serve", f"{HERE}/expenses.py:server", "--port", "0", "--store", store
+async def serve(stack: contextlib.AsyncExitStack, store: str, port: str) -> tuple[asyncio.subprocess.Process, str]:
+    command = "-m", "envoi", "serve", f"{HERE}/expenses.py:server", "--port", port, "--store", store
     process = await asyncio.create_subprocess_exec(sys.executable, *command, stderr=asyncio.subprocess.PIPE)
-    try:
-        said = (await process.stderr.readline()).decode()
-        if not (url := re.search(r"at (http\S+)", said)):
-            sys.exit(said + (await process.stderr.read()).decode())
-        async with envoi.Client(url[1]) as client:
-            yield process, client
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
-        await process.wait()
+    stack.push_async_callback(stop, process)
+    said = (await process.stderr.readline()).decode()
+    if not (url := re.search(r"at (http\S+)", said)):
+        sys.exit(said + (await process.stderr.read()).decode())
+    return process, url[1]
+
+
+async def stop(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.terminate()
+    await process.wait()
 
 
 async def main(folder: str) -> None:
     store = f"sqlite:///{folder}/tasks.db"
-    async with serving(store) as (process, client):
+    async with contextlib.AsyncExitStack() as stack:
+        first, url = await serve(stack, store, port="0")
+        client = await stack.enter_async_context(envoi.Client(url))
         card = await client.card()
         print(f"{card.name} is running, with its tasks in SQLite. {card.description}\n")
         chat = client.conversation()
@@ -49,16 +51,13 @@ async def main(folder: str) -> None:
 
         print("you>   150")
         shown = ""
-        with contextlib.suppress(envoi.TransportError):
-            async for update in chat.stream("150"):
-                shown = show(update, shown)
-                if shown.count("\n") == 2 and update.text:
-                    process.kill()
-        print("\n       The server was killed with SIGKILL. Starting another on the same file...\n")
-
-    async with serving(store) as (process, client):
-        async for update in client.subscribe(question.task.id):
+        async for update in chat.stream("150"):  # one loop, although two servers feed it
             shown = show(update, shown)
+            if shown.count("\n") >= 2 and first.returncode is None:
+                first.kill()
+                await first.wait()
+                print("\n       The server was killed with SIGKILL. Starting another on the same file...\n")
+                await serve(stack, store, port=url.rpartition(":")[2])
         print(f"data>  {json.dumps(update.reply.raise_for_state().data)}")
     print(NEXT)
 

@@ -10,8 +10,9 @@ import httpx2
 import pytest
 from hypothesis import HealthCheck, settings
 from peer import Peer, card
-from processes import ENVOI, Process
+from processes import ENVOI, Process, running
 from receiver import Receiver
+from sdks import ENVIRONMENT, program
 from support import DIALECTS, ROOT
 
 import envoi
@@ -79,8 +80,10 @@ def start(cleanup):
 
 @pytest.fixture
 def connect(cleanup):
+    """Its clients resume nothing unless a test asks, so that they show what a server does."""
+
     def connect(target, **options):
-        client = envoi.Client(target, **{"timeout": 30, **options})
+        client = envoi.Client(target, **{"timeout": 30, "resume_timeout": 0, **options})
         cleanup.push_async_callback(client.close)
         return client
 
@@ -153,3 +156,9 @@ def closed_port():
     with socket.socket() as sock:
         sock.bind(("127.0.0.1", 0))
         yield sock.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def official_server():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda sdk: stack.enter_context(running(*program(sdk, "server"), env=ENVIRONMENT)).url)

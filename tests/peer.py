@@ -32,6 +32,7 @@ class Peer:
         self.card = None
         self.card_path = "/.well-known/agent-card.json"
         self.answers = []
+        self.answers_anything = False  # also a GET that is looking for a card
         self.requests = []
         self._handlers = set()
 
@@ -66,7 +67,7 @@ class Peer:
         if request.target == self.card_path:
             return Answer(self.card)
         self.requests.append(request)
-        if not self.answers or (request.verb == "GET" and "/tasks" not in request.target):
+        if not self.answers or (request.verb == "GET" and "/tasks" not in request.target and not self.answers_anything):
             return Answer(status=404)
         answer = self.answers.pop(0)
         return await answer(request) if callable(answer) else answer

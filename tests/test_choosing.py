@@ -65,10 +65,24 @@ async def test_a_send_that_may_have_run_is_not_sent_to_another_interface(peer, c
     assert len(peer.requests) == 1
 
 
-async def test_a_card_that_names_no_version_is_tried_as_03_and_then_as_01(peer, connect):
+async def test_a_handler_that_raises_the_version_error_is_not_run_again(start, connect):
+    runs = []
+
+    @envoi.agent
+    async def refusing(ctx):
+        runs.append(ctx.text)
+        raise envoi.VersionNotSupportedError
+
+    with pytest.raises(envoi.VersionNotSupportedError):
+        await connect((await start(refusing)).url, version=["0.3", "1.0"]).send("once")
+    assert runs == ["once"]
+
+
+@pytest.mark.parametrize("refusal", [error(-32601), error(-32600)._replace(status=400)])
+async def test_a_card_that_names_no_version_is_tried_as_03_and_then_as_01(peer, connect, refusal):
     peer.card_path, peer.card = "/.well-known/agent.json", {"name": "old", "url": f"{peer.url}/rpc"}
     first = {"id": "x", "status": {"state": "completed"}, "artifacts": [{"parts": [{"type": "text", "text": "hi"}]}]}
-    peer.answers = [error(-32601), result(first)]
+    peer.answers = [refusal, result(first)]
     assert (await connect(peer.url).send("hi")).text == "hi"
     assert [each.json["method"] for each in peer.requests if each.body] == ["message/send", "tasks/send"]
 

@@ -1,4 +1,7 @@
 import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import Puppet, asker, collect, echo, executor, outline, shown
@@ -114,54 +117,63 @@ async def test_in_process_a_server_is_reached_whatever_address_it_publishes(conn
     assert (await connect(server).send("hi")).text == "hi"
 
 
-@pytest.fixture
-def canned(cleanup, connect):
-    """A client of a peer that answers every request with the same bytes."""
+async def test_a_conversation_is_saved_and_restored(start, connect):
+    url = (await start(asker)).url
+    chat = connect(url).conversation()
+    await chat.send("Tea", wait=False)
+    saved = json.loads(json.dumps(chat.save()))
+    await connect(url).wait(saved["task_id"])
 
-    async def canned(status, content_type, body, **options):
-        async def answer(reader, writer):
-            head = await reader.readuntil(b"\r\n\r\n")
-            await reader.readexactly(int(head.lower().split(b"content-length: ")[1].split()[0]))
-            writer.write(
-                f"HTTP/1.1 {status} X\r\ncontent-type: {content_type}\r\nconnection: close\r\n\r\n{body}".encode()
-            )
-            writer.close()
-
-        server = await cleanup.enter_async_context(await asyncio.start_server(answer, "127.0.0.1", 0))
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/?key=hunter2"
-        interface = envoi.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
-        return connect(envoi.AgentCard(supported_interfaces=[interface]), **options)
-
-    return canned
+    restored = connect(url).conversation(**saved)
+    assert (await restored.send("green")).text == "Tea: green"
+    assert restored.save() == {"context_id": chat.context_id, "task_id": ""}
+    outdated = await connect(url).conversation(**saved).send("Coffee")
+    assert (outdated.text, outdated.task.context_id) == ("Which one?", chat.context_id)
 
 
-@pytest.mark.parametrize(
-    ("status", "body", "error", "code", "said"),
-    [
-        (502, "<h1>Bad gateway</h1>", envoi.HTTPError, -32102, "HTTP 502 .*Bad gateway"),
-        (200, "<html>", envoi.InvalidResponseError, -32106, "It begins '<html>'"),
-        (200, '{"result": {}}', envoi.InvalidResponseError, -32106, "neither a task nor a message"),
-        (200, '{"result": {"task": {"id": 5}}}', envoi.InvalidResponseError, -32106, r"task\.id"),
-        (200, "[" * 5000, envoi.InvalidResponseError, -32106, "nests"),
-        (200, " " * 20_000, envoi.InvalidResponseError, -32106, "max_reply_bytes"),
-        (400, '{"error": {"code": -32001, "message": "gone"}}', envoi.TaskNotFoundError, -32001, "gone"),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-async def test_each_failure_has_its_own_class(canned, status, body, error, code, said):
-    client = await canned(status, "application/json", body, max_reply_bytes=10_000)
-    with pytest.raises(error, match=said) as raised:
-        await client.send("hi")
-    assert (type(raised.value), raised.value.code, getattr(raised.value, "status_code", status)) == (
-        error,
-        code,
-        status,
-    )
-    assert "hunter2" not in str(raised.value)
+async def test_a_wait_can_go_on_through_a_question(start, connect):
+    server = await start(asker)
+    client = connect(server.url)
+    asked = await client.send("Tea")
+    waiting = asyncio.create_task(client.wait(asked, until=envoi.TaskState.COMPLETED, poll_interval=0.01))
+    assert not (await asyncio.wait([waiting], timeout=0.05))[0]
+    await server.resume(asked.task.id, "green")
+    assert (await waiting).text == "Tea: green"
 
 
-async def test_a_stream_that_stops_early_is_not_taken_for_success(canned):
-    event = 'data: {"result": {"task": {"id": "t1", "status": {"state": "TASK_STATE_WORKING"}}}}\n\n'
-    client = await canned(200, "text/event-stream", event)
-    with pytest.raises(envoi.TransportError, match="ended before task t1 did"):
-        await collect(client.stream("hi"))
+async def test_listeners_hear_every_event(start, connect, dialect):
+    heard, also = [], []
+
+    async def slowly(update):
+        await asyncio.sleep(0)
+        also.append(update)
+
+    client = connect((await start(asker, grpc=True)).url, listeners=[heard.append, slowly], **dialect.options)
+    chat = client.conversation()
+    await chat.send("Tea")
+    updates = await collect(chat.stream("green"))
+    assert (heard[0].text, heard[1:], also) == ("Which one?", updates, heard)
+
+
+def test_the_sync_client_does_the_same_without_await():
+    assert {name for name in dir(envoi.Client) if name[0] != "_"} <= set(dir(envoi.SyncClient))
+    with envoi.SyncClient(asker) as client:
+        chat = client.conversation()
+        assert chat.send("Tea").text == "Which one?"
+        assert shown(client.conversation(**chat.save()).stream("green")) == "Tea: green"
+        with ThreadPoolExecutor(4) as pool:
+            waiting = list(pool.map(client.send, "abcd"))
+        assert len(list(client.list_tasks(page_size=2))) == 5
+        left_early = client.subscribe(waiting[0].task.id)
+        assert next(left_early).text == "Which one?"
+        with pytest.raises(envoi.TaskNotFoundError):
+            client.get_task("missing")
+    left_early.close()
+    assert "envoi-client" not in [thread.name for thread in threading.enumerate()]
+    with pytest.raises(RuntimeError, match="closed"):
+        client.send("late")
+
+
+async def test_the_sync_client_works_where_a_loop_is_running_as_in_a_notebook():
+    with envoi.SyncClient(echo) as client:
+        assert client.send("hi").text == "hi"

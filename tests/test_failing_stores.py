@@ -41,6 +41,40 @@ async def test_such_a_task_can_be_canceled_at_once(start, connect):
     assert (await puppet.hooked.get()).task_id == task_id
 
 
+async def test_a_passing_fault_during_a_cancel_costs_no_output(start, connect):
+    puppet, store = Puppet(), LosesItsAnswer()
+    client = connect((await start(puppet.agent, store=store)).url)
+    updates = client.stream("go")
+    puppet.play("shown")
+    task_id = (await until(updates, lambda update: update.text))[0].task.id
+    store.failures = 1
+    assert (await client.cancel_task(task_id)).artifacts[0].text == "shown"
+    await collect(updates)
+
+
+async def test_a_caller_that_gives_up_does_not_let_the_next_save_overtake_its_own(start, connect):
+    go_on = asyncio.Event()
+
+    class Threaded(DictStore):
+        async def save(self, record):
+            async def unstoppable():
+                if b"hooks.test" in record.to_bytes():
+                    await go_on.wait()
+                await DictStore.save(self, record)
+
+            await asyncio.shield(unstoppable())
+
+    store = Threaded()
+    client = connect((await start(asker, store=store, grpc=True)).url, binding="GRPC")
+    task_id = (await client.send("Tea")).task.id
+    with pytest.raises(envoi.RequestTimeoutError):
+        await client.create_webhook(task_id, "https://hooks.test", timeout=0.1)
+    deleting = asyncio.create_task(client.delete_webhook(task_id, "any"))
+    assert not (await asyncio.wait([deleting], timeout=0.1))[0]
+    go_on.set()
+    await deleting
+
+
 class LosesItsAnswer(DictStore):
     failures = 0
 
@@ -54,7 +88,7 @@ class LosesItsAnswer(DictStore):
 async def test_a_message_that_was_refused_does_not_run_later_although_the_store_kept_it(start, connect):
     store = LosesItsAnswer()
     first = await start(asker, store=store)
-    client = connect(first.url)
+    client = connect(first.url, retries=0)
     waiting = (await client.send("Tea")).task
     for task_id in "", waiting.id:
         store.failures = 1
@@ -90,7 +124,7 @@ async def test_a_record_that_can_no_longer_be_saved_stops_no_webhook(start, conn
                 raise OSError("read-only")
             await super().save(record)
 
-    client = connect((await start(echo, store=Frozen(), allow_webhooks_to=["127.0.0.1"])).url)
+    client = connect((await start(echo, store=Frozen(), allow_webhooks_to=["127.0.0.1"])).url, retries=0)
     for text in "one", "two":
         task = (await client.send(text, webhook=receiver.url)).task
         assert (await receiver.accepted_until(TaskState.COMPLETED))[-1].event.task_id == task.id

@@ -1,5 +1,7 @@
 """What is particular to gRPC: the message definitions, statuses, metadata and TLS."""
 
+import json
+
 import grpc
 import pytest
 import trustme
@@ -114,6 +116,17 @@ async def test_limits_hold_and_a_huge_error_still_arrives(start, connect):
     assert raised.value.status_code == 413
     with pytest.raises(envoi.InvalidResponseError, match="max_reply_bytes"):
         await connect(url, binding="GRPC", max_reply_bytes=3000).send("hi")
+
+
+async def test_a_value_that_grpc_cannot_carry_is_an_error_and_hides_no_other_task(start, connect):
+    url = (await start(echo, grpc=True)).url
+    client, deep = connect(url, binding="GRPC"), json.loads('{"a":' * 40 + "1" + "}" * 40)
+    odd, plain = (await connect(url).send(deep)).task, (await client.send("hi")).task
+    with pytest.raises(envoi.InvalidParamsError, match="so deep"):
+        await client.send(deep)
+    with pytest.raises(envoi.InvalidAgentResponseError, match="so deep"):
+        await client.get_task(odd.id)
+    assert [(task.id, len(task.history)) async for task in client.list_tasks()] == [(plain.id, 1), (odd.id, 0)]
 
 
 @pytest.fixture

@@ -1,12 +1,8 @@
 """Envoi and the official SDKs, in both directions, over real sockets."""
 
 import asyncio
-import contextlib
-import functools
 import itertools
 import json
-import os
-import sys
 import uuid
 
 import grpc
@@ -14,17 +10,14 @@ import pytest
 from a2a import types as official
 from a2a.client import ClientConfig, create_client
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
-from processes import run, running
-from support import ROOT, collect, shown, until
+from processes import run
+from sdks import ENVIRONMENT, program
+from support import collect, shown, until
 
 import envoi
 from envoi import TaskState
 
 BINARY = bytes(range(256))
-PEERS = ROOT / "tests/peers"
-PYTHON_03 = ROOT / ".venv/peers/python/bin/python"
-NODE_MODULES = ROOT / ".venv/peers/node/node_modules"
-ENVIRONMENT = {**os.environ, "NODE_PATH": str(NODE_MODULES)}
 
 
 @envoi.agent
@@ -84,14 +77,6 @@ async def test_the_official_client_calls_envoi(start, cleanup, binding, store):
         await blocking.get_task(official.GetTaskRequest(id="missing"))
 
 
-def program(sdk, role):
-    if sdk == "a2a-sdk 1":
-        return sys.executable, PEERS / f"a2a_sdk_{role}.py"
-    if not (PYTHON_03 if sdk == "a2a-sdk 0.3" else NODE_MODULES).exists():
-        pytest.skip(f"{sdk} is not installed. scripts/setup-peers installs it; the one for Node needs npm.")
-    return (PYTHON_03, PEERS / f"a2a_sdk_03_{role}.py") if sdk == "a2a-sdk 0.3" else ("node", PEERS / f"js_{role}.cjs")
-
-
 def carries_files(sdk, binding):
     """On HTTP+JSON, a2a-sdk 0.3 puts a file's base64 through base64 again, against its own proto file."""
     return (sdk, binding) != ("a2a-sdk 0.3", "HTTP+JSON")
@@ -110,12 +95,6 @@ async def test_the_other_official_clients_call_envoi(start, sdk, binding):
         "canceled": "canceled",
         "subscription ended": "canceled",
     }
-
-
-@pytest.fixture(scope="module")
-def official_server():
-    with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda sdk: stack.enter_context(running(*program(sdk, "server"), env=ENVIRONMENT)).url)
 
 
 @pytest.mark.parametrize(
@@ -140,13 +119,10 @@ async def test_envoi_calls_the_official_servers(official_server, connect, sdk, b
     assert (await chat.send("black")).text == "You said black"
 
     hanging = await chat.send("hang", wait=False)
-    opens_with_the_task = sdk != "a2a-sdk 0.3"
     updates = client.subscribe(hanging.task.id)
-    if opens_with_the_task:
-        await until(updates, lambda update: update.reply.state is TaskState.WORKING)
+    await until(updates, lambda update: update.reply.state is TaskState.WORKING)
     assert (await client.cancel_task(hanging.task.id)).status.state is TaskState.CANCELED
-    if opens_with_the_task:
-        assert (await collect(updates))[-1].reply.state is TaskState.CANCELED
+    assert (await collect(updates))[-1].reply.state is TaskState.CANCELED
 
     if sdk != "a2a-sdk 0.3":
         listed = [task.id async for task in client.list_tasks(context_id=chat.context_id, page_size=3)]

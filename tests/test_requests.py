@@ -189,14 +189,14 @@ async def test_a_silent_stream_is_kept_alive_by_comments_without_blank_lines(sta
     assert "\n\n: keep-alive\n: keep-alive\n" in text
 
 
-async def test_capabilities_that_are_off_are_refused(start, connect, binding):
+async def test_capabilities_that_are_off_are_refused(start, connect, http, binding):
     capabilities = envoi.AgentCapabilities(streaming=False, extended_agent_card=True)
     agent = envoi.agent(card=envoi.AgentCard(capabilities=capabilities), input_modes=["text/plain", "image/*"])(
         lambda ctx: "fine"
     )
-    client = connect((await start(agent)).url, binding=binding)
-    with pytest.raises(envoi.UnsupportedOperationError, match="does not stream"):
-        await anext(client.subscribe("any"))
+    url = (await start(agent)).url
+    client = connect(url, binding=binding)
+    assert "does not stream" in (await http.get(f"{url}/tasks/any:subscribe")).text
     with pytest.raises(envoi.ExtendedAgentCardNotConfiguredError):
         await client.extended_card()
     with pytest.raises(envoi.ContentTypeNotSupportedError, match=r"parts\[1\] is 'audio/wav'"):

@@ -111,6 +111,8 @@ async def test_03_over_http_json_is_a_dialect_of_its_own(start, http):
     task = events[0]["task"]
     assert task["history"][0]["content"] == content
     assert [event["statusUpdate"]["final"] for event in events[1:]] == [False, True]
+    flat = await http.post(f"{url}/v1/message:send", json={"message": sent | {"content": [{"data": {"n": 1}}]}})
+    assert (flat.status_code, "A2A-Version: 1.0" in flat.json()["message"]) == (400, True)
     canceled = await http.post(f"{url}/v1/tasks/{task['id']}:cancel")
     assert canceled.json()["status"]["state"] == "TASK_STATE_CANCELLED"
     assert (await http.post(f"{url}/v1/tasks/{task['id']}:cancel")).json()["code"] == -32002

@@ -6,7 +6,10 @@ from ._agents.executor import AgentExecutor, TaskUpdater
 from ._agents.port import Caller
 from ._client.client import Client
 from ._client.conversation import Conversation
+from ._client.gate import Call
+from ._client.remote import RemoteAgent
 from ._client.reply import Reply, Update
+from ._client.sync import SyncClient, SyncConversation
 from ._protocol.cards import (
     AgentCapabilities,
     AgentCard,
@@ -97,6 +100,7 @@ __all__ = [
     "Artifact",
     "AuthenticationInfo",
     "AuthorizationCodeOAuthFlow",
+    "Call",
     "Caller",
     "CancelTaskRequest",
     "Client",
@@ -134,6 +138,7 @@ __all__ = [
     "Part",
     "PasswordOAuthFlow",
     "PushNotificationNotSupportedError",
+    "RemoteAgent",
     "Reply",
     "RequestTimeoutError",
     "Role",
@@ -147,6 +152,8 @@ __all__ = [
     "StreamResponse",
     "StringList",
     "SubscribeToTaskRequest",
+    "SyncClient",
+    "SyncConversation",
     "Task",
     "TaskArtifactUpdateEvent",
     "TaskFailedError",

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-_MODULES = {"grpc": ("grpc", "google.protobuf")}
+_MODULES = {"grpc": ("grpc", "google.protobuf"), "oxygent": ("oxygent",)}
 
 
 def installed(extra: str) -> bool:

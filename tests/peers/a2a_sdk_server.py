@@ -27,6 +27,12 @@ class Peer(AgentExecutor):
             return
         if text == "hang":
             await asyncio.Event().wait()
+        if text == "count":
+            for number in range(150):
+                await updater.add_artifact([Part(text=f"{number % 3} ")], artifact_id="answer", append=number > 0)
+                await asyncio.sleep(0.002 * (number % 2))
+            await updater.complete()
+            return
         await updater.add_artifact([Part(text="You said ")], artifact_id="answer")
         await updater.add_artifact([Part(text=text)], artifact_id="answer", append=True, last_chunk=True)
         for part in context.message.parts:

@@ -56,4 +56,4 @@ async def hook(ctx):
     say("hook for", ctx.task_id, "in", os.getpid())
 
 
-server = envoi.Server(durable, **SETTINGS)
+server = envoi.Server(envoi.RemoteAgent(url) if (url := SETTINGS.pop("remote", None)) else durable, **SETTINGS)

@@ -1,7 +1,8 @@
 """An agent: an executor, its card and how its turns are treated."""
 
+import asyncio
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from typing import TypeVar, overload
 
@@ -14,6 +15,9 @@ from .executor import AgentExecutor, TaskUpdater
 from .functions import FunctionExecutor, Handler, call_hook, check_handler, yields
 
 H = TypeVar("H", bound=Handler)
+
+# Any handler may have delegated its task. The client's layer, which is above this one, knows how to cancel that.
+DELEGATED_CANCELS: list[Callable[[Context], Awaitable[None]]] = []
 
 
 class Agent:
@@ -64,15 +68,23 @@ class Agent:
         self._cancel_hook = hook
         return hook
 
+    async def _public_card(self) -> AgentCard:
+        return self.card
+
     async def _execute(self, ctx: Context, updater: TaskUpdater) -> None:
         result: object = await self._executor.execute(ctx, updater)  # type: ignore[func-returns-value]
         if result is not None and not ctx._turn.ended:
             raise TypeError("execute returned a value, which nobody would see. Pass it to the updater.")
 
     async def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> None:
-        await self._executor.cancel(ctx, updater)
-        if self._cancel_hook is not None:
-            await call_hook(self._cancel_hook, ctx)
+        # Beside the author's hooks, so that one which hangs or fails leaves no remote task running.
+        passing_on = asyncio.gather(*(cancel(ctx) for cancel in DELEGATED_CANCELS))
+        try:
+            await self._executor.cancel(ctx, updater)
+            if self._cancel_hook is not None:
+                await call_hook(self._cancel_hook, ctx)
+        finally:
+            await asyncio.shield(passing_on)
 
 
 @overload

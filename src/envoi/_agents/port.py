@@ -28,6 +28,14 @@ class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
     configuration: SendMessageConfiguration | None = None
 
 
+class Link(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A remote task that does this one's work. It is stored as `ctx.state` is."""
+
+    task_id: str
+    turn: int  # the last of ours whose message it has
+    exact: bool = False  # its agent's subscriptions miss and double nothing
+
+
 class TurnPort(Protocol):
     loop: asyncio.AbstractEventLoop
     task: Task
@@ -35,6 +43,7 @@ class TurnPort(Protocol):
     request: TurnRequest
     state: dict[str, Any]
     activated: list[str]
+    links: dict[str, Link]
     ended: bool
     cancelled: bool
 
@@ -43,6 +52,12 @@ class TurnPort(Protocol):
 
     @property
     def attempt(self) -> int: ...
+
+    @property
+    def number(self) -> int:
+        """Of the turn within its task, from 1."""
+
+    def artifact(self, artifact_id: str) -> Artifact | None: ...
 
     def add_text(self, text: str, *, last: bool) -> None: ...
 

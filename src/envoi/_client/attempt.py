@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import ssl
 import uuid
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import httpx2
 
@@ -13,25 +14,38 @@ from .._protocol.errors import A2AError, InvalidResponseError, RequestTimeoutErr
 from .._protocol.protojson import Model
 from .._protocol.stamps import new_id
 from .._protocol.tasks import Event
+from .._protocol.values import to_json_value
 from .._wire.operations import Operation
-
-CONNECT_SECONDS = 10.0
+from .options import SendOptions, listed
 
 
 class Attempt:
     """What holds for every request of one call."""
 
-    def __init__(self, headers: dict[str, str], timeout: float | None) -> None:
-        self.headers = headers
-        self.task_id = ""  # once known
-        self._timeout = timeout
+    def __init__(self, options: SendOptions) -> None:
+        self.options = options
+        self.headers = dict(options.get("headers") or {})
+        if extensions := options.get("extensions"):
+            self.headers["a2a-extensions"] = ",".join(dict.fromkeys(listed(extensions)))
+        self.metadata = to_json_value(options["metadata"], "metadata") if options.get("metadata") else None
+        self._timeout = timeout = options["timeout"]
         self.deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        self.task_id = ""  # once known
+        self.key = ""  # the idempotency key of its send
+        self.repeatable = False  # the agent honours that key
+        self.retried = False
+        self.under_way = False  # a task is running, or may be, so the agent is worth waiting for
+        self.exact = False  # the agent's subscriptions miss and double nothing
 
     @functools.cached_property
     def chosen_id(self) -> str:
         """For a new task in 0.1. A send that is repeated under one key must choose the same."""
-        key = self.headers.get("idempotency-key")
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, key)) if key else new_id()
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, self.key)) if self.key else new_id()
+
+    async def sleep(self, seconds: float, url: str) -> None:
+        with self.translating(url):
+            async with asyncio.timeout_at(self.deadline):
+                await asyncio.sleep(seconds)
 
     @contextlib.contextmanager
     def translating(self, url: str) -> Iterator[None]:
@@ -43,28 +57,44 @@ class Attempt:
                 message = f"No outcome from {shown(url)} within {self._timeout:g} seconds.{about}"
                 raise RequestTimeoutError(message, self.details()) from None
             except httpx2.ConnectTimeout as error:
-                raise unsent(RequestTimeoutError(f"Connecting to {shown(url)} timed out")) from error
-            except httpx2.ConnectError as error:
+                raise self.no_connection(url) from error
+            except (httpx2.ConnectError, httpx2.ProxyError) as error:
                 raise unsent(TransportError(f"Cannot connect to {shown(url)}: {error}", self.details())) from error
             except (httpx2.SSEError, httpx2.DecodingError) as error:
                 raise InvalidResponseError(f"The answer from {shown(url)} cannot be read: {error}") from error
-            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            except (httpx2.LocalProtocolError, httpx2.InvalidURL) as error:  # its text would quote a secret header
+                raise ValueError(
+                    f"A header or the address {shown(url)} is not valid ({type(error).__name__})"
+                ) from None
+            except (httpx2.HTTPError, ssl.SSLError) as error:
                 why = str(error) or type(error).__name__
                 raise TransportError(f"Lost the connection to {shown(url)}: {why}", self.details()) from error
         except A2AError as error:
             error._from_client = True
             raise
 
+    def no_connection(self, url: str) -> TransportError:
+        message = f"Connecting to {shown(url)} took more than {self.options['connect_timeout']:g} seconds"
+        return unsent(RequestTimeoutError(f"{message} (connect_timeout)", self.details()))
+
     def details(self) -> dict[str, str] | None:
         return {"taskId": self.task_id} if self.task_id else None
+
+
+class Envelope(NamedTuple):
+    """How one request goes out."""
+
+    attempt: Attempt
+    headers: dict[str, str]
+    trusted: bool  # it may carry the user's credentials
 
 
 class Endpoint(Protocol):
     """One interface of a card."""
 
-    async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any: ...
+    async def call(self, operation: Operation, request: Model, envelope: Envelope) -> Any: ...
 
-    def events(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncGenerator[Event, bool]:
+    def events(self, operation: Operation, request: Model, envelope: Envelope) -> AsyncGenerator[Event, bool]:
         """Send True after the last event that is wanted, so that the connection can be used again."""
 
     async def close(self) -> None: ...

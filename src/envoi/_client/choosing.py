@@ -44,6 +44,16 @@ class Preferences(NamedTuple):
             )
         return sorted(usable, key=self._rank)
 
+    def redirected(self, offered: list[AgentInterface], endpoint: str) -> list[AgentInterface]:
+        """The card only says what is spoken at the user's own address."""
+        if not offered or "://" not in endpoint:
+            binding = self.bindings[0] if self.bindings else JSONRPC if "://" in endpoint else GRPC
+            offered = [AgentInterface(protocol_binding=binding, protocol_version=each) for each in self.versions]
+        elif not self.bindings:
+            offered = [each for each in offered if _binding(each.protocol_binding) != GRPC] or offered
+        chosen = self.choose([replace(each, url=endpoint) for each in offered])
+        return [each for each in chosen if each.protocol_binding == chosen[0].protocol_binding]
+
     def _usable(self, offers: list[tuple[AgentInterface, str]]) -> list[AgentInterface]:
         usable = {
             (each.url, binding, version): replace(each, protocol_binding=binding, protocol_version=version)

@@ -1,114 +1,135 @@
 """The client."""
 
-import asyncio
 import contextlib
-import ssl
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import httpx2
 
 from .._agents.agent import Agent
-from .._agents.card import is_http_url
+from .._engine import repeats
 from .._protocol import requests as r
 from .._protocol.cards import AgentCard
-from .._protocol.content import Message
-from .._protocol.errors import InvalidResponseError, TransportError
+from .._protocol.errors import TaskNotCancelableError
 from .._protocol.protojson import Model, validated
+from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
-from .._protocol.values import to_json_value
 from .._server.server import Server
 from .._server.tls import TLS
 from .._wire import operations as op
 from .._wire.webhook import derived_id
 from .attempt import Attempt
 from .choosing import Preferences
+from .connection import Connection, new_http_client
 from .content import Sendable, message_of
-from .discovery import fetch_card
-from .http import Connection
+from .discovery import Discovery, locate
+from .following import Following, Listener
+from .gate import Gate, Interceptor
 from .inprocess import InProcessTransport
+from .options import CallOptions, FollowOptions, SendOptions, listed, merged
+from .origins import Trust
 from .reply import Reply, Update
-from .routing import Router
+from .retrying import retrying
+from .routing import Means, Router
 
 if TYPE_CHECKING:
     from .conversation import Conversation
 
-_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 2.0
-
-
-class CallOptions(TypedDict, total=False):
-    """What every call takes."""
-
-    headers: Mapping[str, str]
-    extensions: Sequence[str]
-    timeout: float | None
-
-
-class SendOptions(CallOptions, total=False):
-    """What `send` and `stream` take besides."""
-
-    metadata: dict[str, Any]
-    accepted_output_modes: Sequence[str]
-    history_length: int
-    webhook: str | r.TaskPushNotificationConfig
-    idempotency_key: str
+Target = str | os.PathLike[str] | AgentCard | dict[str, Any] | Agent | Server
 
 
 class Client:
-    """Calls one agent. Use it with `async with`, or call `close`.
+    """Calls one agent. Use it with `async with`, or call `close`. Durations are in seconds.
 
     Args:
-        agent: A base URL, a card's URL or an AgentCard; or an Agent or Server, to call it in this process.
-        binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default, the card's order.
+        agent: A host, a base URL or a card's URL; a card or its file; or an Agent or Server in this process.
+        card_path: Where the card is, below the base URL. By default the usual places are tried.
+        endpoint: Call this address instead of the card's.
+        stream_suffix: Added to the JSON-RPC path for streaming calls, as some gateways want.
         version: "1.0", "0.3" or "0.1", or several in order of preference. By default, the newest on offer.
+        binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default, the card's order.
         tls: Whom to trust, and a client certificate.
-        headers: Sent with every request.
-        extensions: URIs of the extensions to ask for.
-        timeout: Seconds that a whole call may take, a stream included, or None for no limit.
+        auth: Adds credentials to each request, on every binding.
+        allow_credentials_to: Origins that get `headers` and `auth` besides the one that you named, or "*".
+        http_client: Your own httpx2 client, for proxies and the like. It is left open.
+        interceptors: Functions, plain or async, that are given each request as a Call and may change it.
+        listeners: Functions, plain or async, that are given an Update for each event that arrives.
         max_reply_bytes: The largest answer, or event of a stream, that is read.
-        http_client: Your own httpx2 client, for proxies, TLS or auth. It is left open.
 
-    Every call also takes `headers`, `extensions` and `timeout`.
+    The rest can also be given to a call:
+        headers, metadata, extensions: Sent with each request. A call's add to the client's.
+        accepted_output_modes: The media types that you can take.
+        timeout: How long a whole call may take, a stream or polling included, or None for no limit.
+        connect_timeout: How long connecting may take.
+        retries: How often a request that is safe to repeat is sent again. With 0, nothing is resumed either.
+        resume_timeout: How long an agent may be unreachable while its task is followed.
+        poll_interval: The pause between polls. By default it grows from 0.05 to 2 while nothing changes.
     """
 
     def __init__(
         self,
-        agent: str | AgentCard | Agent | Server,
+        agent: Target,
         *,
-        binding: str | Sequence[str] | None = None,
+        card_path: str | None = None,
+        endpoint: str | None = None,
+        stream_suffix: str = "",
         version: str | Sequence[str] | None = None,
+        binding: str | Sequence[str] | None = None,
         tls: TLS | None = None,
-        headers: Mapping[str, str] | None = None,
-        extensions: Sequence[str] = (),
-        timeout: float | None = 3600.0,
-        max_reply_bytes: int = 512 * 1024 * 1024,
+        auth: httpx2.Auth | None = None,
+        allow_credentials_to: str | Sequence[str] = (),
         http_client: httpx2.AsyncClient | None = None,
+        interceptors: Sequence[Interceptor] = (),
+        listeners: Sequence[Listener] = (),
+        max_reply_bytes: int = 512 * 1024 * 1024,
+        headers: Mapping[str, str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        extensions: str | Sequence[str] = (),
+        accepted_output_modes: str | Sequence[str] = (),
+        timeout: float | None = 3600.0,
+        connect_timeout: float = 5.0,
+        retries: int = 2,
+        resume_timeout: float = 30.0,
+        poll_interval: float | None = None,
     ) -> None:
+        defaults = SendOptions(
+            headers=headers,
+            metadata=metadata,
+            extensions=extensions,
+            accepted_output_modes=accepted_output_modes,
+            timeout=timeout,
+            connect_timeout=connect_timeout,
+            retries=retries,
+            resume_timeout=resume_timeout,
+            poll_interval=poll_interval,
+        )
+        self._defaults = merged({}, defaults, SendOptions)
         self._preferences = Preferences.of(version, binding)
-        self._tls = tls
-        self._defaults: CallOptions = {"headers": dict(headers or {}), "extensions": extensions, "timeout": timeout}
-        self._card: AgentCard | None = None
-        self._router: Router | None = None
+        self._card_path, self._endpoint, self._listeners = card_path, endpoint, list(listeners)
         self._own_server = Server(agent) if isinstance(agent, Agent) else None
-        self._own_http = http_client is None
         self._server = server = agent if isinstance(agent, Server) else self._own_server
-        if server:
-            self._url = "http://in-process" + server._app.base_path
-            self._own_http = True
+        found = f"http://in-process{server._app.base_path}" if server else locate(agent)
+        url = found if isinstance(found, str) else ""
+        self._card = found if isinstance(found, AgentCard) else None
+        self._router: Router | None = None
+
+        trust = Trust(listed(allow_credentials_to))
+        for named in [url, endpoint or "", *(each.url for each in (self._card or AgentCard()).supported_interfaces)]:
+            trust.add(named)
+        if url and (given := httpx2.URL(url)).userinfo:
+            auth, url = auth or httpx2.BasicAuth(given.username, given.password), str(given.copy_with(userinfo=b""))
+        if not isinstance(tls, TLS | None):
+            raise TypeError(f"tls must be an envoi.TLS, not {tls!r}")
+        if tls is not None and http_client is not None and binding not in (op.GRPC, [op.GRPC]):
+            raise ValueError("tls does not apply to your own http_client. Give that a `verify` instead.")
+        self._owns_http = http_client is None or server is not None
+        if server is not None:
             http_client = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
-        elif isinstance(agent, AgentCard):
-            self._url, self._card = "", agent
-        elif isinstance(agent, str) and is_http_url(agent):
-            self._url = agent
-        else:
-            raise ValueError(
-                f"Client takes a URL such as http://127.0.0.1:8000, a card, an Agent or a Server, not {agent!r}"
-            )
-        if http_client is None:
-            # No cap on connections: a call that queued behind long streams would look like a dead agent.
-            http_client = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=100), verify=_trust(tls))
-        self._connection = Connection(http_client, max_reply_bytes)
+        connection = Connection(http_client or new_http_client(tls), auth, max_reply_bytes)
+        suffix = stream_suffix.strip("/") and "/" + stream_suffix.strip("/")
+        self._means = Means(connection, Gate(interceptors), trust, tls, suffix, url)
 
     async def __aenter__(self) -> Self:
         return self
@@ -119,16 +140,14 @@ class Client:
     async def close(self) -> None:
         if self._router is not None:
             await self._router.close()
-        if self._own_http:
-            await self._connection.http.aclose()
+        if self._owns_http:
+            await self._means.connection.http.aclose()
         if self._own_server is not None:
             await self._own_server.stop()
 
     async def card(self, **options: Unpack[CallOptions]) -> AgentCard:
         """The agent's card, which is fetched once."""
-        attempt = self._attempt(options)
-        with attempt.translating(self._url):
-            return await self._known_card(attempt)
+        return await self._known_card(self._attempt(options))
 
     async def extended_card(self, **options: Unpack[CallOptions]) -> AgentCard:
         card: AgentCard = await self._call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest(), self._attempt(options))
@@ -146,48 +165,45 @@ class Client:
 
         `task_id` answers a task that waits for input. Without `wait`, the task is returned as soon as it exists.
         """
-        attempt = self._attempt(options, SendOptions)
-        request, reply = await self._prepare(content, task_id, context_id, options, attempt)
+        following, request = await self._prepare(content, task_id, context_id, options)
         assert request.configuration is not None
         request.configuration.return_immediately = not wait
-        response: r.SendMessageResponse = await self._call(op.SEND, request, attempt)
-        with attempt.translating(self._url):
-            if (answer := response.task or response.message) is None:
-                raise InvalidResponseError("The answer to SendMessage has neither a task nor a message")
-        reply._take(answer)
-        return await self._poll(reply, attempt) if wait else reply
+        return await following.outcome(following.sent(request, wait=wait))
 
     async def stream(
         self, *content: Sendable, task_id: str = "", context_id: str = "", **options: Unpack[SendOptions]
     ) -> AsyncGenerator[Update, None]:
-        """As `send`, but yield each event until the turn ends."""
-        attempt = self._attempt(options, SendOptions)
-        request, reply = await self._prepare(content, task_id, context_id, options, attempt)
-        async with contextlib.aclosing(self._follow(op.STREAM, request, reply, ENDS_TURN, attempt)) as updates:
+        """As `send`, but yield each event until the turn ends. A stream that is cut goes on where it was."""
+        following, request = await self._prepare(content, task_id, context_id, options)
+        async with contextlib.aclosing(following.updates(following.streamed(request))) as updates:
             async for update in updates:
                 yield update
 
-    def subscribe(self, task_id: str, **options: Unpack[CallOptions]) -> AsyncGenerator[Update, None]:
+    async def subscribe(self, task_id: str, **options: Unpack[FollowOptions]) -> AsyncGenerator[Update, None]:
         """Yield the task as it stands and then every event, through all its turns, until it has ended."""
-        attempt = self._attempt(options)
-        return self._follow(op.SUBSCRIBE, r.SubscribeToTaskRequest(id=task_id), Reply(None), TERMINAL, attempt)
+        attempt = self._attempt(options, FollowOptions)
+        following = await self._following(attempt, Reply(), _until(attempt, TERMINAL))
+        async with contextlib.aclosing(following.updates(following.subscribed(task_id))) as updates:
+            async for update in updates:
+                yield update
 
-    async def wait(self, task: str | Task | Reply, **options: Unpack[CallOptions]) -> Reply:
+    async def wait(self, task: str | Task | Reply, **options: Unpack[FollowOptions]) -> Reply:
         """Poll until a task has ended or needs input. Pass the Reply of a `send` to get only that turn's output."""
-        if isinstance(task, Reply) and task.task is None:
-            return task
-        attempt = self._attempt(options)
-        reply = Reply(task._before, may_repeat=task._stale is None) if isinstance(task, Reply) else Reply(None)
-        known = task.task if isinstance(task, Reply) else task
-        task_id = known.id if isinstance(known, Task) else known
-        reply._take(await self._call(op.GET, r.GetTaskRequest(id=task_id or ""), attempt))
-        return await self._poll(reply, attempt)
+        attempt = self._attempt(options, FollowOptions)
+        until = _until(attempt, ENDS_TURN)
+        reply = Reply(closes_at=until)
+        if isinstance(task, Reply):
+            if task.task is None:
+                return task
+            reply, task = Reply(task._before, task._stale, until), task.task
+        following = await self._following(attempt, reply, until)
+        return await following.outcome(following.awaited(task if isinstance(task, str) else task.id))
 
-    def conversation(self, context_id: str = "") -> "Conversation":
-        """The same `send` and `stream`, with the ids carried from each turn to the next."""
+    def conversation(self, context_id: str = "", task_id: str = "") -> "Conversation":
+        """The same `send` and `stream`, with the ids carried from turn to turn. It takes what `save` gave."""
         from .conversation import Conversation
 
-        return Conversation(self, context_id)
+        return Conversation(self, context_id, task_id)
 
     async def get_task(
         self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]
@@ -197,7 +213,17 @@ class Client:
         return task
 
     async def cancel_task(self, task_id: str, **options: Unpack[CallOptions]) -> Task:
-        task: Task = await self._call(op.CANCEL, r.CancelTaskRequest(id=task_id), self._attempt(options))
+        attempt = self._attempt(options)
+        try:
+            task: Task = await self._call(
+                op.CANCEL, r.CancelTaskRequest(id=task_id, metadata=attempt.metadata), attempt
+            )
+        except TaskNotCancelableError:
+            if not attempt.retried:  # else an earlier try may have got through
+                raise
+            task = await self._call(op.GET, r.GetTaskRequest(id=task_id), attempt)
+            if task.status.state is not TaskState.CANCELED:
+                raise
         return task
 
     async def list_tasks(
@@ -210,7 +236,7 @@ class Client:
         history_length: int | None = None,
         page_size: int | None = None,
         **options: Unpack[CallOptions],
-    ) -> AsyncIterator[Task]:
+    ) -> AsyncGenerator[Task, None]:
         """Yield every matching task, the most recently updated first, fetching pages as needed."""
         request = r.ListTasksRequest(
             context_id=context_id,
@@ -248,30 +274,33 @@ class Client:
         request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
         await self._call(op.DELETE_WEBHOOK, request, self._attempt(options))
 
-    def _attempt(self, options: CallOptions, allowed: type = CallOptions) -> Attempt:
-        if unknown := options.keys() - allowed.__annotations__.keys():
-            raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
-        defaults = self._defaults
-        given = {**defaults["headers"], **(options.get("headers") or {})}
-        headers = {name.lower(): value for name, value in given.items()}
-        if extensions := dict.fromkeys(_listed(defaults["extensions"]) + _listed(options.get("extensions"))):
-            headers["a2a-extensions"] = ",".join(extensions)
-        return Attempt(headers, options.get("timeout", defaults["timeout"]))
+    def _attempt(self, options: Mapping[str, Any], allowed: type = CallOptions) -> Attempt:
+        return Attempt(merged(self._defaults, options, allowed) if options else self._defaults)
 
     async def _known_card(self, attempt: Attempt) -> AgentCard:
         if self._card is None:
-            self._card = await fetch_card(self._connection, self._url, self._preferences.versions[0], attempt)
+            means = self._means
+            discovery = Discovery(means.connection, means.gate, means.trust, self._preferences.versions[0])
+            self._card = await retrying(
+                lambda: discovery.fetch(means.named_url, self._card_path, attempt), attempt, is_send=False
+            )
         return self._card
 
     async def _routes(self, attempt: Attempt) -> Router:
         if self._router is None:
-            with attempt.translating(self._url):
-                card = await self._known_card(attempt)
-                # In process, the card's addresses may be those of a proxy in production.
-                offered = self._server._cards.http_interfaces(self._url) if self._server else card.supported_interfaces
-                chosen = self._preferences.choose(offered)
-            self._router = self._router or Router(card, chosen, self._connection, self._tls, self._url)
+            card, url = await self._known_card(attempt), self._means.named_url
+            with attempt.translating(url):
+                if self._server:  # the card's addresses may be those of a proxy in production
+                    chosen = self._preferences.choose(self._server._cards.http_interfaces(url))
+                elif self._endpoint:
+                    chosen = self._preferences.redirected(card.supported_interfaces, self._endpoint)
+                else:
+                    chosen = self._preferences.choose(card.supported_interfaces)
+            self._router = self._router or Router(card, chosen, self._means)
         return self._router
+
+    async def _following(self, attempt: Attempt, reply: Reply, until: Collection[TaskState]) -> Following:
+        return Following(self._router or await self._routes(attempt), attempt, reply, until, self._listeners)
 
     async def _call(self, operation: op.Operation, request: Model, attempt: Attempt) -> Any:
         return await (await self._routes(attempt)).call(operation, request, attempt)
@@ -287,72 +316,45 @@ class Client:
             request.page_token = page.next_page_token
 
     async def _prepare(
-        self, content: Sequence[Sendable], task_id: str, context_id: str, options: SendOptions, attempt: Attempt
-    ) -> tuple[r.SendMessageRequest, Reply]:
-        message = message_of(content, task_id, context_id)
+        self, content: Sequence[Sendable], task_id: str, context_id: str, given: SendOptions, *, first_try: bool = False
+    ) -> tuple[Following, r.SendMessageRequest]:
+        attempt, message = self._attempt(given, SendOptions), message_of(content, task_id, context_id)
+        options, until = attempt.options, _until(attempt, ENDS_TURN)
         configuration = r.SendMessageConfiguration(
-            accepted_output_modes=_listed(options.get("accepted_output_modes")),
+            accepted_output_modes=listed(options.get("accepted_output_modes")),
             history_length=options.get("history_length"),
             task_push_notification_config=_config(webhook) if (webhook := options.get("webhook")) else None,
         )
-        metadata = to_json_value(options.get("metadata"), "metadata")
-        request = r.SendMessageRequest(message=message, configuration=configuration, metadata=metadata)
-        if (key := options.get("idempotency_key")) is not None:
-            if not key.strip():
-                raise ValueError("idempotency_key must not be empty")
-            attempt.headers["idempotency-key"] = key
-        before = None
+        request = r.SendMessageRequest(message=message, configuration=configuration, metadata=attempt.metadata)
+        users_key = options.get("idempotency_key")
+        users_key = attempt.headers.pop("idempotency-key", None) if users_key is None else users_key
+        if users_key is not None and not users_key.strip():
+            raise ValueError("idempotency_key must not be empty")
+        router = self._router or await self._routes(attempt)
+        attempt.repeatable = any(each.uri == repeats.EXTENSION for each in router.card.capabilities.extensions)
+        attempt.key = users_key or (
+            repeats.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
+        )
+        reply = Reply(closes_at=until)
         if message.task_id:
             # The protocol does not say which turn made an artifact, so note what is there already.
             attempt.task_id = message.task_id
-            before = await self._call(op.GET, r.GetTaskRequest(id=message.task_id), attempt)
+            before: Task = await router.call(op.GET, r.GetTaskRequest(id=message.task_id), attempt)
             message.context_id = message.context_id or before.context_id
-            if not before.status.state.is_interrupted:
-                before = None  # only a repeat can succeed now, and what is there includes its output
-        return request, Reply(before, may_repeat="idempotency-key" in attempt.headers)
-
-    async def _poll(self, reply: Reply, attempt: Attempt) -> Reply:
-        pause = _FIRST_POLL_SECONDS
-        while reply.task is not None and not reply._ended:
-            attempt.task_id = reply.task.id
-            with attempt.translating(self._url):
-                async with asyncio.timeout_at(attempt.deadline):
-                    await asyncio.sleep(pause)
-            pause = min(pause * 1.5, _SLOWEST_POLL_SECONDS)
-            reply._take(await self._call(op.GET, r.GetTaskRequest(id=reply.task.id), attempt))
-        return reply
-
-    async def _follow(
-        self, operation: op.Operation, request: Model, reply: Reply, ends_at: Collection[TaskState], attempt: Attempt
-    ) -> AsyncGenerator[Update, None]:
-        event, events = await (await self._routes(attempt)).open(operation, request, attempt)
-        async with contextlib.aclosing(events):
-            while event is not None:
-                update = reply._take(event)
-                attempt.task_id = reply.task.id if reply.task else ""
-                if reply._ended and (reply.state in ends_at or isinstance(event, Message)):
-                    with contextlib.suppress(StopAsyncIteration):
-                        await events.asend(True)
-                    yield update
-                    return
-                yield update
-                event = await anext(events, None)
-        with attempt.translating(self._url):
-            about = f"task {attempt.task_id}" if attempt.task_id else "the task"
-            raise TransportError(f"The stream ended before {about} did", {"taskId": attempt.task_id})
+            # Otherwise only a repeat can succeed, whose output is there already. And a repeat may end where it began.
+            if before.status.state.is_interrupted:
+                reply = Reply(before, None if users_key and not first_try else before.status, until)
+            else:
+                attempt.task_id = ""
+        return await self._following(attempt, reply, until), request
 
 
-def _listed(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
+def _until(attempt: Attempt, default: frozenset[TaskState]) -> frozenset[TaskState]:
+    given = attempt.options.get("until")
+    return default if given is None else TERMINAL.union(map(TaskState, listed(given)))
 
 
 def _config(webhook: str | r.TaskPushNotificationConfig) -> r.TaskPushNotificationConfig:
     config = r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else validated(webhook, "webhook")
     config.id = config.id or derived_id(config)  # before 1.0, each config without one would replace the last
     return config
-
-
-def _trust(tls: TLS | None) -> ssl.SSLContext | bool:
-    if tls is None:
-        return True
-    return tls._loaded_into(httpx2.create_ssl_context() if tls.ca is None else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))

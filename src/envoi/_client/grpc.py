@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -22,9 +23,10 @@ from .._protocol.tasks import Event
 from .._server.tls import TLS
 from .._wire.grpc import codec
 from .._wire.grpc.schema import SERVICE
-from .._wire.operations import Operation
+from .._wire.operations import EXACT_HEADER, Operation
 from .._wire.versions import V10
-from .attempt import CONNECT_SECONDS, Attempt, unsent
+from .attempt import Attempt, Envelope, unsent
+from .connection import Connection
 
 # These speak of the connection or of load, so they are raised as they would be over HTTP.
 _HTTP_LEVEL = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "RESOURCE_EXHAUSTED": 429, "UNAVAILABLE": 503}
@@ -35,21 +37,26 @@ _UNEXPLAINED: dict[str, type[A2AError]] = {
     "UNAVAILABLE": TransportError,
     "CANCELLED": TransportError,
 }
+_NAME, _VALUE = re.compile(r"[0-9a-z_.-]+"), re.compile(r"[ -~]*")
 
 
 class GrpcEndpoint:
-    def __init__(self, address: str, tls: TLS | None, max_reply_bytes: int) -> None:
+    def __init__(self, address: str, tls: TLS | None, connection: Connection) -> None:
         self._address = address
         self._tls = tls
-        self._max_reply_bytes = min(max_reply_bytes, 2**31 - 1)
+        self._max_reply_bytes = min(connection.max_reply_bytes, 2**31 - 1)
+        self._connection = connection
         self._channel: grpc.aio.Channel | None = None
 
-    async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any:
-        async with self._calling(operation, request, attempt) as call, asyncio.timeout_at(attempt.deadline):
+    async def call(self, operation: Operation, request: Model, envelope: Envelope) -> Any:
+        async with self._calling(operation, request, envelope) as call, asyncio.timeout_at(envelope.attempt.deadline):
             return _read(operation, await call)
 
-    async def events(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncGenerator[Event, bool]:
-        async with self._calling(operation, request, attempt) as call:
+    async def events(self, operation: Operation, request: Model, envelope: Envelope) -> AsyncGenerator[Event, bool]:
+        attempt = envelope.attempt
+        async with self._calling(operation, request, envelope) as call:
+            async with asyncio.timeout_at(attempt.deadline):
+                attempt.exact = EXACT_HEADER in await call.initial_metadata()
             while True:
                 async with asyncio.timeout_at(attempt.deadline):
                     data = await call.read()
@@ -65,36 +72,45 @@ class GrpcEndpoint:
             await channel.close()
 
     @contextlib.asynccontextmanager
-    async def _calling(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncIterator[Any]:
+    async def _calling(self, operation: Operation, request: Model, envelope: Envelope) -> AsyncIterator[Any]:
+        attempt = envelope.attempt
         with attempt.translating(self._address):
             data = codec.write(encode(request), operation.request)
             async with asyncio.timeout_at(attempt.deadline):
-                channel = await self._connected()
+                channel = await self._connected(attempt)
+                headers = await self._connection.with_auth(f"https://{self._address}", envelope)
             start: Any = channel.unary_stream if operation.streams else channel.unary_unary
-            metadata = tuple(({"a2a-version": V10} | attempt.headers).items())
+            metadata = tuple(({"a2a-version": V10} | headers).items())
+            if not all(_NAME.fullmatch(name) and _VALUE.fullmatch(value) for name, value in metadata):
+                raise ValueError("gRPC takes only printable ASCII in a header")
             call = start(f"/{SERVICE}/{operation.name}")(data, metadata=metadata)
             try:
                 yield call
             except grpc.aio.AioRpcError as error:
                 raise self._error_for(error, attempt) from None
+            except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if task is not None and task.cancelling():
+                    raise
+                raise TransportError("The client was closed during the call", attempt.details()) from None
             finally:
                 call.cancel()
 
-    async def _connected(self) -> grpc.aio.Channel:
+    async def _connected(self, attempt: Attempt) -> grpc.aio.Channel:
         """Connecting apart from calling tells a request that cannot have arrived from one that may have."""
         # A channel that has failed would sit out its own backoff.
         if self._channel is None or self._channel.get_state() is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
             self._channel = self._new_channel()
         channel = self._channel
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(attempt.options["connect_timeout"]):
                 while (state := channel.get_state(try_to_connect=True)).name not in ("READY", "TRANSIENT_FAILURE"):
                     await channel.wait_for_state_change(state)
         except TimeoutError:
-            raise unsent(RequestTimeoutError(f"Connecting to {self._address} timed out")) from None
+            raise attempt.no_connection(self._address) from None
         if state.name != "READY":
             how = "with" if self._tls else "without"
-            raise unsent(TransportError(f"Cannot connect to {self._address} over gRPC {how} TLS"))
+            raise unsent(TransportError(f"Cannot connect to {self._address} over gRPC {how} TLS", attempt.details()))
         return channel
 
     def _new_channel(self) -> grpc.aio.Channel:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import httpx2
@@ -10,81 +10,44 @@ import msgspec
 
 from .._protocol import errors, protojson
 from .._protocol.cards import AgentInterface
-from .._protocol.errors import A2AError, HTTPError, InvalidResponseError
+from .._protocol.errors import A2AError, InvalidResponseError
 from .._protocol.protojson import Model
 from .._protocol.tasks import Event
 from .._wire import jsonrpc, rest
 from .._wire.binding import ClientCodec, ErrorAnswer
-from .._wire.operations import JSONRPC, Operation
+from .._wire.operations import EXACT_HEADER, JSONRPC, Operation
 from .._wire.versions import V10
-from .attempt import CONNECT_SECONDS, Attempt, shown
+from .attempt import Envelope
+from .connection import Connection, http_error
 
-_CONNECT_ONLY = httpx2.Timeout(None, connect=CONNECT_SECONDS)
 # These speak of the connection or of load, whatever protocol error the body carries with them.
 _HTTP_LEVEL = frozenset({401, 403, 405, 407, 408, 413, 429, 502, 503, 504})
 _END_OF_BODY_SECONDS = 0.05
-
-
-class Connection:
-    def __init__(self, http: httpx2.AsyncClient, max_reply_bytes: int) -> None:
-        self.http = http
-        self.max_reply_bytes = max_reply_bytes
-
-    async def open(
-        self,
-        verb: str,
-        url: httpx2.URL,
-        body: bytes | None,
-        headers: dict[str, str],
-        attempt: Attempt,
-        *,
-        follow: bool = False,
-    ) -> httpx2.Response:
-        """The response must be closed."""
-        if body is not None:
-            headers["content-type"] = "application/json"
-        request = self.http.build_request(
-            verb, url, content=body, headers=headers | attempt.headers, timeout=_CONNECT_ONLY
-        )
-        async with asyncio.timeout_at(attempt.deadline):
-            response = await self.http.send(request, stream=True, follow_redirects=follow)
-        if not response.is_closed:
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _UntilDeadline(response.stream, attempt.deadline)
-        return response
-
-    async def read(self, response: httpx2.Response) -> bytes:
-        chunks, size = [], 0
-        async with contextlib.aclosing(response):
-            async for chunk in response.aiter_bytes():
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > self.max_reply_bytes:
-                    raise InvalidResponseError(
-                        f"The answer is larger than {self.max_reply_bytes} bytes (max_reply_bytes)"
-                    )
-        return b"".join(chunks)
+_ALWAYS_READ = ("message", "error")
+_NO_EVENT = ("", "[DONE]")
 
 
 class HttpEndpoint:
-    def __init__(self, connection: Connection, interface: AgentInterface) -> None:
+    def __init__(self, connection: Connection, interface: AgentInterface, stream_suffix: str) -> None:
         self._url = interface.url
         self._version = interface.protocol_version
         self._connection = connection
         self._codec: type[ClientCodec] = jsonrpc.Client if interface.protocol_binding == JSONRPC else rest.Client
         self._base = httpx2.URL(interface.url)
+        self._stream_suffix = "" if self._base.path.rstrip("/").endswith(stream_suffix) else stream_suffix
 
-    async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any:
-        with attempt.translating(self._url):
+    async def call(self, operation: Operation, request: Model, envelope: Envelope) -> Any:
+        with envelope.attempt.translating(self._url):
             codec = self._codec(self._version, operation)
-            response = await self._open(codec, operation, request, attempt)
+            response = await self._open(codec, operation, request, envelope)
             return _read(codec, operation, await self._whole_answer(codec, response))
 
-    async def events(self, operation: Operation, request: Model, attempt: Attempt) -> AsyncGenerator[Event, bool]:
-        with attempt.translating(self._url):
+    async def events(self, operation: Operation, request: Model, envelope: Envelope) -> AsyncGenerator[Event, bool]:
+        with envelope.attempt.translating(self._url):
             codec = self._codec(self._version, operation)
-            async with contextlib.aclosing(await self._open(codec, operation, request, attempt)) as response:
-                documents = self._documents(codec, response)
+            async with contextlib.aclosing(await self._open(codec, operation, request, envelope)) as response:
+                envelope.attempt.exact = EXACT_HEADER in response.headers
+                documents = self._documents(codec, operation, response)
                 async with contextlib.aclosing(documents):
                     async for document in documents:
                         event = _read(codec, operation, document).event
@@ -99,11 +62,11 @@ class HttpEndpoint:
         pass  # the connections are the client's
 
     async def _open(
-        self, codec: ClientCodec, operation: Operation, request: Model, attempt: Attempt
+        self, codec: ClientCodec, operation: Operation, request: Model, envelope: Envelope
     ) -> httpx2.Response:
-        verb, path, query, body = codec.write_request(request)
+        verb, path, query, body = codec.write_request(request, envelope.attempt.metadata)
         url = self._base
-        if path:
+        if path := path or (self._stream_suffix if operation.streams else ""):
             own_path, _, own_query = url.raw_path.partition(b"?")
             queries = b"&".join(filter(None, [own_query, str(httpx2.QueryParams(query)).encode()]))
             url = url.copy_with(raw_path=own_path.rstrip(b"/") + path.encode() + (queries and b"?" + queries))
@@ -111,20 +74,31 @@ class HttpEndpoint:
             "accept": "text/event-stream" if operation.streams else "application/json",
             "a2a-version": self._version,
         }
-        if self._version != V10 and "a2a-extensions" in attempt.headers:
-            headers["x-a2a-extensions"] = attempt.headers["a2a-extensions"]
-        response = await self._connection.open(verb, url, body, dict(headers), attempt)
-        if response.status_code == 405 and path and len(operation.verbs) > 1:
+        if self._version != V10 and "a2a-extensions" in envelope.headers:
+            headers["x-a2a-extensions"] = envelope.headers["a2a-extensions"]
+        response = await self._connection.open(verb, url, body, headers, envelope)
+        if response.status_code == 405 and self._codec is rest.Client and len(operation.verbs) > 1:
             await response.aclose()
             (other,) = set(operation.verbs) - {verb}
-            response = await self._connection.open(other, url, None, headers, attempt)
+            response = await self._connection.open(other, url, None, headers, envelope)
         return response
 
-    async def _documents(self, codec: ClientCodec, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
-        if response.is_success and "event-stream" in response.headers.get("content-type", "").lower():
+    async def _documents(
+        self, codec: ClientCodec, operation: Operation, response: httpx2.Response
+    ) -> AsyncGenerator[bytes, None]:
+        media_type = response.headers.get("content-type", "").lower() if response.is_success else ""
+        if "event-stream" in media_type:
+            response.encoding = "utf-8-sig"  # as the SSE standard has it, whatever the header says
             async for item in httpx2.EventSource(response, max_event_size=self._connection.max_reply_bytes):
-                if item.data:
+                if item.event in _ALWAYS_READ:
+                    if item.data.strip() not in _NO_EVENT:
+                        yield item.data.encode()
+                elif _is_event(codec, operation, item.data.encode()):  # some servers name theirs, and their pings
                     yield item.data.encode()
+        elif "ndjson" in media_type or "jsonl" in media_type:
+            async for line in self._connection.lines(response):
+                if line.strip():
+                    yield line
         else:
             for document in _split(await self._whole_answer(codec, response)):
                 yield document
@@ -143,10 +117,19 @@ class HttpEndpoint:
 
 
 def _split(body: bytes) -> list[bytes]:
-    """A stream that was answered all at once, by one result or by an array of them."""
-    with contextlib.suppress(msgspec.DecodeError):
-        return [bytes(each) for each in msgspec.json.decode(protojson.screened(body), type=list[msgspec.Raw])]
+    """A stream that was answered all at once: by one result, by an array of them or by one to a line."""
+    with contextlib.suppress(msgspec.DecodeError, A2AError):
+        body = protojson.screened(body)
+        if body.lstrip().startswith(b"["):
+            return list(map(bytes, msgspec.json.decode(body, type=list[msgspec.Raw])))
+        return list(map(bytes, msgspec.json.Decoder(msgspec.Raw).decode_lines(body)))
     return [body]
+
+
+def _is_event(codec: ClientCodec, operation: Operation, document: bytes) -> bool:
+    with contextlib.suppress(InvalidResponseError):
+        return _read(codec, operation, document).event is not None
+    return False
 
 
 def _read(codec: ClientCodec, operation: Operation, document: bytes) -> Any:
@@ -157,30 +140,3 @@ def _read(codec: ClientCodec, operation: Operation, document: bytes) -> Any:
     except (A2AError, ValueError, msgspec.DecodeError) as error:
         start = errors.quoted(document[:200].decode(errors="replace"))
         raise InvalidResponseError(f"The answer to {operation.name} is not valid: {error}. It begins {start}") from None
-
-
-def http_error(response: httpx2.Response, body: bytes, told: A2AError | None = None) -> HTTPError:
-    text = body[:2000].decode(errors="replace")
-    said = told.message if told else errors.quoted(text) if text.strip() else response.reason_phrase
-    message = f"HTTP {response.status_code} from {shown(str(response.url))}: {said}"
-    return HTTPError(message, told.details if told else {"body": text}, status_code=response.status_code)
-
-
-class _UntilDeadline(httpx2.AsyncByteStream):
-    """httpx2 can only limit silence, which keep-alives never let pass."""
-
-    def __init__(self, stream: httpx2.AsyncByteStream, deadline: float | None) -> None:
-        self._stream = stream
-        self._deadline = deadline
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
-        while True:
-            async with asyncio.timeout_at(self._deadline):
-                chunk = await anext(chunks, None)
-            if chunk is None:
-                return
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()

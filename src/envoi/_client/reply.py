@@ -1,5 +1,6 @@
 """What a caller gets back: a Reply for a whole turn, and an Update for each event."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 from .._protocol.content import Artifact, Message, Part, data_in, files_in
@@ -21,10 +22,12 @@ from .._protocol.tasks import (
 class Reply:
     """The outcome of one turn. Output of the task's earlier turns is left out, but is still in `task`."""
 
-    def __init__(self, before: Task | None, *, may_repeat: bool = False) -> None:
+    def __init__(
+        self, before: Task | None = None, stale: TaskStatus | None = None, closes_at: Collection[TaskState] = ENDS_TURN
+    ) -> None:
         self._before = before
-        # A server may open with the very question that this turn answers. Only a repeat rightly ends there.
-        self._stale = before.status if before and before.status.timestamp and not may_repeat else None
+        self._stale = stale  # the question that this turn answers, which a server may still show for a while
+        self._closes_at = closes_at
         self._earlier = {artifact.artifact_id: artifact for artifact in before.artifacts} if before else {}
         self._live: LiveTask | None = None
         self._message: Message | None = None
@@ -99,13 +102,15 @@ class Reply:
             text, replaced = self._take_artifact(event)
         elif isinstance(event, TaskStatusUpdateEvent):
             self._following(event).apply(event)
+            if event.status.timestamp is None:  # then only a snapshot can be told to be old
+                self._stale = None
         elif isinstance(event, Task):
             text, replaced = self._take_snapshot(event)
         if replaced:
             text = self._start_over()
         self._has_text = self._has_text or bool(text)
         if isinstance(event, Message):
-            text += self._close(event)
+            text += self._take_message(event)
         elif not isinstance(event, TaskArtifactUpdateEvent):
             text += self._take_status(event.status)
         if text:
@@ -159,11 +164,29 @@ class Reply:
         return "".join([text for (text,) in self._shown.values()])
 
     def _take_status(self, status: TaskStatus) -> str:
-        if status.state in ENDS_TURN and status != self._stale:
+        if status == self._stale:
+            return ""
+        self._stale = None
+        if status.state in self._closes_at and status.state in ENDS_TURN:
             return self._close(status.message)
         if self._ended:  # a subscription has gone on into another turn
             self._ended, self._message, self._has_text = False, None, False
         return ""
+
+    def _take_message(self, message: Message) -> str:
+        """Some servers stream several messages and no task. Each has the text so far, or else the next piece."""
+        if self._live is not None or self._message is None:
+            return self._close(message)
+        self._message = message
+        return message.text.removeprefix(self.text)
+
+    def _is_behind(self, task: Task) -> bool:
+        """Whether a snapshot lacks text that was shown. Some servers store an event only after they have sent it."""
+        if task.status.state in ENDS_TURN:
+            return False
+        stored = {each.artifact_id: self._own(each)[0] for each in task.artifacts}
+        pairs = ((stored.get(artifact_id, ""), "".join(texts)) for artifact_id, texts in self._shown.items())
+        return any(text != shown and shown.startswith(text) for text, shown in pairs)
 
     def _close(self, message: Message | None) -> str:
         repeated = self._ended and message == self._message

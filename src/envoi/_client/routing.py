@@ -1,19 +1,19 @@
-"""Sending each call to the best interface that works."""
+"""Sending each request to the best interface that works."""
 
-import contextlib
-from collections.abc import AsyncGenerator, Iterator
-from ipaddress import ip_address
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
 
 from .._agents.card import is_http_url
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.errors import (
     A2AError,
     HTTPError,
+    InvalidRequestError,
     InvalidResponseError,
     MethodNotFoundError,
+    TaskNotFoundError,
     TransportError,
+    UnsupportedOperationError,
     VersionNotSupportedError,
     quoted,
 )
@@ -22,134 +22,164 @@ from .._protocol.tasks import Event
 from .._server.cards import authority
 from .._server.tls import TLS
 from .._wire.older.cards import UNSTATED
-from .._wire.operations import GRPC, Operation
+from .._wire.operations import GRPC, SENDS, Operation
 from .._wire.versions import V01, V10
-from .attempt import Attempt, Endpoint, shown
+from .attempt import Attempt, Endpoint, Envelope, shown
+from .connection import Connection
 from .first_version import FirstVersionEndpoint
-from .http import Connection, HttpEndpoint
+from .gate import Call, Gate, explain_refusal
+from .http import HttpEndpoint
+from .origins import Origin, Trust
+from .retrying import retrying
+
+T = TypeVar("T")
+Stream = tuple[Event, AsyncGenerator[Event, bool]]  # the first event, and the rest, which must be closed
+
+
+class Means(NamedTuple):
+    """What a client has for reaching any interface."""
+
+    connection: Connection
+    gate: Gate
+    trust: Trust
+    tls: TLS | None
+    stream_suffix: str
+    named_url: str  # empty if the user gave a card
 
 
 class Router:
     """Moves on to the next interface only after a failure which shows that the agent did not get the request."""
 
-    def __init__(
-        self, card: AgentCard, chosen: list[AgentInterface], connection: Connection, tls: TLS | None, card_url: str
-    ) -> None:
-        self._card = card
+    def __init__(self, card: AgentCard, chosen: list[AgentInterface], means: Means) -> None:
+        self.card = card
         self._chosen = chosen
-        self._connection = connection
-        self._tls = tls
-        self._card_url = card_url
-        self._endpoints: dict[int, Endpoint] = {}
+        self._means = means
+        self._endpoints: dict[int, tuple[Endpoint, bool]] = {}
         self._current = 0
+        self._closed = False
+
+    @property
+    def interface(self) -> AgentInterface:
+        return self._chosen[self._current]
 
     async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any:
-        search = _Search(self._card, self._chosen, self._current)
-        for at in search:
+        def send(endpoint: Endpoint, request: Model, envelope: Envelope) -> Awaitable[Any]:
+            return endpoint.call(operation, request, envelope)
+
+        return await retrying(
+            lambda: self._search(operation, request, attempt, send), attempt, is_send=operation in SENDS
+        )
+
+    async def open(self, operation: Operation, request: Model, attempt: Attempt) -> Stream:
+        async def send(endpoint: Endpoint, request: Model, envelope: Envelope) -> Stream:
+            events = endpoint.events(operation, request, envelope)
+            if (first := await anext(events, None)) is None:
+                raise TransportError("The stream ended before its first event", attempt.details())
+            return first, events
+
+        return await retrying(
+            lambda: self._search(operation, request, attempt, send), attempt, is_send=operation in SENDS
+        )
+
+    async def close(self) -> None:
+        self._closed = True
+        for endpoint, _ in self._endpoints.values():
+            await endpoint.close()
+
+    async def _search(
+        self,
+        operation: Operation,
+        request: Any,
+        attempt: Attempt,
+        send: Callable[[Endpoint, Model, Envelope], Awaitable[T]],
+    ) -> T:
+        if self._closed:
+            raise RuntimeError("This client is closed")
+        at, left, first_failure = self._current, None, None
+        while True:
+            interface, trusted = self._chosen[at], True
+            request.tenant = interface.tenant if interface.protocol_version == V10 else ""
+            call = _call(operation, request, interface, attempt)
             try:
-                result = await self._endpoint(at, request).call(operation, request, attempt)
+                endpoint, trusted = self._endpoints.get(at) or self._endpoints.setdefault(at, self._endpoint(interface))
+                envelope = await self._means.gate.let_out(call, attempt, trusted=trusted)
+                result = await send(endpoint, call.request, envelope)
             except A2AError as error:
-                search.note(error)
+                error._from_client = True
+                if not trusted:
+                    explain_refusal(error, interface.url)
+                left = [each for each in range(len(self._chosen)) if each != at] if left is None else left
+                left, first_failure = self._still_worth_trying(left, interface, error), first_failure or error
+                if not left:
+                    raise first_failure from first_failure.__cause__
+                at = left.pop(0)
             else:
                 self._current = at
                 return result
 
-    async def open(
-        self, operation: Operation, request: Model, attempt: Attempt
-    ) -> tuple[Event | None, AsyncGenerator[Event, bool]]:
-        """A stream's first event and the rest of it, which must be closed."""
-        search = _Search(self._card, self._chosen, self._current)
-        for at in search:
-            try:
-                events = self._endpoint(at, request).events(operation, request, attempt)
-                first = await anext(events, None)
-            except A2AError as error:
-                search.note(error)
-            else:
-                self._current = at
-                break
-        return first, events
+    def _still_worth_trying(self, left: list[int], failed: AgentInterface, error: A2AError) -> list[int]:
+        """Raises if the agent got the request."""
+        if isinstance(error, TransportError) and error._unsent:
+            return [at for at in left if Origin.of(self._chosen[at].url) != Origin.of(failed.url)]
+        if isinstance(error, VersionNotSupportedError) and "taskId" not in str(error.details):  # else a handler said it
+            return [at for at in left if self._chosen[at].protocol_version != failed.protocol_version]
+        if isinstance(error, HTTPError) and error.status_code in (404, 405):
+            return left
+        # A handler can raise these too, so only a version that was a guess is given up for them.
+        guessed = any(each.protocol_version == UNSTATED for each in self.card.supported_interfaces)
+        if isinstance(error, MethodNotFoundError | InvalidRequestError) and guessed:
+            return left
+        raise _clarified(error, failed)
 
-    async def close(self) -> None:
-        for endpoint in self._endpoints.values():
-            await endpoint.close()
-
-    def _endpoint(self, at: int, request: Any) -> Endpoint:
-        interface = self._chosen[at]
-        request.tenant = interface.tenant if interface.protocol_version == V10 else ""
-        if at not in self._endpoints:
-            self._endpoints[at] = self._new_endpoint(interface)
-        return self._endpoints[at]
-
-    def _new_endpoint(self, interface: AgentInterface) -> Endpoint:
-        scheme, host, port = _address(interface)
-        if interface.protocol_binding == GRPC and host:
+    def _endpoint(self, interface: AgentInterface) -> tuple[Endpoint, bool]:
+        """And whether it may be sent credentials."""
+        means, origin = self._means, Origin.of(interface.url)
+        if interface.protocol_binding == GRPC and origin.host:
             from .grpc import GrpcEndpoint
 
-            tls = (self._tls or TLS()) if self._wants_tls(scheme, host, port) else None
-            return GrpcEndpoint(authority(host, port or (443 if tls else 80)), tls, self._connection.max_reply_bytes)
+            tls = (means.tls or TLS()) if self._wants_tls(origin) else None
+            origin = Origin("https" if tls else "http", origin.host, origin.port or (443 if tls else 80))
+            endpoint = GrpcEndpoint(authority(origin.host, origin.port), tls, means.connection)
+            return endpoint, means.trust.covers(origin, grpc=True)
         if not is_http_url(interface.url):
-            raise InvalidResponseError(
-                f"The card's address {quoted(shown(interface.url))} is not one that can be called"
-            )
+            raise InvalidResponseError(f"The card's address {quoted(shown(interface.url))} cannot be called")
         if interface.protocol_version == V01:
-            return FirstVersionEndpoint(self._connection, interface, streams=bool(self._card.capabilities.streaming))
-        return HttpEndpoint(self._connection, interface)
+            streams = bool(self.card.capabilities.streaming)
+            first = FirstVersionEndpoint(means.connection, interface, means.stream_suffix, streams=streams)
+            return first, means.trust.covers(origin)
+        return HttpEndpoint(means.connection, interface, means.stream_suffix), means.trust.covers(origin)
 
-    def _wants_tls(self, scheme: str, host: str, port: int | None) -> bool:
+    def _wants_tls(self, origin: Origin) -> bool:
         """A gRPC address is usually a bare host and port. It is then as secure as the way to its card was."""
-        if scheme:
-            return scheme not in ("http", "grpc")
-        if self._card_url:
-            return self._card_url.lower().startswith("https:") or port == 443
-        with contextlib.suppress(ValueError):
-            host = "localhost" if ip_address(host).is_loopback else host
-        return self._tls is not None or host != "localhost"
+        if origin.scheme:
+            return origin.scheme not in ("http", "grpc")
+        if self._means.tls is not None or origin.port == 443:
+            return True
+        named = Origin.of(self._means.named_url)
+        return named.scheme == "https" if named.host else not origin.is_loopback
 
 
-class _Search:
-    """One call's way through the interfaces. Iterating raises the first failure once none is left."""
-
-    def __init__(self, card: AgentCard, chosen: list[AgentInterface], first: int) -> None:
-        self._card = card
-        self._chosen = chosen
-        self._left = [first, *(at for at in range(len(chosen)) if at != first)]
-        self._failures: list[A2AError] = []
-
-    def __iter__(self) -> Iterator[int]:
-        while self._left:
-            self._at = self._left.pop(0)
-            yield self._at
-        raise self._failures[0]
-
-    def note(self, error: A2AError) -> None:
-        failed = self._chosen[self._at]
-        error._from_client = True
-        self._failures.append(error)
-        if isinstance(error, TransportError) and error._unsent:
-            self._left = [at for at in self._left if _address(self._chosen[at]) != _address(failed)]
-        elif isinstance(error, VersionNotSupportedError):
-            self._left = [at for at in self._left if self._chosen[at].protocol_version != failed.protocol_version]
-        elif isinstance(error, MethodNotFoundError):
-            # A handler can raise this one too, so only a version that was a guess is given up for it.
-            if not any(each.protocol_version == UNSTATED for each in self._card.supported_interfaces):
-                raise _mismatch(error, failed) from None
-        elif not (isinstance(error, HTTPError) and error.status_code in (404, 405)):
-            raise error
+def _call(operation: Operation, request: Model, interface: AgentInterface, attempt: Attempt) -> Call:
+    headers = dict(attempt.headers)
+    if attempt.key and operation in SENDS:
+        headers["idempotency-key"] = attempt.key
+    return Call(
+        operation=operation.name,
+        request=request,
+        headers=headers,
+        url=interface.url,
+        binding=interface.protocol_binding,
+        version=interface.protocol_version,
+    )
 
 
-def _mismatch(error: MethodNotFoundError, interface: AgentInterface) -> MethodNotFoundError:
-    if interface.protocol_version == V10:
+def _clarified(error: A2AError, interface: AgentInterface) -> A2AError:
+    if isinstance(error, MethodNotFoundError) and interface.protocol_version == V10:
         error.message += (
             f" (The card says that {shown(interface.url)} speaks A2A 1.0. If it does not, pass version='0.3'.)"
         )
         error.args = (error.message,)
+    elif isinstance(error, UnsupportedOperationError) and error.message.lower() == "task not found":
+        error = TaskNotFoundError(error.message, error.details)  # OxyGent has the wrong code
+        error._from_client = True
     return error
-
-
-def _address(interface: AgentInterface) -> tuple[str, str, int | None]:
-    try:
-        parts = urlsplit(interface.url if "://" in interface.url else f"//{interface.url}")
-        return parts.scheme, parts.hostname or "", parts.port
-    except ValueError:
-        return "", "", None

@@ -98,7 +98,7 @@ class Admission:
         log = TaskLog(self._journal, head, LiveTask(task), stored=True)
         head.holder, head.epoch, head.turn = self._store.holder, head.epoch + 1, head.turn + 1
         log.set_status(TaskStatus(state=TaskState.WORKING))
-        work = Work(request=errand.request, state=before.state, checkpoint=head.seq)
+        work = Work(request=errand.request, state=before.state, links=before.links, checkpoint=head.seq)
         work.message = None if message is None else len(task.history) - 1
         # The commit decides between racing messages, so the handler must wait for it.
         return self._submit(log, work, errand, commit_first=True)

@@ -36,9 +36,7 @@ class Call:
         if configuration is not None and configuration.task_push_notification_config is not None:
             configuration = replace(configuration, task_push_notification_config=None)
         headers = {
-            name: value
-            for name, value in self.headers.items()
-            if not _looks_secret(name) and name not in secret_headers
+            name: value for name, value in self.headers.items() if not looks_secret(name) and name not in secret_headers
         }
         return TurnRequest(
             caller=self.caller,
@@ -50,5 +48,5 @@ class Call:
 
 
 @functools.lru_cache(maxsize=256)
-def _looks_secret(name: str) -> bool:
+def looks_secret(name: str) -> bool:
     return name != "idempotency-key" and _SECRET_WORDS.search(name.replace("_", "-")) is not None

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from .._protocol.content import Message, Part
-from .._protocol.errors import A2AError, error_for
+from .._protocol.errors import A2AError, VersionNotSupportedError, error_for
 from .._protocol.tasks import TaskState, TaskStatus
 from .._protocol.values import to_json_value
 
@@ -22,6 +22,8 @@ def explain(error: BaseException, task_id: str, max_depth: int) -> Message:
     if isinstance(error, A2AError) and not error._from_client:
         try:
             told = {"error": error._reason, "code": int(error.code), "details": error.details}
+            if isinstance(error, VersionNotSupportedError):  # clients take it to mean that nothing has run
+                told["details"] = {"taskId": task_id, "details": error.details}
             metadata = to_json_value(told, "the error", max_depth - 2)
             return notice(error.message, metadata)
         except Exception as flaw:

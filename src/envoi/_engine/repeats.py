@@ -13,6 +13,8 @@ from .._wire.versions import V01
 from .call import Call
 
 EXTENSION = "urn:envoi:idempotency-key:v1"
+# Of a key that a client made up for its own retries, which must not override the server's retention.
+RETRY_PREFIX = "envoi-retry-"
 _LIFETIME = 24 * 3600 * 1_000_000
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -21,7 +23,9 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_id: bool) -> Key | None:
     """Both digests are stored, so how they are made is a stored format."""
     message = request.message
-    if header := call.headers.get("idempotency-key"):
+    header = call.headers.get("idempotency-key", "")
+    # The message id serves a client's own retries just as well, except in 0.1, which has none.
+    if header and not (by_message_id and header.startswith(RETRY_PREFIX) and call.version != V01):
         name = "Idempotency-Key", header
     elif by_message_id:
         name = "messageId", message.message_id
@@ -30,7 +34,8 @@ def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_
     # A client may make up a new message id for each try, and ask for the answer in another way.
     names_context = not message.task_id or call.version == V01
     said = replace(message, message_id="", context_id=message.context_id if names_context else "")
-    return Key(_digest((*owner, *name)), _digest((said, request.metadata or {})), "", 0, clock() + _LIFETIME)
+    content = _digest((said, request.metadata or {}))
+    return Key(_digest((*owner, *name)), content, "", 0, clock() + _LIFETIME, not name[1].startswith(RETRY_PREFIX))
 
 
 async def first_use(store: Store, key: Key) -> Key | None:

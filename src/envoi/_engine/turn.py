@@ -17,7 +17,9 @@ from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskArtifactUpdateEvent
 from .._protocol.values import check_json, to_json_text
 from .._stores.base import ANYONE, Query, Record
 from .._stores.work import NO_STATE, Work
+from .._wire.versions import V10
 from . import failures
+from .aliases import head_named
 from .journal import Journal, TaskLog
 from .records import task_of
 from .settings import Settings
@@ -47,6 +49,7 @@ class Turn:
         self.task = log.live.task
         self.request = work.request
         self.state: dict[str, Any] = {} if work.state is NO_STATE else msgspec.json.decode(work.state)
+        self.links = work.links
         self.activated: list[str] = []
         self.ended = self.cancelled = False
         self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]
@@ -73,6 +76,13 @@ class Turn:
     @property
     def attempt(self) -> int:
         return self.work.attempt
+
+    @property
+    def number(self) -> int:
+        return self.log.head.turn
+
+    def artifact(self, artifact_id: str) -> Artifact | None:
+        return self.log.live.artifact(artifact_id)
 
     # The engine's side.
 
@@ -210,8 +220,8 @@ class Turn:
 
     async def related_tasks(self) -> list[Task]:
         store, owner = self._shared.journal.store, self.log.head.owner
-        records = [await store.load(task_id) for task_id in dict.fromkeys(self.message.reference_task_ids)]
-        return [task_of(record) for record in records if record and record.head.owner == owner]
+        heads = [await head_named(store, name, owner, V10) for name in dict.fromkeys(self.message.reference_task_ids)]
+        return [task_of(record) for head in heads if head and (record := await store.load(head.id))]
 
     async def conversation(self) -> list[Task]:
         def order(record: Record) -> tuple[int, str]:

@@ -137,6 +137,8 @@ class TransportError(A2AError):
 class HTTPError(TransportError):
     """The server, or something in front of it, answered with an HTTP error."""
 
+    _retry_after: float | None = None  # seconds
+
     def __init__(self, message: str = "", details: Any = None, *, status_code: int = 0) -> None:
         super().__init__(message, details)
         self.status_code = status_code

@@ -56,7 +56,7 @@ class Cards:
         return f"{scope.get('scheme', 'http')}://{host}{quote(prefix)}"
 
     async def publish(self, base_url: str, version: str, headers: dict[str, str], send: Send) -> None:
-        body = self._rendered(self._agent.card, base_url, version)
+        body = self._rendered(await self._agent._public_card(), base_url, version)
         etag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         caching = [
             (b"cache-control", b"max-age=300"),
@@ -124,6 +124,10 @@ def _interface(url: str, binding: str) -> AgentInterface:
 
 def _is_older(interface: AgentInterface) -> bool:
     return family(interface.protocol_version).startswith("0.")
+
+
+def is_grpc_address(address: str) -> bool:
+    return _HOST.fullmatch(address.rpartition("://")[2]) is not None
 
 
 def authority(host: str, port: int | None) -> str:

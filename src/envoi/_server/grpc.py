@@ -13,7 +13,7 @@ from .._engine.feeds import Cursor
 from .._protocol.protojson import encode, screened
 from .._wire.grpc import codec
 from .._wire.grpc.schema import SERVICE
-from .._wire.operations import EXTENDED_CARD, OPERATIONS, Operation
+from .._wire.operations import EXACT_HEADER, EXTENDED_CARD, OPERATIONS, Operation
 from .._wire.versions import V10, Negotiation, family
 from .cards import Cards, authority
 from .errors import presentable
@@ -75,7 +75,7 @@ class GrpcListener:
         async with _aborting(context):
             result = await self._perform(operation, data, context)
             assert isinstance(result, bytes)
-            return codec.write(result, operation.response)
+            return codec.write_result(result, operation.response)
 
     async def _stream(self, operation: Operation, data: bytes, context: _Context) -> None:
         async with _aborting(context):
@@ -84,7 +84,7 @@ class GrpcListener:
             with contextlib.closing(cursor):
                 while not cursor.done:
                     for event in await cursor.next():
-                        await context.write(codec.write(event, operation.response))
+                        await context.write(codec.write_result(event, operation.response))
 
     async def _perform(self, operation: Operation, data: bytes, context: _Context) -> bytes | Cursor:
         call = Call(_headers(context.invocation_metadata() or ()))
@@ -94,9 +94,12 @@ class GrpcListener:
         if operation is EXTENDED_CARD:
             return self._cards.extended(self._cards.public_url or self._own_url, V10)
         result = await (await self._lifecycle.engine()).operations[operation](request, call)
-        if call.activated:
-            with result.closed_on_error() if isinstance(result, Cursor) else contextlib.nullcontext():
-                await context.send_initial_metadata((("a2a-extensions", ", ".join(call.activated)),))
+        metadata = [("a2a-extensions", ", ".join(call.activated))] if call.activated else []
+        if isinstance(result, Cursor):
+            with result.closed_on_error():
+                await context.send_initial_metadata((*metadata, (EXACT_HEADER, "1")))
+        elif metadata:
+            await context.send_initial_metadata(tuple(metadata))
         return result
 
 

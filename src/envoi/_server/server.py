@@ -22,7 +22,7 @@ from .._stores.urls import store_for
 from .._wire.versions import V10, VERSIONS, checked_versions
 from .app import App
 from .asgi import Receive, Scope, Send
-from .cards import Cards
+from .cards import Cards, is_grpc_address
 from .lifecycle import Lifecycle, on_stop_signal
 from .limits import Limits
 from .ports import Ports, bind, reachable_at
@@ -117,8 +117,10 @@ class Server:
             raise ValueError(f"public_url must start with http:// or https://, not {public_url!r}")
         if not 8 <= max_json_depth <= DEEPEST:
             raise ValueError(f"max_json_depth must be from 8 to {DEEPEST}, not {max_json_depth!r}")
-        if tls is not None and tls.cert is None:
-            raise ValueError("A server's TLS needs a cert and a key")
+        if tls is not None and not getattr(tls, "cert", None):
+            raise ValueError("A server's tls must be an envoi.TLS with a cert and a key")
+        if grpc_public_url is not None and not is_grpc_address(grpc_public_url):
+            raise ValueError(f"grpc_public_url must be host:port, not {grpc_public_url!r}")
         settings = Settings(
             namespace=agent.card.name if namespace is None else namespace,
             max_json_depth=max_json_depth,

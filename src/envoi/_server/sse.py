@@ -4,6 +4,7 @@ import asyncio
 
 from .._engine.feeds import Cursor
 from .._wire.binding import ServerCodec
+from .._wire.operations import EXACT_HEADER
 from .asgi import Headers, Receive, Send
 from .errors import presentable
 
@@ -13,6 +14,7 @@ _HEADERS = [
     (b"content-type", MEDIA_TYPE),
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),  # or nginx holds events back
+    (EXACT_HEADER.encode(), b"1"),
 ]
 # No blank line after it: some clients take that for an empty event and fail.
 _KEEP_ALIVE = b": keep-alive\n"

@@ -67,13 +67,14 @@ class Snapshot(NamedTuple):
 
 
 class Key(msgspec.Struct, frozen=True, gc=False):
-    """An idempotency key. Its task is kept until it expires."""
+    """An idempotency key."""
 
     digest: str  # of the key and its owner
     content: str  # a digest of what was sent
     task_id: str
     turn: int  # the one that the send began
     expires: int
+    keeps_task: bool  # until it expires; otherwise it goes when its task does
 
 
 class Alias(NamedTuple):

@@ -219,7 +219,8 @@ class MemoryStore:
         return [row.head.id for row in expired if self._may_expire(row)]
 
     def _may_expire(self, row: Row) -> bool:
-        return row.head.holder is None and not self._in_use(row) and all(key.expires <= clock() for key in row.keys)
+        kept = any(key.keeps_task and key.expires > clock() for key in row.keys)
+        return row.head.holder is None and not (kept or self._in_use(row))
 
     def _make_room(self, spare: Sequence[Write]) -> None:
         """Finished tasks go first: one that waits for input still has a caller who means to come back."""

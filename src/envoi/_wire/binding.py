@@ -19,7 +19,8 @@ class ClientCodec(Protocol):
 
     def __init__(self, version: str, operation: Operation) -> None: ...
 
-    def write_request(self, request: Model) -> Outgoing: ...
+    def write_request(self, request: Model, metadata: dict[str, Any] | None) -> Outgoing:
+        """`metadata` is for the older versions, where every request has a field for it."""
 
     def read_result(self, document: bytes) -> Any:
         """The response or one event of a stream. Raises ErrorAnswer if the server sent an error instead."""

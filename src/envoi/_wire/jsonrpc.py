@@ -21,7 +21,7 @@ from . import details, mending
 from .binding import ErrorAnswer, Outgoing, server_sent
 from .older import rpc01, rpc03
 from .older.dialect import Dialect
-from .operations import GET, OPERATIONS, WEBHOOK_OPERATIONS, Operation, lacking
+from .operations import GET, OPERATIONS, SUBSCRIBE, WEBHOOK_OPERATIONS, Operation, lacking
 from .versions import V01, V03, V10, Negotiation
 
 _NO_PARAMS, _NULL = Raw(b"{}"), Raw(b"null")
@@ -141,8 +141,12 @@ class Client:
         self._method = _NAMES[version][operation]
         self._dialect = None if version == V10 else _DIALECTS[version](operation)
 
-    def write_request(self, request: Model) -> Outgoing:
-        params = self._dialect.request_out(msgspec.to_builtins(request)) if self._dialect else request
+    def write_request(self, request: Model, metadata: dict[str, Any] | None) -> Outgoing:
+        params: Any = request
+        if self._dialect:
+            params = self._dialect.request_out(msgspec.to_builtins(request))
+            if metadata and self._operation in (GET, SUBSCRIBE):
+                params["metadata"] = metadata
         # Some servers take only strings as ids.
         envelope = {"jsonrpc": "2.0", "id": str(next(_ids)), "method": self._method, "params": params}
         return Outgoing("POST", "", {}, encode(envelope))

@@ -9,6 +9,8 @@ from .._protocol.protojson import Model
 from .._protocol.tasks import StreamResponse, Task
 
 JSONRPC, HTTP_JSON, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
+# On a stream: it and any subscription to its task miss and double nothing, which not every server achieves.
+EXACT_HEADER = "envoi-exact-stream"
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 

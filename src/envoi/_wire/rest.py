@@ -132,7 +132,7 @@ class Client:
         self._operation = operation
         self._dialect = None if version == V10 else rest03.Rest03(operation)
 
-    def write_request(self, request: Model) -> Outgoing:
+    def write_request(self, request: Model, metadata: dict[str, Any] | None) -> Outgoing:
         operation, fields = self._operation, msgspec.to_builtins(request)
         path = _PLACEHOLDER.sub(lambda match: _segment(fields.get(match[1], ""), match[1]), operation.path)
         verb, query = operation.verbs[0], {}

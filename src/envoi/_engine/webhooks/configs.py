@@ -9,7 +9,7 @@ from ..._protocol import requests as r
 from ..._protocol.errors import PushNotificationNotSupportedError, TaskNotFoundError, invalid_field, quoted
 from ..._protocol.protojson import decode, encode
 from ..._stores.base import Store, Webhook
-from ..._wire.versions import V10
+from ..._wire.versions import V01, V03
 from ..._wire.webhook import derived_id
 from ..call import Call
 from ..checks import owner_of
@@ -40,7 +40,7 @@ class Configs:
         for webhook in webhooks:
             if webhook.id == request.id:
                 return webhook.config
-        if webhooks and not request.id and call.version != V10:  # the id is optional before 1.0
+        if webhooks and (call.version == V01 or (call.version == V03 and not request.id)):  # they need name none
             return webhooks[0].config
         raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
 

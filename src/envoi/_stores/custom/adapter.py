@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Hashable, Sequence
 from functools import partial
 from itertools import starmap
+from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ logger = logging.getLogger("envoi")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLOSING_SECONDS = 2
+_UNDOS_AT_ONCE = 16
 _PATIENCE_IN_LEASES = 6
 _REFUSED = "The task store refuses this task's newest output, which may be too large for it"
 
@@ -41,37 +43,35 @@ class TaskStoreAdapter(MemoryStore):
         self._store = store
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
         self._resources = contextlib.ExitStack()
-        self._commits: set[asyncio.Task[Outcome]] = set()
+        self._calls: set[asyncio.Future[Any]] = set()
         self._refused_since: dict[str, float] = {}
         self._doubtful: set[str] = set()  # a save raised, but may have taken effect, and nobody will repeat it
 
     async def close(self) -> None:
-        for commit in self._commits:
-            commit.cancel()
-        with self._resources, contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_SECONDS):
-                await asyncio.gather(*self._commits, return_exceptions=True)
-                await self._undo_doubtful()
+        with self._resources:
+            self._apart(self._undo_doubtful())
+            if late := (await asyncio.wait(self._calls, timeout=_CLOSING_SECONDS))[1]:
+                for call in late:
+                    call.cancel()
+                await asyncio.wait(late, timeout=_CLOSING_SECONDS)
 
     async def commit(self, writes: Sequence[Write]) -> Sequence[asyncio.Future[Outcome]]:
-        commits = [asyncio.ensure_future(self._commit(write)) for write in writes]
-        for commit in commits:
-            self._commits.add(commit)
-            commit.add_done_callback(self._commits.discard)
-        return commits
+        return [self._apart(self._commit(write)) for write in writes]
 
     async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
         try:
             return await super().cancel(task_id, event, updated)
         except StoreError:  # the output may be what the store refuses
-            canceled = partial(rows.canceled, me=self.holder, event=event, updated=updated)
+            cancel = partial(rows.canceled, me=self.holder, event=event, updated=updated)
             async with self._lock(task_id):
-                if row := await self._end_as_saved(task_id, canceled):
-                    return Canceled(row.record(), adopted=False)
-            raise
+                if not self._is_running(task_id):
+                    raise
+                row = await self._change_or_end(task_id, cancel, cancel)
+            return Canceled(row.record(), adopted=False) if row else None
 
     async def claim(self, limit: int) -> list[Record]:
-        await self._undo_doubtful()
+        if self._doubtful:
+            await asyncio.shield(self._apart(self._undo_doubtful()))
         return await super().claim(limit)
 
     async def head(self, task_id: str) -> Head | None:
@@ -99,16 +99,16 @@ class TaskStoreAdapter(MemoryStore):
             return False
         task_id = write.head.id
         old = None if write.guard is None else await self._fetch(task_id)
+        written = partial(rows.written, write=write)
         try:
-            return await self._save(rows.written(old and _own_log(old), write), old) is not None
+            return await self._save(written(old and _own_log(old)), old) is not None
         except StoreError:
             if not self._is_hopeless(task_id):
                 raise
-            row = await self._end_as_saved(task_id, partial(rows.failed, why=_REFUSED))
-            if row is None:
-                raise
+        row = await self._change_or_end(task_id, written, partial(rows.failed, why=_REFUSED))
+        if row is not None and row.head != write.head:
             self._listener.changed(task_id, row.head.seq)
-            return False
+        return row is not None and row.head == write.head
 
     def _is_hopeless(self, task_id: str) -> bool:
         if not self._is_running(task_id):
@@ -120,26 +120,34 @@ class TaskStoreAdapter(MemoryStore):
         row = self._rows.get(task_id)
         return row is not None and row.head.holder == self.holder and row.head.state not in TERMINAL
 
-    async def _end_as_saved(self, task_id: str, ending: Change) -> Row | None:
-        """End a running task with only the output that the store has taken. A store that is down refuses this too."""
-        record = await _calling("get", self._store.get(task_id)) if self._is_running(task_id) else None
-        if record is None:
-            return None
-        old = self._rows[task_id]
+    async def _change_or_end(self, task_id: str, change: Change, ending: Change) -> Row | None:
+        """If the store takes the last record again but not the new one, end the task with the output in the last."""
+        old, record = self._rows[task_id], await _calling("get", self._store.get(task_id))
+        if record is not None:
+            await _calling("save", self._store.save(record))  # a store that is merely down fails here
+        try:
+            return await self._save(change(_own_log(old)), old)
+        except StoreError:
+            if record is None:
+                raise
         row = await self._save(ending(rows.cut_back(_own_log(old), row_of(record))), old)
         logger.error("Task %s was ended without its newest output, which the store refuses", task_id)
         return row
 
     async def _undo_doubtful(self) -> None:
         """Or a message that was refused could run after a restart."""
-        for task_id in list(self._doubtful):
+
+        async def undo(task_id: str) -> None:
             async with self._lock(task_id):
-                try:
-                    if task_id in self._doubtful and not await self._save(row := self._rows.get(task_id), row):
-                        await _calling("delete", self._store.delete(task_id))
-                        self._doubtful.discard(task_id)
-                except StoreError:
-                    return
+                if task_id in self._doubtful and not await self._save(row := self._rows.get(task_id), row):
+                    await _calling("delete", self._store.delete(task_id))
+                    self._doubtful.discard(task_id)
+
+        doubtful = list(self._doubtful)
+        for start in range(0, len(doubtful), _UNDOS_AT_ONCE):
+            some = doubtful[start : start + _UNDOS_AT_ONCE]
+            if all(await asyncio.gather(*map(undo, some), return_exceptions=True)):
+                return  # the store is still down
 
     async def _restore(self) -> None:
         for task_id in list(self._rows):
@@ -167,9 +175,12 @@ class TaskStoreAdapter(MemoryStore):
             return None
 
     async def _change(self, task_id: str, change: Change) -> Row | None:
-        async with self._lock(task_id):
-            row = await self._fetch(task_id)
-            return await self._save(change(_own_log(row)), row) if row else None
+        async def locked() -> Row | None:
+            async with self._lock(task_id):
+                row = await self._fetch(task_id)
+                return await self._save(change(_own_log(row)), row) if row else None
+
+        return await asyncio.shield(self._apart(locked()))
 
     async def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
         async with self._lock(task_id):
@@ -234,6 +245,12 @@ class TaskStoreAdapter(MemoryStore):
         self._refused_since.pop(task_id, None)
         self._install(_slim(row))
         return row
+
+    def _apart(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        """A save must keep its task's lock until it is over, even if whoever asked for it has left."""
+        self._calls.add(call := asyncio.ensure_future(work))
+        call.add_done_callback(self._calls.discard)
+        return call
 
     def _lock(self, name: Hashable) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())

@@ -55,13 +55,13 @@ def expire_tasks(db: apsw.Connection, terms: Terms) -> int:
     rows: Any = db.execute(
         "SELECT id FROM tasks INDEXED BY tasks_at_rest WHERE namespace = ? AND holder IS NULL AND updated < ?"
         f" AND updated < iif(state IN {_ENDED}, ?, ?) AND log_until IS NULL"
-        " AND NOT EXISTS (SELECT 1 FROM keys WHERE task_id = tasks.id) LIMIT ?",
+        " AND NOT EXISTS (SELECT 1 FROM keys WHERE task_id = tasks.id AND keeps_task) LIMIT ?",
         (terms.namespace, max(finished, waiting), finished, waiting, STEP_ROWS),
     )
     task_ids = [task_id for (task_id,) in rows]
     if task_ids:
         db.execute(f"DELETE FROM tasks WHERE id IN {LISTED}", (listed(task_ids),))
-        for table in "snapshots", "work", "aliases", "webhooks":
+        for table in "snapshots", "work", "keys", "aliases", "webhooks":
             db.execute(f"DELETE FROM {table} WHERE task_id IN {LISTED}", (listed(task_ids),))
     return len(task_ids)
 

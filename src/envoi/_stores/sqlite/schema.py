@@ -61,6 +61,7 @@ MIGRATIONS = [
         task_id TEXT NOT NULL,
         turn INTEGER NOT NULL,
         expires INTEGER NOT NULL,
+        keeps_task INTEGER NOT NULL,
         UNIQUE (namespace, digest)
     ) STRICT;
     CREATE INDEX keys_by_task ON keys (task_id);

@@ -13,6 +13,7 @@ from . import webhooks
 from .retention import log_grace
 from .sql import LISTED, insert, listed
 
+_KEY = ", ".join(Key.__struct_fields__)
 _HEAD = ", ".join(Head.__struct_fields__)
 
 
@@ -59,7 +60,7 @@ def _admit(db: apsw.Connection, namespace: str, each: Write, log_until: int) -> 
     if each.guard and not _advance(db, each.head, each.guard, log_until if each.head.holder is None else None):
         return False
     if each.key is not None:
-        db.execute("REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?)", (namespace, *msgspec.structs.astuple(each.key)))
+        db.execute("REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", (namespace, *msgspec.structs.astuple(each.key)))
     if each.alias is not None:
         db.execute(
             "REPLACE INTO aliases VALUES (?, ?, ?, ?, ?)", (namespace, *each.head.owner, each.alias.name, each.head.id)
@@ -90,7 +91,7 @@ def _advance(db: apsw.Connection, head: Head, guard: tuple[int, int], log_until:
 
 def find_key(db: apsw.Connection, namespace: str, digest: str) -> Key | None:
     rows: Any = db.execute(
-        "SELECT digest, content, task_id, turn, expires FROM keys WHERE namespace = ? AND digest = ? AND expires > ?",
+        f"SELECT {_KEY} FROM keys WHERE namespace = ? AND digest = ? AND expires > ?",
         (namespace, digest, clock()),
     ).fetchall()
     return Key(*rows[0]) if rows else None

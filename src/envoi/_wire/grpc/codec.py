@@ -6,10 +6,22 @@ from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
+from msgspec.structs import replace
 
 from ..._protocol import protojson
-from ..._protocol.errors import BY_REASON, A2AError, InvalidRequestError, error_for, invalid_field
+from ..._protocol.errors import (
+    BY_REASON,
+    A2AError,
+    InvalidAgentResponseError,
+    InvalidParamsError,
+    InvalidRequestError,
+    error_for,
+    invalid_field,
+)
 from ..._protocol.protojson import Model
+from ..._protocol.requests import ListTasksResponse
+from ..._protocol.tasks import Task
+from ..._protocol.values import nests_deeper
 from .. import details
 from .schema import POOL, Status, message_class
 
@@ -20,6 +32,7 @@ M = TypeVar("M", bound=Model)
 _EXACT_UP_TO = 2**53
 # A level of JSON is up to three levels of messages.
 _MESSAGE_DEPTH = 3 * protojson.DOCUMENT_DEPTH
+_SURELY_READABLE_DEPTH = 30  # readers stop at 100 levels of messages
 # An error travels in headers, twice, and peers refuse more than 8 KiB of those.
 _MESSAGE_BYTES, _STATUS_BYTES = 900, 3000
 
@@ -28,9 +41,31 @@ _class_of = functools.cache(message_class)
 
 def write(document: bytes, kind: type[Model]) -> bytes:
     try:
-        return _packed(protojson.parse(document), kind)
-    except (json_format.ParseError, OverflowError) as error:
-        raise invalid_field("", f"A value cannot be sent over gRPC: {str(error)[-200:]}") from None
+        data = _packed(protojson.parse(document), kind)
+        if nests_deeper(document, _SURELY_READABLE_DEPTH):
+            _class_of(kind).FromString(data)
+    except (json_format.ParseError, OverflowError, DecodeError):
+        raise invalid_field("", "gRPC cannot carry a number so large or a value so deep. Use JSON-RPC.") from None
+    return data
+
+
+def write_result(document: bytes, kind: type[Model]) -> bytes:
+    try:
+        return write(document, kind)
+    except InvalidParamsError as error:
+        if kind is not ListTasksResponse:
+            raise InvalidAgentResponseError(error.message) from None
+    page = protojson.decode(document, ListTasksResponse)
+    page.tasks = list(map(_carriable, page.tasks))  # one such task must not hide the others
+    return write(protojson.encode(page), kind)
+
+
+def _carriable(task: Task) -> Task:
+    try:
+        write(protojson.encode(ListTasksResponse(tasks=[task])), ListTasksResponse)
+    except InvalidParamsError:
+        return Task(id=task.id, context_id=task.context_id, status=replace(task.status, message=None))
+    return task
 
 
 def read(data: bytes, kind: type[M]) -> M:

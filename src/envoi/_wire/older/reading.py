@@ -89,7 +89,11 @@ class ProtoReader(Reader):
     """0.3 over HTTP+JSON, which is the ProtoJSON of that version's proto file."""
 
     def datum(self, content: object) -> object:
-        return content.get("data") or {} if isinstance(content, dict) else content
+        if not isinstance(content, dict):
+            return content
+        if content and "data" not in content:
+            raise Misfit("in A2A 0.3 its value goes inside a second `data`. For 1.0, send A2A-Version: 1.0.", "data")
+        return content.get("data") or {}
 
     def event(self, event: Json) -> Json:
         rename(event, "message", "msg")
@@ -108,7 +112,7 @@ def field_for(event: Json) -> str | None:
     if "artifact" in event:
         return "artifactUpdate"
     if "status" in event:
-        return "task" if "id" in event else "statusUpdate"
+        return "task" if "id" in event and "final" not in event else "statusUpdate"
     return "message" if "parts" in event or "content" in event else None
 
 

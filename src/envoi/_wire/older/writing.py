@@ -32,7 +32,7 @@ class Writer:
         return result
 
     def message(self, message: Json) -> Json:
-        message["kind"], message["role"] = "message", _ROLES[message["role"]]
+        message["kind"], message["role"] = "message", _ROLES[message.get("role", "ROLE_AGENT")]
         each(message, "parts", self.part)
         return message
 

@@ -1,0 +1,195 @@
+"""One turn of ours, done by a remote task."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections.abc import AsyncGenerator, Awaitable
+
+from msgspec.structs import replace
+
+from .._agents.context import Context
+from .._agents.port import Link
+from .._engine.failures import error_in
+from .._engine.repeats import RETRY_PREFIX
+from .._protocol.content import Artifact, Message, Part
+from .._protocol.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    ExtensionSupportRequiredError,
+    InvalidParamsError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+)
+from .._protocol.protojson import encode
+from .._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus
+from .attempt import Attempt
+from .client import Client
+from .options import SendOptions
+from .reply import Reply, Update
+
+logger = logging.getLogger("envoi")
+
+_Updates = AsyncGenerator[Update, None]
+
+_CANCEL_SECONDS = 8.0
+# What a gateway's caller can put right.
+_CALLERS_FAULT = (InvalidParamsError, ContentTypeNotSupportedError, ExtensionSupportRequiredError)
+
+_chores: set[asyncio.Future[None]] = set()
+
+
+class Relay:
+    """`served` is for a gateway, which has no output of its own and passes errors on."""
+
+    def __init__(self, client: Client, address: str, ctx: Context, *, served: bool) -> None:
+        self._client = client
+        self._address = address
+        self._ctx = ctx
+        self._turn = ctx._turn
+        self._served = served
+        self._prefix = "" if served else f"{_derived(address)[:8]}-"
+        # Our callers all look alike to the remote agent, so their contexts must not be able to meet there.
+        self._context_id = _derived(ctx.caller.id, ctx.tenant, ctx.context_id)
+        self._message_id = _derived(ctx.task_id, self._turn.number)
+        self._progress: Message | None = None
+
+    async def run(self, message: Message) -> None:
+        try:
+            await self._run(message)
+        except BaseException as error:
+            # A shutdown or a takeover leaves the remote task to be rejoined, and a cancel has its hook.
+            failed = isinstance(error, Exception) or self._turn.task.status.state is TaskState.FAILED
+            if failed and (link := self._turn.links.get(self._address)):
+                _in_background(cancel_quietly(self._client, link.task_id))
+            if self._served and isinstance(error, _CALLERS_FAULT):
+                error._from_client = False
+            raise
+
+    async def _run(self, message: Message) -> None:
+        turn = self._turn
+        attempt, updates = await self._start(message)
+        opening = asyncio.ensure_future(anext(updates))
+        try:
+            update = await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            _in_background(self._abandon(opening, updates))
+            raise
+        async with contextlib.aclosing(updates):
+            if update.task is not None:
+                turn.links[self._address] = Link(task_id=update.task.id, turn=turn.number, exact=attempt.exact)
+                await turn.checkpoint()  # before any output, so that a rerun starts with none and copies it all
+            await self._pass_on(update)
+            async for update in updates:
+                await self._pass_on(update)
+        self._end(update.reply)
+
+    async def _start(self, message: Message) -> tuple[Attempt, _Updates]:
+        ctx, client, link = self._ctx, self._client, self._turn.links.get(self._address)
+        options = SendOptions(metadata=ctx.metadata, extensions=ctx.extensions.requested)
+        task_id = link.task_id if link and (link.turn == self._turn.number or not message.parts) else ""
+        if task_id := task_id or (await self._find_sent(link) if ctx.attempt > 1 else ""):
+            attempt = client._attempt(options, SendOptions)
+            attempt.under_way = True
+            following = await client._following(attempt, Reply(), ENDS_TURN)
+            return attempt, following.updates(following.awaited(task_id, live=bool(link and link.exact)))
+        # Ids of our tasks mean nothing there, or somebody else's task.
+        message = replace(message, message_id=self._message_id, task_id="", context_id="", reference_task_ids=[])
+        options["idempotency_key"] = RETRY_PREFIX + self._message_id
+        if modes := ctx.configuration.accepted_output_modes:
+            options["accepted_output_modes"] = modes
+        ids = (link.task_id, "") if link else ("", self._context_id)
+        following, request = await client._prepare([message], *ids, options, first_try=ctx.attempt == 1)
+        return following.attempt, following.updates(following.streamed(request))
+
+    async def _find_sent(self, link: Link | None) -> str:
+        """An earlier attempt may have died after sending, and not every agent knows idempotency keys."""
+        with contextlib.suppress(A2AError):
+            if link:
+                tasks = [await self._client.get_task(link.task_id)]
+            else:
+                tasks = [
+                    task async for task in self._client.list_tasks(context_id=self._context_id, history_length=100)
+                ]
+            for task in tasks:
+                if any(each.message_id == self._message_id for each in task.history):
+                    return task.id
+        return ""
+
+    async def _abandon(self, opening: asyncio.Future[Update], updates: _Updates) -> None:
+        """Our handler was interrupted before the remote task's id came."""
+        with contextlib.suppress(A2AError, TimeoutError):
+            async with contextlib.aclosing(updates), asyncio.timeout(_CANCEL_SECONDS):
+                task = (await opening).task
+                if task and (self._turn.cancelled or self._turn.task.status.state is TaskState.FAILED):
+                    await cancel_quietly(self._client, task.id)
+
+    async def _pass_on(self, update: Update) -> None:
+        event, turn = update.event, self._turn
+        if isinstance(event, TaskArtifactUpdateEvent):
+            if event.artifact.parts:
+                turn.add_artifact(self._ours(event.artifact), append=event.append, last_chunk=event.last_chunk)
+        elif not isinstance(event, Message):
+            if isinstance(event, Task):
+                self._catch_up(event)
+            note = _spoken(event.status.message)
+            if event.status.state not in ENDS_TURN and note and note != self._progress:
+                turn.set_status(TaskState.WORKING, note)
+                self._progress = note
+        await turn.pace()
+
+    def _catch_up(self, task: Task) -> None:
+        turn, ended = self._turn, task.status.state in ENDS_TURN
+        theirs = {each.artifact_id: each for each in map(self._ours, task.artifacts) if each.parts}
+        for artifact in list(turn.task.artifacts):
+            if artifact.artifact_id.startswith(self._prefix) and artifact.artifact_id not in theirs:  # rolled back
+                theirs[artifact.artifact_id] = Artifact(artifact_id=artifact.artifact_id, parts=[Part(text="")])
+        for artifact in theirs.values():
+            ours = turn.artifact(artifact.artifact_id)
+            if ours is None or _attachments(ours) != _attachments(artifact) or not artifact.text.startswith(ours.text):
+                turn.add_artifact(artifact, append=False, last_chunk=ended)
+            elif news := artifact.text.removeprefix(ours.text):
+                turn.add_artifact(replace(artifact, parts=[Part(text=news)]), append=True, last_chunk=ended)
+
+    def _end(self, reply: Reply) -> None:
+        message = _spoken(reply.message)
+        if reply.task is None and message and message.text != reply.text:  # it came in pieces
+            message.parts = [Part(text=reply.text), *_attachments(message)]
+        if reply.state in ENDS_TURN and reply.task is not None:
+            if self._served and (error := error_in(TaskStatus(state=reply.state, message=reply.message))):
+                raise error
+            self._turn.set_status(reply.state, message)
+        elif message:
+            self._turn.reply(message)
+        else:
+            self._turn.set_status(TaskState.COMPLETED, None)
+
+    def _ours(self, artifact: Artifact) -> Artifact:
+        return replace(artifact, artifact_id=self._prefix + (artifact.artifact_id or "artifact"))
+
+
+async def cancel_quietly(client: Client, task_id: str) -> None:
+    try:
+        await client.cancel_task(task_id, timeout=_CANCEL_SECONDS)
+    except (TaskNotCancelableError, TaskNotFoundError):
+        pass
+    except A2AError as error:
+        logger.warning("The remote task %r could not be canceled: %s", task_id, error)
+
+
+def _spoken(message: Message | None) -> Message | None:
+    return replace(message, reference_task_ids=[]) if message and message.parts else None
+
+
+def _attachments(holder: Artifact | Message) -> list[Part]:
+    return [part for part in holder.parts if part.text is None]
+
+
+def _derived(*names: str | int) -> str:
+    """The same in every attempt and every process."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, encode(names).decode()))
+
+
+def _in_background(chore: Awaitable[None]) -> None:
+    _chores.add(task := asyncio.ensure_future(chore))
+    task.add_done_callback(_chores.discard)

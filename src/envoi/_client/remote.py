@@ -1,0 +1,152 @@
+"""An agent that stands for a remote one."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from .._agents.agent import DELEGATED_CANCELS, Agent
+from .._agents.context import Context
+from .._agents.executor import AgentExecutor, TaskUpdater
+from .._engine import repeats
+from .._protocol.cards import AgentCapabilities, AgentCard
+from .._protocol.content import Message
+from .._protocol.errors import A2AError
+from .._protocol.protojson import copied
+from .._server.server import Server
+from .attempt import shown
+from .client import Client, Target
+from .content import Sendable, message_of
+from .discovery import locate
+from .relay import Relay, cancel_quietly
+
+logger = logging.getLogger("envoi")
+
+_IDLE_SECONDS = 30.0
+_CARD_SECONDS = 5.0
+
+# So that a task which is canceled while it waits, perhaps in another process, finds its remote's settings.
+_known: WeakValueDictionary[str, "RemoteAgent"] = WeakValueDictionary()
+
+
+class RemoteAgent(Agent):
+    """Serve it as a gateway, or `delegate` to it from a handler.
+
+    Args:
+        agent: The remote agent's URL or card, as for a Client.
+        name: Its name on our card, and the namespace of its tasks. By default the card has the remote's name, and
+            the namespace is its address.
+        retries: As for an Agent. A rerun rejoins the remote task, so it repeats nothing.
+        **options: For the Client. There is no `timeout` unless you give one.
+    """
+
+    def __init__(self, agent: Target, *, name: str | None = None, retries: int = 5, **options: Any) -> None:
+        if isinstance(agent, Agent | Server):
+            raise TypeError("RemoteAgent takes a URL or a card. Serve the agent, and pass its URL.")
+        found = locate(agent)
+        Client(found, **options)  # so that a wrong option is refused now
+        self._address = shown(options.get("endpoint") or (found if isinstance(found, str) else _first_address(found)))
+        self._target, self._name = found, name
+        self._options: dict[str, Any] = {"timeout": None, **options}
+        self._shared: dict[asyncio.AbstractEventLoop, _SharedClient] = {}
+        super().__init__(_Forwarding(self), AgentCard(name=name or self._address), retries=retries, direct_replies=True)
+        self._last_card = AgentCard(name=name or "Remote agent")
+        _known[self._address] = self
+
+    async def delegate(self, ctx: Context, *content: Sendable) -> None:
+        """Hand the rest of this turn to the remote agent, with the turn's message or with `content`.
+
+        Its output becomes this task's, and the turn ends as the remote one does: with its answer or its question.
+        """
+        await self._relay(ctx, message_of(content, "", "") if content else ctx.message, served=False)
+
+    async def _relay(self, ctx: Context, message: Message, *, served: bool) -> None:
+        async with self._client() as client:
+            await Relay(client, self._address, ctx, served=served).run(message)
+
+    async def _public_card(self) -> AgentCard:
+        """What the remote says of its work. How to reach it and how to log in there is not for our callers."""
+        try:
+            async with self._client() as client:
+                self._last_card = await client.card(timeout=_CARD_SECONDS, retries=0)
+        except A2AError as error:
+            logger.warning("The card of %s could not be fetched: %s", self._address, error)
+        theirs = copied(self._last_card)
+        extensions = [each for each in theirs.capabilities.extensions if each.uri not in ("", repeats.EXTENSION)]
+        return replace(
+            theirs,
+            name=self._name or theirs.name or "Remote agent",
+            description=theirs.description or theirs.name,
+            version=theirs.version or self.card.version,
+            capabilities=AgentCapabilities(streaming=True, push_notifications=True, extensions=extensions),
+            default_input_modes=theirs.default_input_modes or self.card.default_input_modes,
+            default_output_modes=theirs.default_output_modes or self.card.default_output_modes,
+            skills=[replace(skill, security_requirements=[]) for skill in theirs.skills],
+            supported_interfaces=[],
+            security_schemes={},
+            security_requirements=[],
+            signatures=[],
+        )
+
+    @contextlib.asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        loop = asyncio.get_running_loop()
+        if (shared := self._shared.get(loop)) is None:
+            shared = self._shared[loop] = _SharedClient(Client(self._target, **self._options))
+            shared.keeper = loop.create_task(self._close_when_idle(shared), context=contextvars.Context())
+        shared.users += 1
+        try:
+            yield shared.client
+        finally:
+            shared.users, shared.last_used = shared.users - 1, time.monotonic()
+
+    async def _close_when_idle(self, shared: "_SharedClient") -> None:
+        """Nobody tells an agent when it is done with. A loop that ends cancels this, which closes the client too."""
+        try:
+            while shared.users or time.monotonic() - shared.last_used < _IDLE_SECONDS:  # noqa: ASYNC110
+                await asyncio.sleep(_IDLE_SECONDS)
+        finally:
+            del self._shared[asyncio.get_running_loop()]
+            await shared.client.close()
+
+
+def _first_address(card: AgentCard) -> str:
+    if not card.supported_interfaces:
+        raise ValueError("The card has no address. Pass one as endpoint.")
+    return card.supported_interfaces[0].url
+
+
+class _SharedClient:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.users = 0
+        self.last_used = time.monotonic()
+        self.keeper: asyncio.Task[None] | None = None
+
+
+class _Forwarding(AgentExecutor):
+    def __init__(self, remote: RemoteAgent) -> None:
+        self._remote = remote
+
+    async def execute(self, ctx: Context, updater: TaskUpdater) -> None:
+        await self._remote._relay(ctx, ctx.message, served=True)
+
+
+async def _cancel_remote_tasks(ctx: Context) -> None:
+    for address, link in list(ctx._turn.links.items()):
+        try:
+            remote = _known.get(address) or RemoteAgent(address)
+        except ValueError:
+            logger.warning("Task %s of %s was not canceled: no RemoteAgent has that address", link.task_id, address)
+            continue
+        async with remote._client() as client:
+            await cancel_quietly(client, link.task_id)
+
+
+DELEGATED_CANCELS.append(_cancel_remote_tasks)

@@ -1,0 +1,1 @@
+"""Envoi with other frameworks. Each module needs the extra of its name."""
