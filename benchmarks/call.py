@@ -49,7 +49,7 @@ async def a2a_sdks(url):
 
 
 async def main(client, port, work, count):
-    send, stream = await {"envoi": envois, "a2a-sdk": a2a_sdks}[client](f"http://127.0.0.1:{port}")
+    send, stream = await {"Envoi": envois, "a2a-sdk": a2a_sdks}[client](f"http://127.0.0.1:{port}")
 
     async def caller(numbers):
         for number in numbers:

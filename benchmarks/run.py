@@ -9,9 +9,13 @@ from collections import defaultdict
 from importlib.metadata import version
 from statistics import median
 
-from harness import MEMORY, SDK, SQLITE, sends_per_second, serving, stream_seconds
+from harness import MEMORY, SDK, SQLITE, client_microseconds, sends_per_second, serving, stream_seconds
 from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks_megabytes
 
+CLIENT_WORK = [
+    *((client, *work) for work in (("calls", 2_000), ("chunks", 10_000)) for client in ("a2a-sdk", "Envoi")),
+    ("Envoi", "chunks", 100_000),
+]
 OLDER = "Envoi, memory, 0.3"
 
 
@@ -31,20 +35,33 @@ def measure(rounds, seconds):
         with serving(MEMORY) as server:
             sends_per_second(server.port, 1, "0.3")
             samples[OLDER, "sends"].append(sends_per_second(server.port, seconds, "0.3"))
+            for client, work, count in CLIENT_WORK:
+                samples[f"{client} client", f"CPU, {count:,} {work}"].append(
+                    client_microseconds(client, server.port, work, count)
+                )
     return samples
 
 
 def report(samples):
     for (name, work), values in sorted(samples.items(), key=lambda item: (len(str(item[0][1])), str(item[0][1]))):
-        label, unit, scale = ("Blocking sends", "a second", 1) if work == "sends" else (f"{work:,} chunks", "ms", 1000)
+        label, unit, scale = (f"{work:,} chunks", "ms", 1000) if isinstance(work, int) else (work, "µs each", 1)
+        if work == "sends":
+            label, unit = "Blocking sends", "a second"
         middle, low, high = (scale * pick(values) for pick in (median, min, max))
-        print(f"{label:16}{name:19}{middle:9,.0f} {unit:9} ({low:,.0f} to {high:,.0f})")
+        print(f"{label:21}{name:19}{middle:9,.0f} {unit:9} ({low:,.0f} to {high:,.0f})")
     print()
 
     def ratio(above, below):
         return median(samples[above]) / median(samples[below])
 
+    def client_share(work):
+        return 100 * ratio(("Envoi client", f"CPU, {work}"), ("a2a-sdk client", f"CPU, {work}"))
+
+    longer = ratio(("Envoi client", "CPU, 100,000 chunks"), ("Envoi client", "CPU, 10,000 chunks"))
     return [
+        verdict("Client CPU for a call, % of a2a-sdk's", client_share("2,000 calls"), at_most=50),
+        verdict("Client CPU for a chunk, % of a2a-sdk's", client_share("10,000 chunks"), at_most=20),
+        verdict("Client CPU, 100,000 over 10,000 chunks", 10 * longer, at_most=13),
         verdict("Sends in memory, times a2a-sdk's rate", ratio((MEMORY, "sends"), (SDK, "sends")), at_least=15),
         verdict("Sends on SQLite, times a2a-sdk's rate", ratio((SQLITE, "sends"), (SDK, "sends")), at_least=6),
         verdict("Sends in 0.3, % of those in 1.0", 100 * ratio((OLDER, "sends"), (MEMORY, "sends")), at_least=70),

@@ -125,6 +125,26 @@ async def test_a_stream_is_read_in_any_framing(peer, client, answer):
     assert (shown(updates), updates[-1].reply.state, len(peer.requests)) == ("Tea\u2028pot", TaskState.COMPLETED, 1)
 
 
+@pytest.mark.parametrize("ending", [b"\n", b"\r", b"\r\n"])
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 100])
+async def test_it_does_not_matter_where_the_network_cuts_the_bytes(peer, connect, cleanup, ending, size):
+    body = framed(b": ping\ndata:\ndata: %s\n\n".replace(b"\n", ending), start=b"\xef\xbb\xbf").body
+
+    async def pieces():
+        for start in range(0, len(body), size):
+            yield body[start : start + size]
+
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, headers=SSE, content=pieces()))
+    client = connect(peer.card, http_client=await cleanup.enter_async_context(httpx2.AsyncClient(transport=transport)))
+    assert shown(await collect(client.stream("hi"))) == "Tea\u2028pot"
+
+
+async def test_an_event_over_the_limit_is_refused(peer, connect):
+    peer.answers = [events(WORKING, chunk("x" * 500_000), DONE)]
+    with pytest.raises(envoi.InvalidResponseError, match="max_reply_bytes"):
+        await collect(connect(peer.url, max_reply_bytes=200_000).stream("hi"))
+
+
 async def test_03_over_http_json_asks_for_sse_and_falls_back_to_the_other_verb(peer, client):
     peer.card = card((peer.url, "HTTP+JSON", "0.3"))
     peer.answers = [

@@ -60,7 +60,7 @@ class Attempt:
                 raise self.no_connection(url) from error
             except (httpx2.ConnectError, httpx2.ProxyError) as error:
                 raise unsent(TransportError(f"Cannot connect to {shown(url)}: {error}", self.details())) from error
-            except (httpx2.SSEError, httpx2.DecodingError) as error:
+            except httpx2.DecodingError as error:
                 raise InvalidResponseError(f"The answer from {shown(url)} cannot be read: {error}") from error
             except (httpx2.LocalProtocolError, httpx2.InvalidURL) as error:  # its text would quote a secret header
                 raise ValueError(

@@ -50,20 +50,8 @@ class Connection:
             async for chunk in response.aiter_bytes():
                 chunks.append(chunk)
                 size += len(chunk)
-                self._check(size)
+                self.check_size(size)
         return b"".join(chunks)
-
-    async def lines(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        """httpx2's own have no limit, and also end at characters that JSON allows inside a string."""
-        pending = bytearray()
-        async for chunk in response.aiter_bytes():
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                yield bytes(pending + end)
-                pending.clear()
-            pending += rest
-            self._check(len(pending))
-        yield bytes(pending)
 
     async def with_auth(self, url: str, envelope: Envelope) -> dict[str, str]:
         """For a binding that httpx2 does not carry: the headers, once the user's auth has added its own."""
@@ -77,7 +65,7 @@ class Connection:
                 request = await flow.asend(await self.http.send(request, auth=None))
         return envelope.headers | {name: value for name, value in ours.headers.items() if name not in blank}
 
-    def _check(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         if size > self.max_reply_bytes:
             raise InvalidResponseError(f"The answer is larger than {self.max_reply_bytes} bytes (max_reply_bytes)")
 

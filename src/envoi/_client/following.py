@@ -15,7 +15,7 @@ from .._protocol.errors import (
     TransportError,
     UnsupportedOperationError,
 )
-from .._protocol.tasks import ENDS_TURN, Event, Task, TaskState
+from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState
 from .._wire import operations as op
 from .._wire.versions import V03
 from .attempt import Attempt
@@ -166,7 +166,7 @@ class Following:
                 async with contextlib.aclosing(rest):
                     while event is not None:
                         yield event
-                        if not (self._reply._ended or self._reply.state in self._until):
+                        if isinstance(event, TaskArtifactUpdateEvent):
                             event = await anext(rest, None)
                         else:
                             event = await self._next_if_wanted(event, rest)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 import httpx2
@@ -15,6 +15,7 @@ from .._protocol.protojson import Model
 from .._protocol.tasks import Event
 from .._wire import jsonrpc, rest
 from .._wire.binding import ClientCodec, ErrorAnswer
+from .._wire.framing import Lines, Named, ServerSent
 from .._wire.operations import EXACT_HEADER, JSONRPC, Operation
 from .._wire.versions import V10
 from .attempt import Envelope
@@ -23,8 +24,6 @@ from .connection import Connection, http_error
 # These speak of the connection or of load, whatever protocol error the body carries with them.
 _HTTP_LEVEL = frozenset({401, 403, 405, 407, 408, 413, 429, 502, 503, 504})
 _END_OF_BODY_SECONDS = 0.05
-_ALWAYS_READ = ("message", "error")
-_NO_EVENT = ("", "[DONE]")
 
 
 class HttpEndpoint:
@@ -47,15 +46,17 @@ class HttpEndpoint:
             codec = self._codec(self._version, operation)
             async with contextlib.aclosing(await self._open(codec, operation, request, envelope)) as response:
                 envelope.attempt.exact = EXACT_HEADER in response.headers
-                documents = self._documents(codec, operation, response)
-                async with contextlib.aclosing(documents):
-                    async for document in documents:
-                        event = _read(codec, operation, document).event
-                        if event and (yield event):
-                            break
+                async with contextlib.aclosing(self._documents(codec, response)) as batches:
+                    wanted = True
+                    while wanted and (batch := await anext(batches, None)) is not None:
+                        for document in batch:
+                            event = _read_event(codec, operation, document)
+                            if event is not None and (yield event):
+                                wanted = False
+                                break
                     with contextlib.suppress(TimeoutError, httpx2.HTTPError):
                         async with asyncio.timeout(_END_OF_BODY_SECONDS):
-                            async for _ in documents:
+                            async for _ in batches:
                                 pass
 
     async def close(self) -> None:
@@ -84,24 +85,18 @@ class HttpEndpoint:
         return response
 
     async def _documents(
-        self, codec: ClientCodec, operation: Operation, response: httpx2.Response
-    ) -> AsyncGenerator[bytes, None]:
+        self, codec: ClientCodec, response: httpx2.Response
+    ) -> AsyncGenerator[Sequence[bytes | Named], None]:
+        """As many at a time as have arrived."""
         media_type = response.headers.get("content-type", "").lower() if response.is_success else ""
-        if "event-stream" in media_type:
-            response.encoding = "utf-8-sig"  # as the SSE standard has it, whatever the header says
-            async for item in httpx2.EventSource(response, max_event_size=self._connection.max_reply_bytes):
-                if item.event in _ALWAYS_READ:
-                    if item.data.strip() not in _NO_EVENT:
-                        yield item.data.encode()
-                elif _is_event(codec, operation, item.data.encode()):  # some servers name theirs, and their pings
-                    yield item.data.encode()
-        elif "ndjson" in media_type or "jsonl" in media_type:
-            async for line in self._connection.lines(response):
-                if line.strip():
-                    yield line
-        else:
-            for document in _split(await self._whole_answer(codec, response)):
-                yield document
+        if not any(name in media_type for name in ("event-stream", "ndjson", "jsonl")):
+            yield _split(await self._whole_answer(codec, response))
+            return
+        framing = ServerSent() if "event-stream" in media_type else Lines()
+        async for chunk in response.aiter_bytes():
+            self._connection.check_size(len(framing.pending) + len(chunk.partition(b"\n")[0]))
+            yield framing.feed(chunk)
+        yield framing.finish()
 
     async def _whole_answer(self, codec: ClientCodec, response: httpx2.Response) -> bytes:
         body = await self._connection.read(response)
@@ -126,10 +121,14 @@ def _split(body: bytes) -> list[bytes]:
     return [body]
 
 
-def _is_event(codec: ClientCodec, operation: Operation, document: bytes) -> bool:
-    with contextlib.suppress(InvalidResponseError):
-        return _read(codec, operation, document).event is not None
-    return False
+def _read_event(codec: ClientCodec, operation: Operation, document: bytes | Named) -> Event | None:
+    event: Event | None = None
+    if isinstance(document, bytes):
+        event = _read(codec, operation, document).event
+    else:
+        with contextlib.suppress(InvalidResponseError):
+            event = _read(codec, operation, document.data).event
+    return event
 
 
 def _read(codec: ClientCodec, operation: Operation, document: bytes) -> Any:

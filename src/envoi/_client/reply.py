@@ -99,6 +99,12 @@ class Reply:
     def _take(self, event: Event) -> "Update":
         text, replaced = "", False
         if isinstance(event, TaskArtifactUpdateEvent):
+            if event.append and self._has_text and (shown := self._shown.get(event.artifact.artifact_id)):
+                # One more chunk, as nearly all events of a long stream are.
+                self._following(event).apply(event)
+                shown.append(text := event.artifact.text)
+                self._pieces.append(text)
+                return Update(event, text, False, self)
             text, replaced = self._take_artifact(event)
         elif isinstance(event, TaskStatusUpdateEvent):
             self._following(event).apply(event)

@@ -130,6 +130,8 @@ class Artifact(Model, kw_only=True):
     @property
     def text(self) -> str:
         """The text parts, joined with nothing between them, since they may be chunks."""
+        if len(self.parts) == 1:
+            return self.parts[0].text or ""
         return "".join([part.text for part in self.parts if part.text is not None])
 
 

@@ -14,7 +14,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 def nests_deeper(document: bytes, limit: int) -> bool:
     """Whether JSON text nests beyond `limit`, found without recursion and before a parser sees it."""
-    if document.count(b"{") + document.count(b"[") <= limit:
+    if len(document) <= limit or document.count(b"{") + document.count(b"[") <= limit:
         return False
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
     skeleton = unescaped.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")

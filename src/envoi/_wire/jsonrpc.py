@@ -1,6 +1,8 @@
 """The JSON-RPC binding, in every version."""
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -131,8 +133,14 @@ _SHARED_NAMES = {operation for name, operation in rpc01.METHODS.items() if name 
 _ids = itertools.count(1)
 
 
+@functools.cache
+def _canonical_reader(result: type[Model]) -> Callable[[bytes], Any]:
+    fields: Any = [("result", result), ("error", None, None)]
+    return msgspec.json.Decoder(msgspec.defstruct("Success", fields)).decode
+
+
 class Client:
-    __slots__ = ("_dialect", "_method", "_operation")
+    __slots__ = ("_dialect", "_method", "_operation", "_read_canonical")
 
     def __init__(self, version: str, operation: Operation) -> None:
         if operation not in _NAMES[version]:
@@ -140,6 +148,7 @@ class Client:
         self._operation = operation
         self._method = _NAMES[version][operation]
         self._dialect = None if version == V10 else _DIALECTS[version](operation)
+        self._read_canonical = _canonical_reader(operation.response)
 
     def write_request(self, request: Model, metadata: dict[str, Any] | None) -> Outgoing:
         params: Any = request
@@ -152,6 +161,11 @@ class Client:
         return Outgoing("POST", "", {}, encode(envelope))
 
     def read_result(self, document: bytes) -> Any:
+        if self._dialect is None:
+            try:
+                return self._read_canonical(document).result
+            except msgspec.DecodeError:
+                pass
         response, operation = _read_response(document), self._operation
         if response.error is not None and (error := self.read_error({"error": response.error}, 200)):
             raise ErrorAnswer(error)
@@ -161,8 +175,7 @@ class Client:
         result = response.result if response.result and response.result != _NULL else _NO_PARAMS
         if self._dialect:
             return self._dialect.read_result(protojson.parse(result))
-        canonical = protojson.decode_canonical(result, operation.response)
-        return canonical or mending.read_result(operation, protojson.parse(result))
+        return mending.read_result(operation, protojson.parse(result))
 
     def read_error(self, body: Any, status: int) -> A2AError | None:
         match body:
