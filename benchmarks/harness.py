@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
+SDK_CLUSTER, POSTGRES = "a2a-sdk, PostgreSQL", "Envoi, PostgreSQL"
 # a2a-sdk traces by default. It is measured without, at its best.
 _ENV = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
 
@@ -31,7 +32,7 @@ def scratch():
 
 
 @contextlib.contextmanager
-def serving(name, folder=None):
+def serving(name, folder=None, database=None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with contextlib.nullcontext(folder) if folder else scratch() as folder, Path(folder, "log").open("w+") as log:
@@ -39,6 +40,8 @@ def serving(name, folder=None):
             SDK: ["serve_a2a_sdk.py"],
             MEMORY: ["serve_envoi.py", "memory:"],
             SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
+            SDK_CLUSTER: ["serve_a2a_sdk.py", database],
+            POSTGRES: ["serve_envoi.py", database],
         }[name]
         process = subprocess.Popen([sys.executable, HERE / script, str(port), *arguments], stderr=log, env=_ENV)
         try:
@@ -83,7 +86,8 @@ def call(port, method, params):
 
 def result(port, method, **params):
     with call(port, method, params) as response:
-        return json.load(response)["result"]
+        answer = json.load(response)
+    return answer["result"] if "result" in answer else sys.exit(f"{method} failed: {answer}")
 
 
 def message(text):
@@ -116,3 +120,10 @@ def client_microseconds(client, port, work, count):
     """CPU time for each call or chunk, in a process that does nothing else."""
     command = [sys.executable, HERE / "call.py", client, str(port), work, str(count)]
     return float(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=_ENV).stdout) / count * 1e6
+
+
+def verdict(label, value, at_least=None, at_most=None):
+    met = value >= at_least if at_most is None else value <= at_most
+    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
+    print(f"{label:46}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
+    return met

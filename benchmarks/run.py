@@ -9,7 +9,7 @@ from collections import defaultdict
 from importlib.metadata import version
 from statistics import median
 
-from harness import MEMORY, SDK, SQLITE, client_microseconds, sends_per_second, serving, stream_seconds
+from harness import MEMORY, SDK, SQLITE, client_microseconds, sends_per_second, serving, stream_seconds, verdict
 from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks_megabytes
 
 CLIENT_WORK = [
@@ -69,13 +69,6 @@ def report(samples):
         verdict("100,000 over 10,000 chunks, SQLite", ratio((SQLITE, 100_000), (SQLITE, 10_000)), at_most=13),
         verdict("100,000 over 10,000 chunks, memory", ratio((MEMORY, 100_000), (MEMORY, 10_000)), at_most=13),
     ]
-
-
-def verdict(label, value, at_least=None, at_most=None):
-    met = value >= at_least if at_most is None else value <= at_most
-    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"{label:46}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
-    return met
 
 
 def main():

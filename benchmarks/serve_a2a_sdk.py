@@ -1,6 +1,8 @@
-"""The benchmark's agent on a2a-sdk, in memory, on uvicorn with uvloop and httptools. Argument: PORT."""
+"""The benchmark's agent on a2a-sdk, on uvicorn with uvloop and httptools. Arguments: PORT [POSTGRESQL_URL]"""
 
+import asyncio
 import sys
+import time
 
 import uvicorn
 from a2a.helpers import new_task_from_user_message
@@ -21,6 +23,12 @@ class Bench(AgentExecutor):
         if text.isdecimal():
             for number in range(int(text)):
                 await updater.add_artifact([Part(text=f"token {number} ")], artifact_id="answer", append=number > 0)
+        elif text == "tick":
+            for _ in range(30):
+                await asyncio.sleep(0.07)
+                await updater.add_artifact([Part(text=repr(time.time()))])
+        elif text == "hang":
+            await asyncio.Event().wait()
         else:
             await updater.add_artifact([Part(text=f"echo: {text}")])
         await updater.complete()
@@ -29,10 +37,20 @@ class Bench(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+def stores(url=None):
+    if url is None:
+        return {"task_store": InMemoryTaskStore()}
+    from a2a.server.cluster import DatabaseTaskEventStream, VersionedDatabaseTaskStore
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    engine = create_async_engine(url.replace("://", "+asyncpg://", 1), pool_size=32, max_overflow=0)
+    return {"task_store": VersionedDatabaseTaskStore(engine), "event_stream": DatabaseTaskEventStream(engine)}
+
+
 if __name__ == "__main__":
     port = int(sys.argv[1])
     interface = AgentInterface(url=f"http://127.0.0.1:{port}/", protocol_binding="JSONRPC", protocol_version="1.0")
     card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True), supported_interfaces=[interface])
-    handler = DefaultRequestHandler(agent_executor=Bench(), task_store=InMemoryTaskStore(), agent_card=card)
+    handler = DefaultRequestHandler(agent_executor=Bench(), agent_card=card, **stores(*sys.argv[2:]))
     app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
     uvicorn.run(app, port=port, loop="uvloop", http="httptools", access_log=False, log_level="warning")

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 
 import envoi
 
@@ -16,6 +17,10 @@ class Bench(envoi.AgentExecutor):
             ctx.state["notes"] = "x" * 10_000
             await updater.requires_input("And?")
             return
+        elif ctx.text == "tick":
+            for _ in range(30):
+                await asyncio.sleep(0.07)
+                await updater.add_artifact(repr(time.time()))
         elif ctx.text == "hang":
             await asyncio.Event().wait()
         else:

@@ -8,6 +8,7 @@ import socket
 
 import httpx2
 import pytest
+import services
 from hypothesis import HealthCheck, settings
 from peer import Peer, card
 from processes import ENVOI, Process, running
@@ -111,9 +112,36 @@ def sqlite(tmp_path):
     return f"sqlite:///{tmp_path}/tasks.db"
 
 
-@pytest.fixture(params=["memory", "sqlite", "files"])
-def store(request, sqlite, tmp_path):
-    return {"memory": "memory:", "sqlite": sqlite, "files": f"file://{tmp_path}/tasks"}[request.param]
+@pytest.fixture
+def memory():
+    return "memory:"
+
+
+@pytest.fixture
+def files(tmp_path):
+    return f"file://{tmp_path}/tasks"
+
+
+@pytest.fixture(scope="session")
+def postgres_database():
+    with services.postgres_database() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres(postgres_database):
+    services.sql(postgres_database, "DROP SCHEMA IF EXISTS envoi CASCADE")
+    return postgres_database
+
+
+@pytest.fixture(params=["memory", "sqlite", "files", "postgres"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def shared(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -132,9 +160,9 @@ def launch(cleanup, tmp_path):
     return launch
 
 
-@pytest.fixture(params=["sqlite", "files"])
-def durable(request, sqlite, tmp_path):
-    return sqlite if request.param == "sqlite" else f"file://{tmp_path}/tasks"
+@pytest.fixture(params=["sqlite", "files", "postgres"])
+def durable(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

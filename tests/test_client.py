@@ -1,9 +1,11 @@
 import asyncio
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from processes import run
 from support import Puppet, asker, collect, echo, executor, outline, shown
 
 import envoi
@@ -177,3 +179,17 @@ def test_the_sync_client_does_the_same_without_await():
 async def test_the_sync_client_works_where_a_loop_is_running_as_in_a_notebook():
     with envoi.SyncClient(echo) as client:
         assert client.send("hi").text == "hi"
+
+
+def test_a_script_that_leaves_a_stream_open_or_exits_from_a_listener_still_ends():
+    script = (
+        "import envoi, sys\n"
+        "agent = envoi.agent(lambda ctx: 'hi')\n"
+        "updates = envoi.SyncClient(agent).stream('go'); next(updates)\n"
+        "envoi.SyncClient(agent, listeners=[lambda update: sys.exit(7)]).send('go')"
+    )
+    assert run(sys.executable, "-c", script).returncode == 7
+
+
+async def test_a_send_can_return_once_its_task_is_working(connect):
+    assert (await connect(Puppet().agent).send("go", until=envoi.TaskState.WORKING)).state is envoi.TaskState.WORKING

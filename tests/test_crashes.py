@@ -69,7 +69,7 @@ async def test_under_load_kill_9_loses_and_doubles_nothing(launch, connect, dura
         else:
             assert (retries, reply.state) == (0, TaskState.FAILED)
             assert "process running this task died" in reply.message.text
-            if durable.startswith("sqlite"):
+            if not durable.startswith("file"):
                 assert "".join(each.text for each in reply.task.artifacts).startswith(shown(updates))
                 assert len(reply.task.artifacts) >= len(updates[-1].task.artifacts)
         if updates[-1].reply.state.is_terminal:
@@ -109,8 +109,8 @@ async def _has_text(client, task_id, text):
     return [each.text for each in (await client.get_task(task_id)).artifacts] == [text]
 
 
-async def test_a_signal_lets_turns_finish_and_ends_streams_with_an_error(launch, connect, sqlite, tmp_path):
-    process = await launch(sqlite, grace_period=60)
+async def test_a_signal_lets_turns_finish_and_ends_streams_with_an_error(launch, connect, shared, tmp_path):
+    process = await launch(shared, grace_period=60)
     client = connect(process.url)
     waiting = client.subscribe((await client.send("ask")).task.id)
     await anext(waiting)
@@ -142,25 +142,26 @@ async def test_a_waiting_task_goes_on_after_kill_9_given_only_its_id(launch, con
 
 def pause_outside_a_write(process, url):
     """A process that is paused while it holds SQLite's write lock stalls all the others."""
-
-    with contextlib.closing(apsw.Connection(url.removeprefix("sqlite:///"))) as db:
-        db.set_busy_timeout(10_000)
-        db.execute("BEGIN IMMEDIATE")
+    with contextlib.ExitStack() as stack:
+        if url.startswith("sqlite"):
+            db = stack.enter_context(contextlib.closing(apsw.Connection(url.removeprefix("sqlite:///"))))
+            db.set_busy_timeout(10_000)
+            db.execute("BEGIN IMMEDIATE")
         process.popen.send_signal(signal.SIGSTOP)
         os.waitpid(process.popen.pid, os.WUNTRACED)
 
 
-async def test_a_process_paused_past_its_lease_writes_nothing_when_it_wakes(launch, connect, sqlite, tmp_path):
-    first, second = await launch(sqlite, retries=1), await launch(sqlite, retries=1)
+async def test_a_process_paused_past_its_lease_writes_nothing_when_it_wakes(launch, connect, shared, tmp_path):
+    first, second = await launch(shared, retries=1), await launch(shared, retries=1)
     task_id, _ = await hold(connect(first.url), first)
     client = connect(second.url)
     updates = client.subscribe(task_id)
     seen = [await anext(updates)]
-    pause_outside_a_write(first, sqlite)
+    pause_outside_a_write(first, shared)
     await second.says("holding")
 
     # Both handlers are now free to finish, and the one that lost the task tries first.
-    pause_outside_a_write(second, sqlite)
+    pause_outside_a_write(second, shared)
     (tmp_path / "go").touch()
     first.popen.send_signal(signal.SIGCONT)
     await first.says("taken over by another process")
@@ -172,16 +173,16 @@ async def test_a_process_paused_past_its_lease_writes_nothing_when_it_wakes(laun
 
 
 async def test_a_handler_that_blocks_the_loop_for_longer_than_the_lease_keeps_its_task(
-    launch, connect, sqlite, tmp_path
+    launch, connect, shared, tmp_path
 ):
-    first, second = await launch(sqlite, retries=1), await launch(sqlite, retries=1)
+    first, second = await launch(shared, retries=1), await launch(shared, retries=1)
     task_id = (await connect(first.url).send("block 3.5", wait=False)).task.id
     assert (await connect(second.url).wait(task_id)).text == "before after"
     assert starts(tmp_path) == {task_id: 1}
 
 
-async def test_the_cancel_hook_of_a_dead_process_is_run_by_the_next(launch, connect, sqlite):
-    first, second = await launch(sqlite, lease=3), await launch(sqlite)
+async def test_the_cancel_hook_of_a_dead_process_is_run_by_the_next(launch, connect, shared):
+    first, second = await launch(shared, lease=3), await launch(shared)
     task_id, _ = await hold(connect(first.url), first)
     first.kill()
     assert (await connect(second.url).cancel_task(task_id)).status.state is TaskState.CANCELED
@@ -189,6 +190,7 @@ async def test_the_cancel_hook_of_a_dead_process_is_run_by_the_next(launch, conn
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size with prlimit")
+@pytest.mark.parametrize("durable", ["sqlite", "files"], indirect=True)
 async def test_a_full_disk_acknowledges_nothing_and_is_recovered_from(launch, connect, durable, tmp_path, http):
     process = await launch(durable, lease=10)
     client = connect(process.url)
@@ -249,8 +251,8 @@ async def test_an_idempotency_key_outlasts_a_crash(launch, connect, durable, tmp
     assert list(starts(tmp_path).values()) == [1, 1]
 
 
-async def test_workers_share_a_port_and_one_that_dies_is_replaced(launch, connect, sqlite, tmp_path):
-    process = await launch(sqlite, "--workers", 3, retries=1)
+async def test_workers_share_a_port_and_one_that_dies_is_replaced(launch, connect, shared, tmp_path):
+    process = await launch(shared, "--workers", 3, retries=1)
     assert process.log.count("is ready") == 3
     client = connect(process.url)
     task_id, pid = await hold(client, process)

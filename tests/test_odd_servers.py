@@ -210,6 +210,21 @@ async def test_several_messages_with_no_task_are_one_answer(peer, client, texts)
     assert ([update.text for update in updates], updates[-1].reply.text) == (["Te", "a", "pot"], "Teapot")
 
 
+async def test_half_a_message_is_no_answer_and_a_closing_task_erases_nothing(peer, client):
+    whole = events(*({"message": {"taskId": "t1", "parts": [{"text": text}]}} for text in ("Tea", "Teapot")))
+    peer.answers = [whole._replace(body=whole.body[:-20]), events(WORKING, chunk("Teapot"), {"task": task()})]
+    with pytest.raises(envoi.TransportError, match="middle of an event"):
+        await collect(client.stream("hi"))
+    assert shown(await collect(client.stream("hi"))) == "Teapot"
+
+
+async def test_an_error_while_polling_names_the_task_and_a_conversation_keeps_it(peer, client):
+    peer.answers, chat = [result(WORKING), Answer(status=500)], client.conversation()
+    with pytest.raises(envoi.HTTPError) as raised:
+        await chat.send("hi")
+    assert raised.value.details["taskId"] == chat.save()["task_id"] == "t1"
+
+
 async def test_a_conversation_sends_both_ids_for_an_answer_and_then_only_the_context(peer, client):
     asking = task() | {"status": QUESTION}
     peer.answers = [result({"task": asking}), result(asking), result({"task": task()}), result({"task": task()})]

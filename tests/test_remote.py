@@ -131,6 +131,54 @@ async def test_a_handler_can_speak_first_choose_the_message_and_be_plain(start, 
     assert (await connect(envoi.agent(lambda ctx: remote.delegate(ctx))).send("hi")).text == "hi"
 
 
+async def test_what_a_handler_said_before_delegating_is_not_doubled_by_a_rerun(start, connect, sqlite):
+    puppet = Puppet()
+    remote = RemoteAgent((await start(puppet.agent)).url)
+
+    @envoi.agent(retries=1)
+    async def chatty(ctx):
+        yield "It says: "
+        await remote.delegate(ctx)
+
+    first = await start(chatty, store=sqlite)
+    updates = connect(first.url).stream("go")
+    puppet.play("one ")
+    task_id = (await until(updates, lambda update: "one" in update.text))[0].task.id
+    await updates.aclose()
+    await first.stop()
+    puppet.finish("two")
+    assert (await connect((await start(chatty, store=sqlite)).url).wait(task_id)).text == "It says: one two"
+
+
+async def test_a_refused_answer_can_be_put_right_and_a_task_that_went_on_is_rejoined(start, connect):
+    puppet = Puppet(input_modes=["text/plain"])
+    remote = await start(puppet.agent)
+    chat = connect(RemoteAgent(remote.url)).conversation()
+    puppet.play(TaskStatus.input_required("Which?"), TaskStatus.auth_required("Sign in"))
+    await chat.send("go")
+    assert "audio/wav" in (await chat.send(Part(raw=b"", media_type="audio/wav"))).text
+    assert (await chat.send("this")).state is TaskState.AUTH_REQUIRED
+    puppet.finish("Welcome")
+    await remote.resume((await puppet.started.get()).task_id)
+    assert (await chat.send("I did")).text == "Welcome"
+
+
+async def test_a_task_that_fails_later_cancels_its_remote_with_that_remotes_own_credentials(start, connect):
+    puppet, calls = Puppet(), []
+    url = (await start(puppet.agent)).url
+    remotes = [RemoteAgent(url, name=name, interceptors=[lambda _, name=name: calls.append(name)]) for name in "ab"]
+
+    @envoi.agent
+    async def fickle(ctx):
+        await remotes[0].delegate(ctx) if ctx.text == "go" else 1 / 0
+
+    chat = connect(fickle).conversation()
+    puppet.play(TaskStatus.input_required("Which?"))
+    await chat.send("go")
+    assert (await chat.send("this")).state is TaskState.FAILED
+    assert ((await puppet.hooked.get()).text, set(calls)) == ("go", {"a"})
+
+
 async def test_two_tenants_with_one_context_id_do_not_meet_at_the_remote(start, http):
     url = (await start(RemoteAgent((await start(envoi.agent(lambda ctx: ctx.context_id))).url))).url
     body = {"message": {"messageId": "m", "role": "ROLE_USER", "contextId": "c", "parts": [{"text": "hi"}]}}

@@ -6,6 +6,7 @@ import shutil
 
 import apsw
 import pytest
+from services import sql
 from support import ROOT, collect
 
 import envoi
@@ -36,12 +37,22 @@ async def sample(ctx):
         yield ctx.files or None
 
 
-@pytest.mark.parametrize("original", SAMPLES, ids=lambda path: path.name)
-async def test_a_sample_opens_and_each_of_its_tasks_goes_on(start, connect, receiver, tmp_path, original):
-    copy = (shutil.copytree if original.is_dir() else shutil.copy)(original, tmp_path / "copy")
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
+def restored(request, tmp_path):
+    """A store that holds a sample."""
+    original = request.param
+    if original.suffix == ".sql":
+        sql(url := request.getfixturevalue("postgres"), original.read_text())
+        return url
+    if original.is_dir():
+        return f"file://{shutil.copytree(original, tmp_path / 'copy')}"
+    return f"sqlite:///{shutil.copy(original, tmp_path / 'copy')}"
+
+
+async def test_a_sample_opens_and_each_of_its_tasks_goes_on(start, connect, receiver, restored):
     server = await start(
         sample,
-        store=f"file://{copy}" if original.is_dir() else f"sqlite:///{copy}",
+        store=restored,
         keep_finished=None,
         keep_waiting=None,
         webhook_retry_period=1e11,
@@ -65,7 +76,7 @@ async def test_a_sample_opens_and_each_of_its_tasks_goes_on(start, connect, rece
     assert (posts[1].event.artifact.text, posts[1].headers["x-a2a-notification-token"]) == ("notifying", "token")
 
 
-@pytest.mark.parametrize("original", [path for path in SAMPLES if path.is_file()], ids=lambda path: path.name)
+@pytest.mark.parametrize("original", [path for path in SAMPLES if path.suffix == ".db"], ids=lambda path: path.name)
 async def test_a_migrated_file_has_the_schema_of_a_fresh_one(start, tmp_path, original):
     schemas = []
     for path in shutil.copy(original, tmp_path / "old.db"), tmp_path / "new.db":
@@ -74,4 +85,18 @@ async def test_a_migrated_file_has_the_schema_of_a_fresh_one(start, tmp_path, or
             schemas.append(
                 db.execute("SELECT name, sql FROM sqlite_schema ORDER BY name; PRAGMA user_version").fetchall()
             )
+    assert schemas[0] == schemas[1]
+
+
+@pytest.mark.parametrize("original", [path for path in SAMPLES if path.suffix == ".sql"], ids=lambda path: path.name)
+async def test_a_migrated_database_has_the_schema_of_a_fresh_one(start, postgres, original):
+    described = """SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
+        FROM information_schema.columns WHERE table_schema = 'envoi'
+        UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'envoi'
+        UNION SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'envoi'::regnamespace ORDER BY 1"""
+    schemas = []
+    for before in original.read_text(), "DROP SCHEMA envoi CASCADE":
+        sql(postgres, before)
+        await (await start(envoi.agent(lambda ctx: None), store=postgres)).stop()
+        schemas.append(sql(postgres, described))
     assert schemas[0] == schemas[1]

@@ -2,7 +2,12 @@
 
 from importlib.util import find_spec
 
-_MODULES = {"grpc": ("grpc", "google.protobuf"), "oxygent": ("oxygent",)}
+_MODULES = {
+    "grpc": ("grpc", "google.protobuf"),
+    "oxygent": ("oxygent",),
+    "postgres": ("asyncpg",),
+    "temporal": ("temporalio",),
+}
 
 
 def installed(extra: str) -> bool:

@@ -1,6 +1,5 @@
 """An agent: an executor, its card and how its turns are treated."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
@@ -55,7 +54,7 @@ class Agent:
         self.retries = retries
         self.direct_replies = direct_replies
         self._executor = executor
-        self._cancel_hook: Handler | None = None
+        self._cancel_hooks: list[Handler] = []
 
     def __repr__(self) -> str:
         return f"<envoi.Agent {self.card.name!r}>"
@@ -65,7 +64,7 @@ class Agent:
         check_handler(hook)
         if yields(hook):
             raise TypeError("A cancel hook cannot yield: its task is already canceled")
-        self._cancel_hook = hook
+        self._cancel_hooks.append(hook)
         return hook
 
     async def _public_card(self) -> AgentCard:
@@ -77,14 +76,9 @@ class Agent:
             raise TypeError("execute returned a value, which nobody would see. Pass it to the updater.")
 
     async def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> None:
-        # Beside the author's hooks, so that one which hangs or fails leaves no remote task running.
-        passing_on = asyncio.gather(*(cancel(ctx) for cancel in DELEGATED_CANCELS))
-        try:
-            await self._executor.cancel(ctx, updater)
-            if self._cancel_hook is not None:
-                await call_hook(self._cancel_hook, ctx)
-        finally:
-            await asyncio.shield(passing_on)
+        await self._executor.cancel(ctx, updater)
+        for hook in self._cancel_hooks:
+            await call_hook(hook, ctx)
 
 
 @overload

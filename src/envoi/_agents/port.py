@@ -29,7 +29,7 @@ class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Link(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A remote task that does this one's work. It is stored as `ctx.state` is."""
+    """A remote task that does this one's work. It is canceled if ours ends first."""
 
     task_id: str
     turn: int  # the last of ours whose message it has
@@ -71,6 +71,9 @@ class TurnPort(Protocol):
         """Called after each update, to hold back a handler that is ahead of the store."""
 
     async def checkpoint(self) -> None: ...
+
+    async def save_links(self) -> None:
+        """Commit `links`, and leave the checkpoint where it is."""
 
     async def related_tasks(self) -> list[Task]: ...
 

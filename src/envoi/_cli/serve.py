@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import os
 import socket
 
 import click
 
+from .._engine.settings import ROLES
 from .._server.ports import Ports, bind
 from .._server.server import Server, set_up_logging
 from .._stores.base import StoreError
@@ -22,8 +25,14 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
 @click.option("--grpc-port", type=click.IntRange(0, 65535), help="Serve gRPC too, on this port.")
-@click.option("--store", help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]")
-@click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share one SQLite store.")
+@click.option(
+    "--store",
+    envvar="ENVOI_STORE",
+    show_envvar=True,
+    help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]",
+)
+@click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share the port and the store.")
+@click.option("--role", type=click.Choice(ROLES), help="Only serve requests, or only run turns.  [default: both]")
 @click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
 @click.option("--as-worker", nargs=3, type=int, hidden=True)
 def serve(
@@ -33,6 +42,7 @@ def serve(
     grpc_port: int | None,
     store: str | None,
     workers: int,
+    role: str | None,
     allow_webhooks_to: tuple[str, ...],
     as_worker: tuple[int, int, int] | None,
 ) -> None:
@@ -44,7 +54,9 @@ def serve(
             server._lifecycle.store = store_for(store or _DEFAULT_STORE)
         for entry in allow_webhooks_to:
             server._lifecycle.settings.webhook_targets.allow(entry)
-    except ValueError as error:
+        if role:
+            server._lifecycle.settings = dataclasses.replace(server._lifecycle.settings, role=role)
+    except (ValueError, ImportError) as error:
         fail(str(error), 2)
     if workers > 1 and not server._lifecycle.store.shared:
         fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
@@ -55,9 +67,10 @@ def serve(
         elif workers == 1:
             server.run(host=host, port=port, grpc_port=grpc_port)
         else:
-            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
+            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to] + [f"--role={role}"] * bool(role)
+            os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
             with contextlib.closing(bind(host, port, grpc_port)) as ports:
-                _supervise(server, ports, workers, ["serve", target, f"--store={store or ''}", *options])
+                _supervise(server, ports, workers, ["serve", target, *options])
     except OSError as error:
         fail(error.strerror or str(error))
     except (StoreError, ImportError, ValueError) as error:

@@ -53,6 +53,8 @@ class Attempt:
             try:
                 yield
             except TimeoutError:
+                if self.deadline is None or asyncio.get_running_loop().time() < self.deadline - 0.1:
+                    raise  # from the user's own code
                 about = f" Task {self.task_id} may still be running." if self.task_id else ""
                 message = f"No outcome from {shown(url)} within {self._timeout:g} seconds.{about}"
                 raise RequestTimeoutError(message, self.details()) from None

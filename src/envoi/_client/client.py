@@ -1,5 +1,6 @@
 """The client."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
@@ -113,6 +114,7 @@ class Client:
         found = f"http://in-process{server._app.base_path}" if server else locate(agent)
         url = found if isinstance(found, str) else ""
         self._card = found if isinstance(found, AgentCard) else None
+        self._fetching: asyncio.Event | None = None
         self._router: Router | None = None
 
         trust = Trust(listed(allow_credentials_to))
@@ -129,7 +131,9 @@ class Client:
             http_client = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
         connection = Connection(http_client or new_http_client(tls), auth, max_reply_bytes)
         suffix = stream_suffix.strip("/") and "/" + stream_suffix.strip("/")
-        self._means = Means(connection, Gate(interceptors), trust, tls, suffix, url)
+        self._means = Means(
+            connection, Gate(interceptors, has_auth=connection.auth is not None), trust, tls, suffix, url
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -167,7 +171,7 @@ class Client:
         """
         following, request = await self._prepare(content, task_id, context_id, options)
         assert request.configuration is not None
-        request.configuration.return_immediately = not wait
+        request.configuration.return_immediately = not wait or not following.until <= ENDS_TURN
         return await following.outcome(following.sent(request, wait=wait))
 
     async def stream(
@@ -278,12 +282,21 @@ class Client:
         return Attempt(merged(self._defaults, options, allowed) if options else self._defaults)
 
     async def _known_card(self, attempt: Attempt) -> AgentCard:
+        means = self._means
+        if self._fetching is not None:  # if that fails, each caller tries for itself
+            with attempt.translating(means.named_url):
+                async with asyncio.timeout_at(attempt.deadline):
+                    await self._fetching.wait()
         if self._card is None:
-            means = self._means
             discovery = Discovery(means.connection, means.gate, means.trust, self._preferences.versions[0])
-            self._card = await retrying(
-                lambda: discovery.fetch(means.named_url, self._card_path, attempt), attempt, is_send=False
-            )
+            self._fetching = over = asyncio.Event()
+            try:
+                self._card = await retrying(
+                    lambda: discovery.fetch(means.named_url, self._card_path, attempt), attempt, is_send=False
+                )
+            finally:
+                self._fetching = None
+                over.set()
         return self._card
 
     async def _routes(self, attempt: Attempt) -> Router:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
-from .._protocol.errors import TaskNotFoundError
+from .._protocol.errors import A2AError, TaskNotFoundError
 from .._protocol.tasks import ENDS_TURN, Task, TaskStatus
 from .content import Sendable
 from .options import CallOptions, SendOptions
@@ -83,6 +83,10 @@ class Conversation:
     def _doubting_after_an_error(self) -> Iterator[None]:
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             self._in_doubt = True
+            match error.details if isinstance(error, A2AError) and not self.task_id else None:
+                case {"taskId": str(task_id)}:
+                    self._last = Reply()
+                    self._last._take(Task(id=task_id, status=TaskStatus.working()))
             raise

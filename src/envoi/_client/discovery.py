@@ -159,13 +159,15 @@ def _salvaged(given: dict[str, Any], kind: Any) -> Any:
 
 def _with_addresses(card: AgentCard, card_url: str) -> AgentCard:
     """Mends addresses that are missing, relative, or the one that the server is bound to."""
-    found_at = httpx2.URL(card_url)
+    found_at, query = httpx2.URL(card_url), "".join(card_url.partition("?")[1:])
     if not card.supported_interfaces:
         base = re.sub("|".join(f"{re.escape(path)}$" for path in _USUAL_PATHS), "", card_url.partition("?")[0])
-        card.supported_interfaces = [AgentInterface(url=base, protocol_binding=JSONRPC, protocol_version=UNSTATED)]
+        card.supported_interfaces = [
+            AgentInterface(url=base + query, protocol_binding=JSONRPC, protocol_version=UNSTATED)
+        ]
     for interface in card.supported_interfaces:
         if interface.url.startswith("/"):
-            interface.url = urljoin(card_url, interface.url)
+            interface.url = urljoin(card_url, interface.url) + ("" if "?" in interface.url else query)
         host = f"[{found_at.host}]" if ":" in found_at.host else found_at.host
         interface.url = re.sub(r"(?:^|(?<=://))(0\.0\.0\.0|\[::\])(?=[:/]|$)", host, interface.url, count=1)
     return card

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from .._protocol import requests as r
 from .._protocol.content import Message
@@ -47,14 +49,14 @@ class Following:
         self._router = router
         self.attempt = attempt
         self._reply = reply
-        self._until = until
+        self.until = frozenset(until)
         self._listeners = listeners
         self._answered = False  # by a bare message
         self._pause = 0.0
 
     async def updates(self, events: _Events) -> AsyncGenerator[Update, None]:
         reply, attempt = self._reply, self.attempt
-        async with contextlib.aclosing(events):
+        async with contextlib.aclosing(events), self._naming_the_task():
             async for event in events:
                 update = reply._take(event)
                 if isinstance(event, Message):
@@ -124,11 +126,21 @@ class Following:
             async for event in events:
                 yield event
 
+    @contextlib.asynccontextmanager
+    async def _naming_the_task(self) -> AsyncIterator[None]:
+        """So that the caller can come back for it."""
+        try:
+            yield
+        except A2AError as error:
+            if self._reply.task and isinstance(error.details, dict | None):
+                error.details = {"taskId": self._reply.task.id, **(error.details or {})}
+            raise
+
     def _is_over(self) -> bool:
         reply = self._reply
         if self._answered or reply.task is None:
             return self._answered
-        return reply.state in self._until and (reply._ended or reply.state not in ENDS_TURN)
+        return reply.state in self.until and (reply._ended or reply.state not in ENDS_TURN)
 
     async def _open(self, operation: op.Operation, request: Any) -> Stream | None:
         """None if the agent cannot stream, or has taken the message and then cut the call short."""
@@ -165,7 +177,7 @@ class Following:
             try:
                 async with contextlib.aclosing(rest):
                     while event is not None:
-                        yield event
+                        yield self._with_output(event) if isinstance(event, Task) else event
                         if isinstance(event, TaskArtifactUpdateEvent):
                             event = await anext(rest, None)
                         else:
@@ -176,6 +188,11 @@ class Following:
             except A2AError as error:
                 if self._answered or not (is_passing(error) and attempt.task_id and self._may_resume()):
                     raise
+
+    def _with_output(self, task: Task) -> Task:
+        """Some servers close a stream with a task that leaves out what they have streamed."""
+        known = self._reply.task
+        return task if task.artifacts or self.attempt.exact or not known else replace(task, artifacts=known.artifacts)
 
     async def _next_if_wanted(self, last: Event, rest: AsyncGenerator[Event, bool]) -> Event | None:
         if not self._is_over():

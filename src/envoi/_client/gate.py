@@ -1,5 +1,6 @@
 """What every request passes on its way out: the user's interceptors, and the rule for credentials."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Sequence
@@ -39,7 +40,8 @@ Interceptor = Callable[[Call], Any]
 
 
 class Gate:
-    def __init__(self, interceptors: Sequence[Interceptor]) -> None:
+    def __init__(self, interceptors: Sequence[Interceptor], *, has_auth: bool) -> None:
+        self._has_auth = has_auth
         self._interceptors = list(interceptors)
         self._warned: set[str] = set()
 
@@ -48,11 +50,13 @@ class Gate:
             call.request = copied(call.request)  # or changes would pile up over retries
             for interceptor in self._interceptors:
                 if inspect.isawaitable(pending := interceptor(call)):
-                    await pending
+                    with attempt.translating(call.url):
+                        async with asyncio.timeout_at(attempt.deadline):
+                            await pending
             call.headers = {name.lower(): value for name, value in call.headers.items()}
         if trusted:
             return Envelope(attempt, call.headers, trusted=True)
-        if call.headers.keys() - _HARMLESS and call.url not in self._warned:
+        if (self._has_auth or call.headers.keys() - _HARMLESS) and call.url not in self._warned:
             self._warned.add(call.url)
             logger.warning("%s", _withheld(call.url))
         return Envelope(attempt, {name: call.headers[name] for name in call.headers.keys() & _HARMLESS}, trusted=False)

@@ -10,7 +10,7 @@ import msgspec
 
 from .._protocol import errors, protojson
 from .._protocol.cards import AgentInterface
-from .._protocol.errors import A2AError, InvalidResponseError
+from .._protocol.errors import A2AError, InvalidResponseError, TransportError
 from .._protocol.protojson import Model
 from .._protocol.tasks import Event
 from .._wire import jsonrpc, rest
@@ -126,8 +126,11 @@ def _read_event(codec: ClientCodec, operation: Operation, document: bytes | Name
     if isinstance(document, bytes):
         event = _read(codec, operation, document).event
     else:
-        with contextlib.suppress(InvalidResponseError):
+        try:
             event = _read(codec, operation, document.data).event
+        except InvalidResponseError:
+            if document.unfinished:
+                raise TransportError("The stream was cut in the middle of an event") from None
     return event
 
 

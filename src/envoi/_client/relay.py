@@ -12,14 +12,13 @@ from .._agents.context import Context
 from .._agents.port import Link
 from .._engine.failures import error_in
 from .._engine.repeats import RETRY_PREFIX
-from .._protocol.content import Artifact, Message, Part
+from .._protocol.content import Artifact, Message, Part, as_message
 from .._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
     ExtensionSupportRequiredError,
     InvalidParamsError,
     TaskNotCancelableError,
-    TaskNotFoundError,
 )
 from .._protocol.protojson import encode
 from .._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus
@@ -42,13 +41,13 @@ _chores: set[asyncio.Future[None]] = set()
 class Relay:
     """`served` is for a gateway, which has no output of its own and passes errors on."""
 
-    def __init__(self, client: Client, address: str, ctx: Context, *, served: bool) -> None:
+    def __init__(self, client: Client, key: str, ctx: Context, *, served: bool) -> None:
         self._client = client
-        self._address = address
+        self._key = key
         self._ctx = ctx
         self._turn = ctx._turn
         self._served = served
-        self._prefix = "" if served else f"{_derived(address)[:8]}-"
+        self._prefix = "" if served else f"{_derived(key)[:8]}-"
         # Our callers all look alike to the remote agent, so their contexts must not be able to meet there.
         self._context_id = _derived(ctx.caller.id, ctx.tenant, ctx.context_id)
         self._message_id = _derived(ctx.task_id, self._turn.number)
@@ -57,13 +56,12 @@ class Relay:
     async def run(self, message: Message) -> None:
         try:
             await self._run(message)
-        except BaseException as error:
-            # A shutdown or a takeover leaves the remote task to be rejoined, and a cancel has its hook.
-            failed = isinstance(error, Exception) or self._turn.task.status.state is TaskState.FAILED
-            if failed and (link := self._turn.links.get(self._address)):
-                _in_background(cancel_quietly(self._client, link.task_id))
-            if self._served and isinstance(error, _CALLERS_FAULT):
-                error._from_client = False
+        except _CALLERS_FAULT as error:
+            link = self._turn.links.get(self._key)
+            if link and link.turn < self._turn.number:  # the remote task still waits, for a better answer
+                self._turn.set_status(TaskState.INPUT_REQUIRED, as_message(error.message))
+                return
+            error._from_client = not self._served
             raise
 
     async def _run(self, message: Message) -> None:
@@ -77,18 +75,17 @@ class Relay:
             raise
         async with contextlib.aclosing(updates):
             if update.task is not None:
-                turn.links[self._address] = Link(task_id=update.task.id, turn=turn.number, exact=attempt.exact)
-                await turn.checkpoint()  # before any output, so that a rerun starts with none and copies it all
+                turn.links[self._key] = Link(task_id=update.task.id, turn=turn.number, exact=attempt.exact)
+                await turn.save_links()
             await self._pass_on(update)
             async for update in updates:
                 await self._pass_on(update)
         self._end(update.reply)
 
     async def _start(self, message: Message) -> tuple[Attempt, _Updates]:
-        ctx, client, link = self._ctx, self._client, self._turn.links.get(self._address)
+        ctx, client, link = self._ctx, self._client, self._turn.links.get(self._key)
         options = SendOptions(metadata=ctx.metadata, extensions=ctx.extensions.requested)
-        task_id = link.task_id if link and (link.turn == self._turn.number or not message.parts) else ""
-        if task_id := task_id or (await self._find_sent(link) if ctx.attempt > 1 else ""):
+        if task_id := await self._to_rejoin(link, message):
             attempt = client._attempt(options, SendOptions)
             attempt.under_way = True
             following = await client._following(attempt, Reply(), ENDS_TURN)
@@ -102,19 +99,20 @@ class Relay:
         following, request = await client._prepare([message], *ids, options, first_try=ctx.attempt == 1)
         return following.attempt, following.updates(following.streamed(request))
 
-    async def _find_sent(self, link: Link | None) -> str:
-        """An earlier attempt may have died after sending, and not every agent knows idempotency keys."""
-        with contextlib.suppress(A2AError):
-            if link:
-                tasks = [await self._client.get_task(link.task_id)]
-            else:
+    async def _to_rejoin(self, link: Link | None, message: Message) -> str:
+        """The remote task's id, if there is nothing to send to it."""
+        if link and (link.turn == self._turn.number or not message.parts):
+            return link.task_id
+        tasks = [await self._client.get_task(link.task_id)] if link else []
+        if tasks and not tasks[0].status.state.is_interrupted:  # it went on by itself, as after a login
+            return tasks[0].id
+        # An earlier attempt may have died after sending, and not every agent knows idempotency keys.
+        if not link and self._ctx.attempt > 1:
+            with contextlib.suppress(A2AError):
                 tasks = [
                     task async for task in self._client.list_tasks(context_id=self._context_id, history_length=100)
                 ]
-            for task in tasks:
-                if any(each.message_id == self._message_id for each in task.history):
-                    return task.id
-        return ""
+        return next((task.id for task in tasks for each in task.history if each.message_id == self._message_id), "")
 
     async def _abandon(self, opening: asyncio.Future[Update], updates: _Updates) -> None:
         """Our handler was interrupted before the remote task's id came."""
@@ -153,6 +151,8 @@ class Relay:
 
     def _end(self, reply: Reply) -> None:
         message = _spoken(reply.message)
+        if not reply.state.is_interrupted:
+            self._turn.links.pop(self._key, None)
         if reply.task is None and message and message.text != reply.text:  # it came in pieces
             message.parts = [Part(text=reply.text), *_attachments(message)]
         if reply.state in ENDS_TURN and reply.task is not None:
@@ -168,13 +168,15 @@ class Relay:
         return replace(artifact, artifact_id=self._prefix + (artifact.artifact_id or "artifact"))
 
 
-async def cancel_quietly(client: Client, task_id: str) -> None:
+async def cancel_quietly(client: Client, task_id: str) -> bool:
+    """Whether the task has ended, one way or another."""
     try:
-        await client.cancel_task(task_id, timeout=_CANCEL_SECONDS)
-    except (TaskNotCancelableError, TaskNotFoundError):
-        pass
+        with contextlib.suppress(TaskNotCancelableError):
+            await client.cancel_task(task_id, timeout=_CANCEL_SECONDS)
     except A2AError as error:
-        logger.warning("The remote task %r could not be canceled: %s", task_id, error)
+        logger.warning("Canceling the remote task %r failed: %s", task_id, error)
+        return False
+    return True
 
 
 def _spoken(message: Message | None) -> Message | None:

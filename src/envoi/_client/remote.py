@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import contextvars
+import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from msgspec.structs import replace
 
 from .._agents.agent import DELEGATED_CANCELS, Agent
+from .._agents.card import is_http_url
 from .._agents.context import Context
 from .._agents.executor import AgentExecutor, TaskUpdater
+from .._agents.port import TurnPort
 from .._engine import repeats
 from .._protocol.cards import AgentCapabilities, AgentCard
 from .._protocol.content import Message
@@ -32,7 +35,8 @@ _IDLE_SECONDS = 30.0
 _CARD_SECONDS = 5.0
 
 # So that a task which is canceled while it waits, perhaps in another process, finds its remote's settings.
-_known: WeakValueDictionary[str, "RemoteAgent"] = WeakValueDictionary()
+_all: "WeakSet[RemoteAgent]" = WeakSet()
+_used_by: "WeakKeyDictionary[TurnPort, RemoteAgent]" = WeakKeyDictionary()
 
 
 class RemoteAgent(Agent):
@@ -40,8 +44,8 @@ class RemoteAgent(Agent):
 
     Args:
         agent: The remote agent's URL or card, as for a Client.
-        name: Its name on our card, and the namespace of its tasks. By default the card has the remote's name, and
-            the namespace is its address.
+        name: Its name on our card, and what its tasks are filed under. By default the card has the remote's name,
+            and they are filed under its address.
         retries: As for an Agent. A rerun rejoins the remote task, so it repeats nothing.
         **options: For the Client. There is no `timeout` unless you give one.
     """
@@ -51,13 +55,17 @@ class RemoteAgent(Agent):
             raise TypeError("RemoteAgent takes a URL or a card. Serve the agent, and pass its URL.")
         found = locate(agent)
         Client(found, **options)  # so that a wrong option is refused now
-        self._address = shown(options.get("endpoint") or (found if isinstance(found, str) else _first_address(found)))
+        url = options.get("endpoint") or (found if isinstance(found, str) else _first_address(found))
+        self._address = shown(url)
+        # It is stored. The query may tell agents apart, and may be a secret.
+        query = url.partition("?")[2]
+        self._key = name or self._address + (query and f"#{hashlib.sha256(query.encode()).hexdigest()[:8]}")
         self._target, self._name = found, name
         self._options: dict[str, Any] = {"timeout": None, **options}
         self._shared: dict[asyncio.AbstractEventLoop, _SharedClient] = {}
-        super().__init__(_Forwarding(self), AgentCard(name=name or self._address), retries=retries, direct_replies=True)
+        super().__init__(_Forwarding(self), AgentCard(name=self._key), retries=retries, direct_replies=True)
         self._last_card = AgentCard(name=name or "Remote agent")
-        _known[self._address] = self
+        _all.add(self)
 
     async def delegate(self, ctx: Context, *content: Sendable) -> None:
         """Hand the rest of this turn to the remote agent, with the turn's message or with `content`.
@@ -68,7 +76,8 @@ class RemoteAgent(Agent):
 
     async def _relay(self, ctx: Context, message: Message, *, served: bool) -> None:
         async with self._client() as client:
-            await Relay(client, self._address, ctx, served=served).run(message)
+            _used_by[ctx._turn] = self
+            await Relay(client, self._key, ctx, served=served).run(message)
 
     async def _public_card(self) -> AgentCard:
         """What the remote says of its work. How to reach it and how to log in there is not for our callers."""
@@ -139,14 +148,15 @@ class _Forwarding(AgentExecutor):
 
 
 async def _cancel_remote_tasks(ctx: Context) -> None:
-    for address, link in list(ctx._turn.links.items()):
-        try:
-            remote = _known.get(address) or RemoteAgent(address)
-        except ValueError:
-            logger.warning("Task %s of %s was not canceled: no RemoteAgent has that address", link.task_id, address)
-            continue
-        async with remote._client() as client:
-            await cancel_quietly(client, link.task_id)
+    for key, link in list(ctx._turn.links.items()):
+        used = _used_by.get(ctx._turn)
+        candidates = [used] if used and used._key == key else [each for each in _all if each._key == key]
+        for remote in candidates or ([RemoteAgent(key)] if is_http_url(key) and "#" not in key else []):
+            async with remote._client() as client:
+                if await cancel_quietly(client, link.task_id):
+                    break
+        else:
+            logger.warning("The remote task %r of %r could not be canceled", link.task_id, key)
 
 
 DELEGATED_CANCELS.append(_cancel_remote_tasks)

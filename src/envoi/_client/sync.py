@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import os
+import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
@@ -15,11 +17,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class _Exit(Exception):
+    pass
+
+
 class _Background:
     """A notebook's own loop is busy running the cell, so it cannot be used."""
 
     def __init__(self) -> None:
-        self._runner = runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._pid = os.getpid()
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = loop = runner.get_loop()
         self._thread = threading.Thread(target=_run, args=(runner,), name="envoi-client", daemon=True)
         self._thread.start()
@@ -28,7 +35,7 @@ class _Background:
 
     @property
     def is_closed(self) -> bool:
-        return not self._stop.alive
+        return not self._stop.alive or sys.is_finalizing()
 
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         if self.is_closed:
@@ -36,12 +43,20 @@ class _Background:
         if threading.current_thread() is self._thread:
             raise RuntimeError("A SyncClient cannot be called from its own listeners, interceptors or agent")
 
+        if os.getpid() != self._pid:
+            raise RuntimeError("A SyncClient does not survive a fork. Make a new one in this process.")
+
         async def run() -> T:
-            return await work()
+            try:
+                return await work()
+            except (SystemExit, KeyboardInterrupt) as error:  # these would end the loop, and nobody would answer
+                raise _Exit from error
 
         future = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
             return future.result()
+        except _Exit as carrier:
+            raise carrier.__cause__ or carrier from None
         finally:
             future.cancel()  # after Ctrl-C
 
@@ -86,6 +101,7 @@ class SyncClient:
     """A Client without `await`, for scripts and notebooks. Threads may share one. Use `with`, or call `close`."""
 
     def __init__(self, agent: Target, **options: Any) -> None:
+        """It takes what a Client takes."""
         self._inner = Client(agent, **options)
         self._background = _Background()
 

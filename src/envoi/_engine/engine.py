@@ -2,13 +2,11 @@
 
 import asyncio
 import contextvars
-import logging
-import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from .._agents.agent import Agent
-from .._protocol.errors import TaskNotCancelableError
+from .._protocol.errors import TaskNotCancelableError, UnavailableError
 from .._protocol.events import write_event
 from .._protocol.requests import CancelTaskRequest
 from .._protocol.stamps import micros, now
@@ -23,17 +21,14 @@ from .feeds import Cursor, Feeds
 from .journal import Journal
 from .reading import Reading, owned
 from .records import task_json
-from .recovery import recover
 from .runner import Runner
 from .sending import Sending
 from .settings import Settings
 from .turn import Shared
+from .upkeep import Upkeep
 from .webhooks.configs import Configs
 from .webhooks.courier import Courier
 
-logger = logging.getLogger("envoi")
-
-_CLAIMS_AT_ONCE = 64
 _LAST_WORDS_SECONDS = 2.0
 
 
@@ -68,6 +63,8 @@ class Engine:
         }
         for operation, field in aliases.ID_FIELDS.items():
             self.operations[operation] = aliases.resolving(store, field, self.operations[operation])
+        if settings.role == "turns":
+            self.operations = dict.fromkeys(self.operations, _refuse)
         self._stop_asked = asyncio.Event()
 
     @property
@@ -75,6 +72,8 @@ class Engine:
         """Why new work would be refused, if it would."""
         if self._stop_asked.is_set():
             return "stopping"
+        if not self._store.reachable:
+            return "the store cannot be reached"
         return "the store cannot be written" if self._journal.failing else ""
 
     async def open(self) -> None:
@@ -102,13 +101,19 @@ class Engine:
     def followed(self) -> Collection[str]:
         return self._feeds.followed()
 
+    def held(self) -> Collection[str]:
+        return self._runner.held()
+
+    def work_due(self) -> None:
+        self._runner.may_claim.set()
+
     def webhooks_due(self) -> None:
         self._courier.wake()
 
     async def _live(self) -> None:
         """Also ends, by cancellation, when a host closes its loop without having stopped us."""
         writing = self.loop.create_task(self._journal.run())
-        upkeep = self.loop.create_task(self._keep_up())
+        upkeep = self.loop.create_task(Upkeep(self._shared, self._runner, self._terms).run())
         delivering = self.loop.create_task(self._courier.run())
         try:
             await self._stop_asked.wait()
@@ -124,32 +129,6 @@ class Engine:
                     loop.cancel()
             await asyncio.wait([upkeep, writing, delivering])
             await self._store.close()
-
-    async def _keep_up(self) -> None:
-        sweep_every = self._terms.sweep_interval
-        next_sweep = time.monotonic() + sweep_every
-        while True:
-            try:
-                await self._take_up_orphans()
-                if time.monotonic() >= next_sweep:
-                    next_sweep = time.monotonic() + sweep_every
-                    await self._store.sweep()
-            except Exception:
-                logger.exception("The store's upkeep failed, and will be tried again")
-            await asyncio.sleep(max(0.05, min(0.5, self._terms.lease / 10, sweep_every)))
-
-    async def _take_up_orphans(self) -> None:
-        while (limit := min(_CLAIMS_AT_ONCE, self._runner.room)) > 0:
-            records = await self._store.claim(limit)
-            for record in records:
-                self._runner.forget(record)
-                self._feeds.publish(record.head.id, record.head.seq, [])
-                try:
-                    recover(self._shared, self._runner, record)
-                except Exception:
-                    logger.exception("Task %s cannot be recovered: its stored form is damaged", record.head.id)
-            if len(records) < limit:
-                return
 
     async def _cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
         owner = owner_of(call, request.tenant)
@@ -172,3 +151,7 @@ class Engine:
             self._runner.canceled(canceled)
             self._feeds.publish(head.id, canceled.record.head.seq, [event])
         return canceled
+
+
+async def _refuse(request: Any, call: Call) -> bytes:
+    raise UnavailableError("This replica only runs turns (role). Send requests to another.")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from .._protocol.errors import UnavailableError
 from .._protocol.events import state_in
 from .._protocol.tasks import TaskState
-from .._stores.base import Store
+from .._stores.base import Store, StoreError
 
 
 class _Feed:
@@ -121,7 +121,11 @@ class Cursor:
         if feed.seq - len(feed.newest) <= self._seq:
             return self._advance(feed.seq, feed.newest)
         events: list[bytes] = []
-        for seq, lines in await self._feeds.store.read(self._task_id, self._seq):
+        try:
+            batches = await self._feeds.store.read(self._task_id, self._seq)
+        except StoreError:
+            raise self._cut_short("The task store is not available. Subscribe again to follow the task.") from None
+        for seq, lines in batches:
             batch = lines.split(b"\n")
             if self.done or seq - len(batch) > self._seq:
                 break

@@ -231,7 +231,7 @@ class TaskLog:
 
     def failed(self) -> None:
         if not self.held:
-            # The message was never accepted, so it can simply be refused.
+            # The message was never acknowledged, so it can simply be refused.
             error = UnavailableError("The task store cannot be written, so the message was not accepted")
             self.on_failure(error)
             self.lose(error)

@@ -26,6 +26,9 @@ def recover(shared: Shared, runner: Runner, record: Record) -> None:
         work.crashes += 1
     if work.crashes > shared.agent.retries:
         turn = _given_up(shared, record, work)
+    elif not work.begun:  # it was only waiting
+        log = TaskLog(shared.journal, record.head, replayed(record.snapshot, record.tail), stored=True)
+        turn = Turn(shared, log, work, len(record.snapshot))
     else:
         turn = _rolled_back(shared, record, work)
         logger.info("Task %s was taken up again (attempt %d)", record.head.id, work.attempt)
@@ -54,8 +57,7 @@ def _rolled_back(shared: Shared, record: Record, work: Work) -> Turn:
         artifact = log.live.artifact(artifact_id) or Artifact(artifact_id=artifact_id, parts=[Part(text="")])
         head = record.head
         log.append(TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact), apply=False)
-    if work.begun:
-        work.attempt += 1
+    work.attempt += 1
     work.begun = work.handed_over = False
     work.checkpoint = log.head.seq
     size = len(log.save_snapshot())

@@ -11,7 +11,7 @@ from typing import Any
 from .._protocol.errors import UnavailableError
 from .._protocol.machine import LiveTask
 from .._protocol.tasks import TaskState
-from .._stores.base import Canceled, Record, Write
+from .._stores.base import ANYONE, Canceled, Record, Write
 from . import failures
 from .journal import TaskLog
 from .records import task_of, work_of
@@ -28,6 +28,8 @@ class Runner:
     def __init__(self, shared: Shared) -> None:
         self.turns: dict[str, Turn] = {}  # until the turn's end is committed, or the task is lost
         self.stopping = False
+        self.backlog = 0  # turns that wait in a shared store for any process, as last counted
+        self.may_claim = asyncio.Event()
         self._shared = shared
         self._settings = shared.settings
         self._store = shared.journal.store
@@ -35,21 +37,30 @@ class Runner:
         self._running: dict[Turn, asyncio.Task[None]] = {}
         self._waiting: OrderedDict[Turn, contextvars.Context] = OrderedDict()
         self._lingering: dict[str, asyncio.Task[None]] = {}  # handlers whose turn is over
+        self._winding_up: set[str] = set()
+        self._slots = 0 if shared.settings.role == "requests" else shared.settings.max_running_turns
         self._timers: dict[Turn, asyncio.TimerHandle] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         self._idle = asyncio.Event()
 
     @property
     def room(self) -> int:
-        return self._settings.max_running_turns + self._settings.max_waiting_turns - len(self.turns)
+        """How many tasks may be claimed. What cannot run here at once is left to the other processes."""
+        return self._slots + (0 if self._store.shared else self._settings.max_waiting_turns) - len(self.turns)
+
+    def held(self) -> set[str]:
+        return self._winding_up.union(self.turns)
 
     def check_room(self) -> None:
         if self.stopping:
             raise UnavailableError(_STOPPING)
-        if self.room <= 0:
+        if len(self._running) < self._slots and not self.backlog:
+            return
+        waiting = self.backlog + len(self.turns) - len(self._running)
+        if waiting - (self._slots - len(self._running)) >= self._settings.max_waiting_turns:
             raise UnavailableError(
                 f"The agent is busy: {len(self._running)} turns are running (max_running_turns) "
-                f"and {len(self._waiting)} are waiting (max_waiting_turns)"
+                f"and {waiting} are waiting (max_waiting_turns)"
             )
 
     def submit(self, turn: Turn, *, commit_first: bool) -> None:
@@ -61,12 +72,15 @@ class Runner:
         log.on_loss = partial(self._lost, turn)
         if turn.ended:
             return
-        if len(self._running) < self._settings.max_running_turns:
+        has_slot = len(self._running) < self._slots
+        if self._store.shared and not log.held and (self.backlog or not has_slot):
+            turn.leave_to_anyone()
+        elif has_slot:
             self._running[turn] = self._loop.create_task(self._run(turn, commit_first))
-            return
-        self._waiting[turn] = contextvars.copy_context()
-        log.save_work(turn.work)
-        turn.release()
+        else:
+            self._waiting[turn] = contextvars.copy_context()
+            log.save_work(turn.work)
+            turn.release()
 
     def changed(self, task_id: str, seq: int) -> None:
         turn = self.turns.get(task_id)
@@ -88,6 +102,7 @@ class Runner:
     def wind_up(self, record: Record, turn: Turn | None = None) -> None:
         """Run the cancel hook of a canceled task that this process holds, then let the task go."""
         log = TaskLog(self._shared.journal, record.head, LiveTask(task_of(record)), stored=True)
+        self._winding_up.add(record.head.id)
         turn = turn or Turn(self._shared, log, work_of(record), 0)
         turn.task, turn.cancelled = log.live.task, True
         turn.evict()
@@ -162,6 +177,10 @@ class Runner:
         if write.head.holder is None:
             assert write.snapshot is not None
             turn.result = write.snapshot.task
+            if turn.links and write.head.state.is_terminal:
+                self.spawn(turn.cancel_links())
+        elif write.head.holder == ANYONE:
+            self.backlog += 1
         if write.head.holder != self._store.holder:
             self._retire(turn)
 
@@ -216,7 +235,9 @@ class Runner:
             self._lingering[task_id] = handler
             limit = self._loop.call_later(self._settings.cleanup_timeout, handler.cancel)
             handler.add_done_callback(partial(self._unwound, task_id, limit))
-        while self._waiting and len(self._running) < self._settings.max_running_turns:
+        if self.backlog:
+            self.may_claim.set()
+        while self._waiting and len(self._running) < self._slots:
             following, context = self._waiting.popitem(last=False)
             self._running[following] = self._loop.create_task(self._run(following, True), context=context)
         self._idle.set()
@@ -228,16 +249,24 @@ class Runner:
         self._idle.set()
 
     async def _wind_up(self, turn: Turn, log: TaskLog) -> None:
-        if handler := self._lingering.get(log.head.id):
+        try:
+            if self._slots:
+                await self._run_cancel_hook(turn)
+            log.head.holder = None if self._slots else ANYONE
+            log.save_snapshot()
+            log.release()
+            await log.drain()
+        finally:
+            self._winding_up.discard(log.head.id)
+
+    async def _run_cancel_hook(self, turn: Turn) -> None:
+        if handler := self._lingering.get(turn.task.id):
             await _outlast(handler)
-        hook = self.spawn(turn.run_cancel_hook())
-        if (await asyncio.wait([hook], timeout=self._settings.cleanup_timeout))[1]:
-            logger.warning("The cancel hook of task %s ran out of time (cleanup_timeout)", log.head.id)
+        # Side by side, so that a hook which hangs or fails leaves no remote task running.
+        hooks = [self.spawn(turn.run_cancel_hook()), self.spawn(turn.cancel_links())]
+        for hook in (await asyncio.wait(hooks, timeout=self._settings.cleanup_timeout))[1]:
+            logger.warning("The cancel hook of task %s ran out of time (cleanup_timeout)", turn.task.id)
             hook.cancel()
-        log.head.holder = None
-        log.save_snapshot()
-        log.release()
-        await log.drain()
 
     def _chore_done(self, chore: asyncio.Task[Any]) -> None:
         self._chores.discard(chore)

@@ -4,10 +4,13 @@ from dataclasses import dataclass, fields
 
 from .webhooks.targets import Targets
 
+ROLES = ("both", "requests", "turns")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     namespace: str
+    role: str
     max_json_depth: int
     max_output_bytes: int
     max_running_turns: int
@@ -28,7 +31,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         numbers = {field.name: getattr(self, field.name) for field in fields(self)}
-        del numbers["namespace"], numbers["dedupe_messages"], numbers["continue_finished"], numbers["webhook_targets"]
+        for other in "namespace", "role", "dedupe_messages", "continue_finished", "webhook_targets":
+            del numbers[other]
+        if self.role not in ROLES:
+            raise ValueError(f"role must be one of {', '.join(map(repr, ROLES))}, not {self.role!r}")
         for may_be_zero in "max_waiting_turns", "grace_period":
             if numbers[may_be_zero] == 0:
                 del numbers[may_be_zero]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .._agents.agent import Agent
+from .._agents.agent import DELEGATED_CANCELS, Agent
 from .._agents.context import Context
 from .._agents.executor import TaskUpdater
 from .._protocol.content import Artifact, Message, Part, Role
@@ -109,16 +109,22 @@ class Turn:
         except (Exception, SystemExit):
             logger.exception("The cancel hook of task %s failed", self.task.id)
 
+    async def cancel_links(self) -> None:
+        await asyncio.gather(*(cancel(Context(self)) for cancel in DELEGATED_CANCELS))
+
     def fail(self, why: Message) -> None:
         self._reveal()
         self._end(TaskState.FAILED, self._spoken(why))
 
     def hand_over(self) -> None:
         self.work.handed_over = self.work.begun
+        self.leave_to_anyone()
+        self._reveal()  # its caller is told to come back for it
+
+    def leave_to_anyone(self) -> None:
         self.log.head.holder = ANYONE
         self.log.save_work(self.work)
         self.ended = True
-        self._reveal()
         self.log.release()
 
     def release(self) -> None:
@@ -208,9 +214,13 @@ class Turn:
             work = self.work
             work.checkpoint = self.log.head.seq
             work.artifacts, work.last_artifact = self._artifacts, self._last_artifact
-            self.log.save_work(work)
             if self._shared.journal.store.rewrites_tasks:
                 self.log.save_snapshot()  # or each save would also hold every event of the turn
+        await self.save_links()
+
+    async def save_links(self) -> None:
+        if self._accepts():
+            self.log.save_work(self.work)
             self._reveal()
             if await self.log.drain():
                 return

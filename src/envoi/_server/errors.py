@@ -13,7 +13,9 @@ def presentable(error: Exception) -> A2AError:
     if isinstance(error, A2AError) and not error._from_client:
         return error
     reference = os.urandom(6).hex()
-    logger.error("A request failed (reference %s): %r", reference, error, exc_info=error)
+    logger.error(
+        "A request failed (reference %s): %r", reference, error, exc_info=not isinstance(error, StoreError) and error
+    )
     if isinstance(error, UnreadableError):
         return InternalError(f"The stored task cannot be read: {error.reason}. Reference: {reference}")
     if isinstance(error, StoreError):

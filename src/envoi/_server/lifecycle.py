@@ -54,6 +54,10 @@ class Lifecycle:
 
     async def _open(self) -> Engine:
         try:
+            if self.settings.role != "both" and not self.store.shared:
+                raise ValueError(
+                    f"role={self.settings.role!r} needs a store that processes share: SQLite or PostgreSQL"
+                )
             engine = Engine(self.agent, self.store, self.settings)
             await engine.open()
             self._engine = engine

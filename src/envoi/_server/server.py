@@ -7,7 +7,7 @@ import gc
 import logging
 import socket
 from collections.abc import AsyncIterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .. import _extras
 from .._agents.agent import Agent
@@ -47,8 +47,10 @@ class Server:
 
     Args:
         agent: What to serve.
-        store: Where tasks are kept: `memory:` (also for None), `sqlite:///path`, `file:///folder` or a TaskStore.
+        store: Where tasks are kept: `memory:` (also for None), `sqlite:///path`, `postgresql://...`,
+            `file:///folder` or a TaskStore.
         namespace: Keeps this agent's tasks apart from others' in one store. The agent's name by default.
+        role: On a shared store, "requests" runs no handlers and "turns" answers only `/health`.
         base_path: A prefix for every route.
         rpc_path: Where JSON-RPC is served, below `base_path`.
         public_url: The address of `base_path` as callers see it. By default the card follows each request.
@@ -82,6 +84,7 @@ class Server:
         store: str | TaskStore | None = None,
         *,
         namespace: str | None = None,
+        role: Literal["both", "requests", "turns"] = "both",
         base_path: str = "",
         rpc_path: str = "/",
         public_url: str | None = None,
@@ -123,6 +126,7 @@ class Server:
             raise ValueError(f"grpc_public_url must be host:port, not {grpc_public_url!r}")
         settings = Settings(
             namespace=agent.card.name if namespace is None else namespace,
+            role=role,
             max_json_depth=max_json_depth,
             max_output_bytes=max_output_bytes,
             max_running_turns=max_running_turns,

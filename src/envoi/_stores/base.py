@@ -147,6 +147,11 @@ class Terms(NamedTuple):
     def sweep_interval(self) -> float:
         return min([10.0, *(keep / 2 for keep in (self.keep_finished, self.keep_waiting) if keep is not None)])
 
+    @property
+    def log_grace(self) -> int:
+        """How many microseconds a resting task's log outlives the last sign of a reader, who gives one each sweep."""
+        return int(max(2, 6 * self.sweep_interval) * 1e6)
+
 
 class Listener(Protocol):
     def changed(self, task_id: str, seq: int) -> None:
@@ -154,6 +159,12 @@ class Listener(Protocol):
 
     def followed(self) -> Collection[str]:
         """Tasks with a reader in this process. They and their logs must stay."""
+
+    def held(self) -> Collection[str]:
+        """Tasks that this process is working on."""
+
+    def work_due(self) -> None:
+        """A task may be free to claim."""
 
     def webhooks_due(self) -> None:
         """A webhook may have something new to send."""
@@ -164,6 +175,10 @@ class Store(Protocol):
     durable: bool
     shared: bool  # several processes can use it at once
     rewrites_tasks: bool  # each save writes the whole task
+
+    @property
+    def reachable(self) -> bool:
+        """As far as is known without asking."""
 
     async def open(self, terms: Terms, listener: Listener) -> None: ...
 
@@ -194,7 +209,10 @@ class Store(Protocol):
         """
 
     async def claim(self, limit: int) -> list[Record]:
-        """Take tasks that were handed over, or whose holder's lease ran out."""
+        """Take tasks that were handed over, or whose holder's lease ran out, the oldest first."""
+
+    async def backlog(self) -> int:
+        """How many tasks wait for any process to take them."""
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
         """In the order of their ids."""

@@ -21,6 +21,7 @@ class MemoryStore:
     durable = False
     shared = False
     rewrites_tasks = False
+    reachable = True
 
     def __init__(self) -> None:
         self.holder = ""
@@ -95,6 +96,9 @@ class MemoryStore:
             if row := await self._change_unsaved(self._orphans.pop(), partial(rows.taken, me=self.holder)):
                 claimed.append(row.record())
         return claimed
+
+    async def backlog(self) -> int:
+        return len(self._orphans)
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
         row = self._rows.get(task_id)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from urllib.parse import unquote
 
+from .. import _extras
 from .base import Store
 from .custom.adapter import TaskStoreAdapter
 from .custom.files import FileStore
@@ -21,10 +22,15 @@ def store_for(setting: str | TaskStore | None) -> Store:
         from .sqlite.store import SQLiteStore  # APSW is loaded only where it is used
 
         return SQLiteStore(Path(path).expanduser().absolute())
+    if setting.startswith(("postgresql://", "postgres://")):
+        _extras.require("postgres")
+        from .postgres.store import PostgresStore
+
+        return PostgresStore(setting)
     if setting.startswith("file:") and (path := setting.removeprefix("file:").removeprefix("//")):
         return TaskStoreAdapter(FileStore(unquote(path)))
     # Only the scheme, since the rest of a database URL may hold a password.
     raise ValueError(
         f"Unknown store {setting.partition('://')[0]!r}. Use memory:, sqlite:///relative.db, sqlite:////absolute.db, "
-        "file:relative/folder or file:///absolute/folder."
+        "postgresql://user@host/database, file:relative/folder or file:///absolute/folder."
     )

@@ -13,7 +13,7 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     request: TurnRequest
     state: Raw = NO_STATE
-    links: dict[str, Link] = {}  # by the remote agent's address
+    links: dict[str, Link] = {}  # by the remote agent's name or address
     message: int | None = 0  # where the turn's message is in the history; `Server.resume` may give none
     begun: bool = False  # the handler may have run
     handed_over: bool = False  # ...and was stopped on purpose, which uses up no retry

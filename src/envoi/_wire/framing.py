@@ -8,6 +8,7 @@ class Named(NamedTuple):
     """An event with a name that the protocol does not use. It may hold a document, or be a ping."""
 
     data: bytes
+    unfinished: bool = False  # the stream ended in it, so it may have been cut off
 
 
 class Lines:
@@ -52,7 +53,8 @@ class ServerSent(Lines):
         return documents
 
     def finish(self) -> list[bytes | Named]:
-        return []  # an event that was cut off does not count
+        last = _document_in(bytes(self.pending))
+        return [] if last is None else [Named(last.data if isinstance(last, Named) else last, unfinished=True)]
 
 
 def _document_in(block: bytes) -> bytes | Named | None:

@@ -1,5 +1,6 @@
 """A drop-in for OxyGent's A2AClientAgent, which calls agents of any A2A version."""
 
+import contextlib
 import json
 import sys
 import time
@@ -20,7 +21,7 @@ from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, RequestTimeoutError
 from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, Task, TaskState, in_words
 from .._wire.older.writing import TAGGED
-from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC
+from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
 _extras.require("oxygent")
 
@@ -87,13 +88,13 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
                         extra["stream_deltas"].clear()
                     if update.text:
                         extra["stream_deltas"].append(update.text)
-                        print(inert(update.text) if sys.stdout.isatty() else update.text, end="", flush=True)
+                        _show(update.text)
             else:
                 options["until"] = list(TaskState)  # whatever the agent answers
                 reply = await chat.send(message, **options)
             if reply is not None and reply.task is not None and self.enable_task_polling:
                 reply = await self._polled(reply, reply.task.id, oxy_request, extra["polling"])
-        except A2AError as error:
+        except Exception as error:
             failure = error
 
         task = reply.task if reply else None
@@ -130,7 +131,9 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
             report["poll_rounds"] = self._polls.pop(task_id, 0)
             report["poll_wait_seconds"] = round(time.monotonic() - began, 3)
 
-    def _count_polls(self, call: Call) -> None:
+    def _intercept(self, call: Call) -> None:
+        if call.operation == SEND.name and not self.streaming:
+            call.request.configuration.return_immediately = False  # it blocks, although any state will do
         if call.operation == GET.name and call.request.id in self._polls:
             self._polls[call.request.id] += 1
 
@@ -142,7 +145,7 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
             "timeout": self.timeout,
             "stream_suffix": "/stream" if self.append_stream_suffix_to_url else "",
             "allow_credentials_to": self.allow_credentials_to,
-            "interceptors": [self._count_polls],
+            "interceptors": [self._intercept],
         }
         if not self.agent_card_url:
             usual = f"/{(self.card_path or '').lstrip('/')}" in (*CARD_PATHS, "/")  # then each of them is tried
@@ -175,8 +178,14 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
         return {
             name: value
             for name, value in inbound.items()
-            if not (looks_secret(name.lower()) or name.lower().startswith(_NOT_PASSED_ON) or name.lower() in own)
+            if value.isascii()
+            and not (looks_secret(name.lower()) or name.lower().startswith(_NOT_PASSED_ON) or name.lower() in own)
         }
+
+
+def _show(text: str) -> None:
+    with contextlib.suppress(UnicodeError, OSError):  # only an echo, which must not cost the answer
+        print(inert(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def _outcome(reply: Reply) -> tuple[OxyState, str]:

@@ -47,14 +47,16 @@ class Courier:
         self._wake.set()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, failing = asyncio.get_running_loop(), False
         try:
             while True:
                 self._wake.clear()
                 try:
                     await self._dispatch()
+                    failing = False
                 except Exception as error:
-                    logger.warning("Webhooks are waiting for the store: %s", error)
+                    logger.log(logging.DEBUG if failing else logging.WARNING, "Webhooks wait for the store: %s", error)
+                    failing = True
                     await asyncio.sleep(1)
                 if not (self._rounds or self._done or self._wake.is_set()):
                     self._idle.set()

@@ -15,16 +15,11 @@ STEP_ROWS = 500
 _ENDED = "(" + ", ".join(f"'{state}'" for state in sorted(TERMINAL)) + ")"
 
 
-def log_grace(terms: Terms) -> int:
-    """How long a resting task's log outlives the last sign of a reader. Readers give one at each sweep."""
-    return int(max(2, 6 * terms.sweep_interval) * 1e6)
-
-
 def keep_logs(db: apsw.Connection, terms: Terms, task_ids: list[str]) -> None:
     """Tell every process that these tasks have a reader."""
     db.execute(
         f"UPDATE tasks SET log_until = ? WHERE id IN {LISTED} AND holder IS NULL AND coalesce(log_until, 0) < ?",
-        (clock() + log_grace(terms), listed(task_ids), clock() + log_grace(terms) // 2),
+        (clock() + terms.log_grace, listed(task_ids), clock() + terms.log_grace // 2),
     )
 
 

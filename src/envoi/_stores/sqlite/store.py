@@ -33,6 +33,7 @@ class SQLiteStore:
     durable = True
     shared = True
     rewrites_tasks = False
+    reachable = True
 
     def __init__(self, path: Path) -> None:
         self.holder = ""
@@ -90,6 +91,9 @@ class SQLiteStore:
 
     async def claim(self, limit: int) -> list[Record]:
         return await self._claim(tables.orphans, tables.take, limit)
+
+    async def backlog(self) -> int:
+        return await self._reading(tables.backlog, self._terms.namespace)
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
         return await self._reading(webhooks.of_task, task_id)

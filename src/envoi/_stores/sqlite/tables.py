@@ -10,7 +10,6 @@ from ..._protocol.stamps import clock
 from ..._protocol.tasks import TERMINAL, TaskState
 from ..base import ANYONE, READ_BYTES, Batch, Canceled, Head, Key, Owner, Query, Record, T, Terms, Write
 from . import webhooks
-from .retention import log_grace
 from .sql import LISTED, insert, listed
 
 _KEY = ", ".join(Key.__struct_fields__)
@@ -19,7 +18,7 @@ _HEAD = ", ".join(Head.__struct_fields__)
 
 def write(db: apsw.Connection, terms: Terms, writes: Sequence[Write]) -> tuple[list[bool], bool]:
     """Whether each write passed its guards, and whether any webhook has become due."""
-    namespace, log_until = terms.namespace, clock() + log_grace(terms)
+    namespace, log_until = terms.namespace, clock() + terms.log_grace
     results = [_admit(db, namespace, each, log_until) for each in writes]
     passed = [each for each, result in zip(writes, results, strict=True) if result]
     new_tasks = [
@@ -174,14 +173,19 @@ def cancel(db: apsw.Connection, terms: Terms, me: str, task_id: str, event: byte
 def orphans(db: apsw.Connection, namespace: str, me: str, limit: int, *, trust_leases: bool) -> list[str]:
     rows: Any = db.execute(
         "SELECT id FROM tasks INDEXED BY tasks_held WHERE namespace = ? AND holder IS NOT NULL AND holder != ?"
-        " AND holder NOT IN (SELECT holder FROM leases WHERE expires > ?) LIMIT ?",
+        " AND holder NOT IN (SELECT holder FROM leases WHERE expires > ?) ORDER BY updated LIMIT ?",
         (namespace, me, clock() if trust_leases else 0, limit),
     )
     return [task_id for (task_id,) in rows]
+
+
+def backlog(db: apsw.Connection, namespace: str) -> int:
+    count: int = db.execute("SELECT count(*) FROM tasks WHERE namespace = ? AND holder = ?", (namespace, ANYONE)).get
+    return count
 
 
 def take(db: apsw.Connection, me: str, task_ids: list[str]) -> list[Record]:
     taken = db.execute(
         f"UPDATE tasks SET holder = ?, epoch = epoch + 1 WHERE id IN {LISTED} RETURNING {_HEAD}", (me, listed(task_ids))
     )
-    return [_record(db, _head(row)) for row in taken.fetchall()]
+    return [_record(db, found) for found in sorted(map(_head, taken.fetchall()), key=lambda found: found.updated)]

@@ -1,0 +1,247 @@
+"""An agent whose work is a Temporal workflow."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import msgspec
+
+from .. import _extras
+from .._agents.agent import Agent
+from .._agents.agent import agent as _decorator
+from .._agents.context import Context
+from .._protocol.content import Part
+from .._protocol.tasks import TaskStatus
+
+_extras.require("temporal")
+
+from temporalio import workflow as _inside  # noqa: E402
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError  # noqa: E402
+from temporalio.common import WorkflowIDReusePolicy  # noqa: E402
+from temporalio.exceptions import CancelledError, WorkflowAlreadyStartedError  # noqa: E402
+from temporalio.service import RPCError, RPCStatusCode  # noqa: E402
+
+__all__ = ["Caller", "Request", "agent"]
+
+T = TypeVar("T")
+logger = logging.getLogger("envoi")
+
+# Running workflows answer to these names and shapes for as long as they live, so they are a stored format.
+_NEWS, _ANSWER = "envoi_news", "envoi_answer"
+_QUICKEST_POLL = 0.05
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.CANCELLED,
+)
+
+
+@dataclass
+class Request:
+    """A message to the agent: the workflow's argument, and each answer. `files` are parts, as ProtoJSON."""
+
+    text: str = ""
+    data: Any = None
+    files: list[dict[str, Any]] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    task_id: str = ""
+    context_id: str = ""
+    caller_id: str = ""
+
+
+class Caller:
+    """Inside a workflow, the way to speak to whoever called the agent. Make one, at the start of `run`."""
+
+    def __init__(self) -> None:
+        self._run_id = _inside.info().run_id
+        self._said: list[tuple[str, Any]] = []
+        self._answers: dict[int, Request] = {}
+        _inside.set_query_handler(_NEWS, self._news)
+        _inside.set_signal_handler(_ANSWER, self._answered)
+
+    def progress(self, text: str) -> None:
+        self._said.append(("progress", text))
+
+    def output(self, value: Any) -> None:
+        """A chunk of text, or JSON for a data artifact."""
+        self._said.append(("output", value))
+
+    async def ask(self, question: str) -> Request:
+        """The task waits for input until the caller has answered."""
+        self._said.append(("question", question))
+        number = len(self._said)
+        await _inside.wait_condition(lambda: number in self._answers)
+        return self._answers[number]
+
+    def _news(self, run_id: str, seen: int) -> dict[str, Any]:
+        seen = seen if run_id == self._run_id else 0
+        return {"run": self._run_id, "seen": seen, "said": self._said[seen : seen + 500]}
+
+    def _answered(self, run_id: str, number: int, answer: Request) -> None:
+        if run_id == self._run_id:
+            self._answers.setdefault(number, answer)  # a rerun sends it again
+
+
+def agent(
+    workflow: Any,
+    *,
+    client: Client | str,
+    task_queue: str,
+    poll_interval: float = 2.0,
+    retries: int = 100,
+    **card: Any,
+) -> Agent:
+    """An Agent that runs one workflow for each task.
+
+    Args:
+        workflow: Its class, whose entry point is called `run`, or its name. It takes a Request, and returns text,
+            JSON or None.
+        client: A Temporal client, or the `host:port` of a server that needs no credentials.
+        task_queue: Where its workers listen.
+        poll_interval: The longest pause between two queries for its progress, in seconds.
+        retries: As for an Agent. A rerun rejoins the workflow, so it repeats nothing.
+        **card: As for `envoi.agent`: `name`, `description`, `skills` and so on.
+    """
+    name = workflow if isinstance(workflow, str) else workflow.__name__
+    bridge = _Bridge(workflow if isinstance(workflow, str) else workflow.run, client, task_queue, poll_interval)
+    summary = "" if isinstance(workflow, str) else (workflow.__doc__ or "").strip().partition("\n")[0]
+    settings: dict[str, Any] = {"name": name, "description": summary or name} if "card" not in card else {}
+    made = _decorator(retries=retries, **settings | card)(bridge.run)
+    made._cancel_hooks.append(bridge.cancel)
+    return made
+
+
+class _Bridge:
+    def __init__(self, workflow: Any, client: Client | str, task_queue: str, poll_interval: float) -> None:
+        self._workflow = workflow
+        self._client = client
+        self._task_queue = task_queue
+        self._poll_interval = poll_interval
+
+    async def run(self, ctx: Context) -> AsyncIterator[Any]:
+        handle = await self._handle(ctx)
+        if "asked" in ctx.state:
+            with _unless_ended():
+                await _patiently(
+                    lambda: handle.signal(_ANSWER, args=[ctx.state["run"], ctx.state["asked"], _request(ctx)])
+                )
+        else:
+            await self._start(ctx)
+        result = asyncio.ensure_future(_patiently(handle.result))
+        try:
+            pause = _QUICKEST_POLL
+            while True:
+                ended = result.done()  # noted first, so that the query below has its last words
+                said = await self._news(handle, ctx, insist=ended and not result.exception())
+                for kind, value in said:
+                    ctx.state["seen"] += 1
+                    if kind == "question" and not ended:
+                        ctx.state["asked"] = ctx.state["seen"]
+                        yield TaskStatus.input_required(value)
+                    elif kind != "question":
+                        yield TaskStatus.working(value) if kind == "progress" else _output(value)
+                if said:
+                    await ctx.checkpoint()
+                elif ended:
+                    break
+                pause = _QUICKEST_POLL if said else min(pause * 1.5, self._poll_interval)
+                await asyncio.wait([result], timeout=pause)
+            error = result.exception()
+            if isinstance(error, WorkflowFailureError) and isinstance(error.cause, CancelledError):
+                yield TaskStatus.canceled()
+            yield _output(result.result())
+        finally:
+            if not result.cancel() and not result.cancelled():
+                result.exception()  # or asyncio would log it as forgotten
+
+    async def cancel(self, ctx: Context) -> None:
+        with _unless_ended():
+            await _patiently((await self._handle(ctx)).cancel)
+
+    async def _start(self, ctx: Context) -> None:
+        async def start() -> None:
+            with contextlib.suppress(WorkflowAlreadyStartedError):  # by an earlier attempt
+                await (await self._connected()).start_workflow(
+                    self._workflow,
+                    _request(ctx),
+                    id=_workflow_id(ctx),
+                    task_queue=self._task_queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                )
+
+        starting = asyncio.ensure_future(_patiently(start))
+        try:
+            await asyncio.shield(starting)
+        finally:
+            await starting  # after a cancel too, whose hook must find the workflow
+
+    async def _news(self, handle: WorkflowHandle[Any, Any], ctx: Context, *, insist: bool) -> list[Any]:
+        """By query, which adds nothing to the workflow's history, however long it runs."""
+        state = ctx.state
+        while True:
+            try:
+                news = await handle.query(
+                    _NEWS, args=[state.get("run", ""), state.get("seen", 0)], rpc_timeout=timedelta(seconds=10)
+                )
+            except WorkflowQueryFailedError:  # it has made no Caller, or not yet
+                return []
+            except RPCError as error:  # no worker is there to answer, most likely
+                logger.debug("The workflow of task %s did not answer a query: %s", ctx.task_id, error)
+                if not insist or error.status is RPCStatusCode.NOT_FOUND:
+                    return []
+                await asyncio.sleep(self._poll_interval)
+            else:
+                state["run"], state["seen"] = news["run"], news["seen"]
+                said: list[Any] = news["said"]
+                return said
+
+    async def _handle(self, ctx: Context) -> WorkflowHandle[Any, Any]:
+        return (await self._connected()).get_workflow_handle(_workflow_id(ctx))
+
+    async def _connected(self) -> Client:
+        while isinstance(self._client, str):
+            try:
+                self._client = await Client.connect(self._client)
+            except RuntimeError as error:  # how it reports a server that is down
+                logger.warning("Temporal cannot be reached, and will be tried again: %s", error)
+                await asyncio.sleep(self._poll_interval)
+        return self._client
+
+
+async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """A task must not fail because Temporal was away for a while."""
+    while True:
+        try:
+            return await call()
+        except RPCError as error:
+            if error.status not in _PASSING:
+                raise
+        await asyncio.sleep(1)
+
+
+@contextlib.contextmanager
+def _unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+
+
+def _workflow_id(ctx: Context) -> str:
+    return f"envoi-{ctx.task_id}"
+
+
+def _request(ctx: Context) -> Request:
+    return Request(
+        ctx.text, ctx.data, msgspec.to_builtins(ctx.files), ctx.metadata, ctx.task_id, ctx.context_id, ctx.caller.id
+    )
+
+
+def _output(value: Any) -> Any:
+    return value if isinstance(value, str | None) else Part(data=value)

@@ -1,0 +1,166 @@
+"""Other people's servers, each started on loopback for the tests that need it."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+_PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True), "/usr/sbin"]
+_PLACES.append(str(Path(__file__).parent.parent / ".venv/peers/conda/bin"))
+# PostgreSQL and PgBouncer refuse to run as root.
+_USER = "nobody" if os.geteuid() == 0 else None
+
+
+def find(program):
+    found = shutil.which(program, path=os.pathsep.join([os.environ["PATH"], *_PLACES]))
+    return found or pytest.skip(f"{program} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def sql(url, statement):
+    """On a thread, so that it can be called whether or not a loop is running."""
+
+    async def run():
+        connection = await asyncpg.connect(url, statement_cache_size=0)
+        try:
+            return await (connection.fetch if statement.startswith(("SELECT", "EXPLAIN")) else connection.execute)(
+                statement
+            )
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, run()).result()
+
+
+class Service(contextlib.AbstractContextManager):
+    stop_signal = signal.SIGKILL
+    user = _USER
+
+    def __init__(self):
+        self.port = free_port()
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if self.user:
+                shutil.chown(self.folder, self.user)
+            self._command = list(map(str, self.prepare()))
+            stack.callback(self.stop)
+            self.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(self._command, user=self.user, cwd=self.folder, stdout=log, stderr=log)
+        while self._process.poll() is None:
+            with contextlib.suppress(OSError, asyncpg.CannotConnectNowError):
+                return self.probe()
+            time.sleep(0.02)
+        raise AssertionError((self.folder / "log").read_text())
+
+    def stop(self):
+        self._process.send_signal(self.stop_signal)
+        self._process.wait()
+
+    def probe(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+
+class Postgres(Service):
+    stop_signal = signal.SIGQUIT  # as in a crash
+
+    def __init__(self, fsync=False):
+        super().__init__()
+        self.url = f"postgresql://envoi@127.0.0.1:{self.port}/postgres"
+        self._fsync = fsync
+
+    def prepare(self):
+        initdb = Path(find("initdb")).resolve()
+        command = [initdb, "-D", "data", "-U", "envoi", "--auth=trust", "--no-sync", "--encoding=UTF8", "--no-locale"]
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, capture_output=True)
+        settings = (
+            f"--port={self.port}",
+            "--listen_addresses=127.0.0.1",
+            "--unix_socket_directories=",
+            f"--fsync={self._fsync}",
+        )
+        return initdb.with_name("postgres"), "-D", "data", *settings
+
+    def probe(self):
+        sql(self.url, "SELECT 1")
+
+
+@contextlib.contextmanager
+def postgres_database():
+    """In a cluster of our own, or else in the one that ENVOI_TEST_POSTGRES names."""
+    with contextlib.ExitStack() as stack:
+        cluster = os.environ.get("ENVOI_TEST_POSTGRES") or stack.enter_context(Postgres()).url
+        name = f"envoi_test_{uuid.uuid4().hex}"
+        sql(cluster, f"CREATE DATABASE {name}")
+        stack.callback(sql, cluster, f"DROP DATABASE {name} WITH (FORCE)")
+        yield urlsplit(cluster)._replace(path=f"/{name}").geturl()
+
+
+class PgBouncer(Service):
+    def __init__(self, url):
+        super().__init__()
+        self._target = urlsplit(url)
+        self.url = f"postgresql://anyone@127.0.0.1:{self.port}/pooled"
+
+    def prepare(self):
+        to = self._target
+        password = f"password={to.password}" if to.password else ""
+        (self.folder / "ini").write_text(
+            f"[databases]\npooled = host={to.hostname} port={to.port or 5432} dbname={to.path[1:]} "
+            f"user={to.username} {password}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        return find("pgbouncer"), "ini"
+
+
+class HAProxy(Service):
+    """Round robin for each request, with no sticky sessions."""
+
+    def __init__(self, ports):
+        super().__init__()
+        self._ports = ports
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def prepare(self):
+        servers = "".join(f"  server s{port} 127.0.0.1:{port}\n" for port in self._ports)
+        (self.folder / "cfg").write_text(
+            "defaults\n  mode http\n  timeout connect 50ms\n  timeout client 1m\n  timeout server 1m\n"
+            "  retries 3\n  option redispatch 1\n  option http-server-close\n"
+            f"listen agents\n  bind 127.0.0.1:{self.port}\n  balance roundrobin\n{servers}"
+        )
+        return find("haproxy"), "-db", "-f", "cfg"
+
+
+class Temporal(Service):
+    user = None
+
+    def prepare(self):
+        self.address = f"127.0.0.1:{self.port}"
+        return find("temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port
