@@ -1,17 +1,21 @@
 """Two replicas of each SDK on one PostgreSQL, with fsync on. Exits with 1 if a target is missed."""
 
+import asyncio
 import contextlib
 import json
 import sys
 import time
+from functools import partial
 from statistics import median
 
+import asyncpg
 from harness import HERE, POSTGRES, SDK_CLUSTER, call, message, result, sends_per_second, serving, verdict
 
 sys.path.append(str(HERE.parent / "tests"))
 from services import Postgres, sql
 
 ROUNDS = 3
+COUNT = "SELECT count(*) FROM envoi.tasks WHERE namespace = 'bench' AND caller = '' AND tenant = '' AND NOT hidden"
 
 
 def events(response):
@@ -62,51 +66,47 @@ def compare(url):
 
 
 def read_times(url):
-    """Milliseconds for a get, a first page, and the count within that page, at each size."""
-    sql(url, "DROP SCHEMA envoi CASCADE")
-    count = "SELECT count(*) FROM envoi.tasks WHERE namespace = 'bench' AND caller = '' AND tenant = '' AND NOT hidden"
-    with serving(POSTGRES, database=url) as server:
-        task_id = started(server.port, "hello")
+    """Milliseconds for a get, and for a first page less its count, in two databases that take turns."""
+    with contextlib.ExitStack() as stack:
+        run, reads = stack.enter_context(asyncio.Runner()).run, {}
         for size in 10_000, 100_000:
-            while (stored := sql(url, count)[0][0]) < size:
-                sends_per_second(server.port, 1)
-            sql(url, "VACUUM ANALYZE")
-            times = [
-                timed(lambda: result(server.port, "GetTask", id=task_id)["id"]),
-                timed(lambda: result(server.port, "ListTasks")["tasks"][49]),
-                median(
-                    json.loads(sql(url, f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {count}")[0][0])[0][
-                        "Execution Time"
-                    ]
-                    for _ in range(30)
-                ),
-            ]
-            print(
-                f"{stored:7,} tasks: get {times[0]:.2f} ms, first page {times[1]:.2f} ms, its count {times[2]:.2f} ms"
-            )
-            yield times
-
-
-def timed(work):
-    samples = []
-    for _ in range(300):
-        start = time.perf_counter()
-        work()
-        samples.append(time.perf_counter() - start)
-    return 1000 * median(samples)
+            sql(url, f"CREATE DATABASE size_{size}")
+            own = f"{url.rpartition('/')[0]}/size_{size}"
+            port = stack.enter_context(serving(POSTGRES, database=own)).port
+            task_id = started(port, "hello")
+            while sql(own, COUNT)[0][0] < size:
+                sends_per_second(port, 1)
+            sql(own, "VACUUM ANALYZE")
+            connection = run(asyncpg.connect(own, statement_cache_size=0))
+            stack.callback(run, connection.close())
+            reads[size, "get"] = partial(result, port, "GetTask", id=task_id)
+            reads[size, "page"] = partial(result, port, "ListTasks")
+            reads[size, "count"] = lambda connection=connection: run(connection.fetchval(COUNT))
+        samples = {name: [] for name in reads}
+        for _ in range(300):
+            for name, read in reads.items():
+                start = time.perf_counter()
+                read()
+                samples[name].append(1000 * (time.perf_counter() - start))
+    for size in 10_000, 100_000:
+        get, page, count = (median(samples[size, name]) for name in ("get", "page", "count"))
+        print(f"{size:7,} tasks: get {get:.2f} ms, first page {page:.2f} ms, its count {count:.2f} ms")
+        if page <= count:
+            sys.exit("The machine is too noisy to tell a page from its count")
+        yield get, page - count
 
 
 def main():
     with contextlib.ExitStack() as stack:
         url = stack.enter_context(Postgres(fsync=True)).url
         ratio = compare(url)
-        (get, page, count), (later_get, later_page, later_count) = read_times(url)
+        (get, page), (later_get, later_page) = read_times(url)
     verdicts = [
         verdict("Sends, times a2a-sdk's rate", ratio("sends a second"), at_least=15),
         verdict("An event's delay, % of a2a-sdk's", 100 * ratio("event, ms"), at_most=10),
         verdict("A cancel's delay, % of a2a-sdk's", 100 * ratio("cancel, ms"), at_most=10),
         verdict("Get, 100,000 over 10,000 tasks", later_get / get, at_most=1.5),
-        verdict("First page less its count, the same", (later_page - later_count) / (page - count), at_most=1.5),
+        verdict("First page less its count, the same", later_page / page, at_most=1.5),
     ]
     sys.exit(0 if all(verdicts) else 1)
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
+KEYED = "Envoi, memory, key"
 SDK_CLUSTER, POSTGRES = "a2a-sdk, PostgreSQL", "Envoi, PostgreSQL"
 # a2a-sdk traces by default. It is measured without, at its best.
 _ENV = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
@@ -40,6 +41,7 @@ def serving(name, folder=None, database=None):
             SDK: ["serve_a2a_sdk.py"],
             MEMORY: ["serve_envoi.py", "memory:"],
             SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
+            KEYED: ["serve_envoi.py", "memory:", "bench-key"],
             SDK_CLUSTER: ["serve_a2a_sdk.py", database],
             POSTGRES: ["serve_envoi.py", database],
         }[name]

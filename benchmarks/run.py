@@ -9,7 +9,7 @@ from collections import defaultdict
 from importlib.metadata import version
 from statistics import median
 
-from harness import MEMORY, SDK, SQLITE, client_microseconds, sends_per_second, serving, stream_seconds, verdict
+from harness import KEYED, MEMORY, SDK, SQLITE, client_microseconds, sends_per_second, serving, stream_seconds, verdict
 from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks_megabytes
 
 CLIENT_WORK = [
@@ -32,6 +32,9 @@ def measure(rounds, seconds):
                 stream_seconds(server.port, 100)
                 for chunks in (4_000,) if name == SDK else (4_000, 10_000, 100_000):
                     samples[name, chunks].append(stream_seconds(server.port, chunks))
+        with serving(KEYED) as server:
+            sends_per_second(server.port, 1)
+            samples[KEYED, "sends"].append(sends_per_second(server.port, seconds))
         with serving(MEMORY) as server:
             sends_per_second(server.port, 1, "0.3")
             samples[OLDER, "sends"].append(sends_per_second(server.port, seconds, "0.3"))
@@ -65,6 +68,9 @@ def report(samples):
         verdict("Sends in memory, times a2a-sdk's rate", ratio((MEMORY, "sends"), (SDK, "sends")), at_least=15),
         verdict("Sends on SQLite, times a2a-sdk's rate", ratio((SQLITE, "sends"), (SDK, "sends")), at_least=6),
         verdict("Sends in 0.3, % of those in 1.0", 100 * ratio((OLDER, "sends"), (MEMORY, "sends")), at_least=70),
+        verdict(
+            "Sends with an API key, % of those without", 100 * ratio((KEYED, "sends"), (MEMORY, "sends")), at_least=90
+        ),
         verdict("4,000 chunks on SQLite, times as fast", ratio((SDK, 4_000), (SQLITE, 4_000)), at_least=30),
         verdict("100,000 over 10,000 chunks, SQLite", ratio((SQLITE, 100_000), (SQLITE, 10_000)), at_most=13),
         verdict("100,000 over 10,000 chunks, memory", ratio((MEMORY, 100_000), (MEMORY, 10_000)), at_most=13),

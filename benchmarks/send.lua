@@ -10,7 +10,7 @@ good, bad = 0, 0
 
 function init(args)
   spelling = spellings[args[1]]
-  headers = { ["Content-Type"] = "application/json", ["A2A-Version"] = args[1] }
+  headers = { ["Content-Type"] = "application/json", ["A2A-Version"] = args[1], ["X-API-Key"] = "bench-key" }
 end
 
 function setup(thread)

@@ -1,4 +1,4 @@
-"""The benchmark's agent on Envoi, with default settings. Arguments: PORT STORE."""
+"""The benchmark's agent on Envoi, with default settings. Arguments: PORT STORE [API_KEY]"""
 
 import asyncio
 import sys
@@ -30,4 +30,5 @@ class Bench(envoi.AgentExecutor):
 
 if __name__ == "__main__":
     agent = envoi.Agent(Bench(), envoi.AgentCard(name="bench"))
-    envoi.Server(agent, store=sys.argv[2]).run(port=int(sys.argv[1]))
+    auth = envoi.auth.ApiKey({sys.argv[3]: "bench"}) if sys.argv[3:] else None
+    envoi.Server(agent, store=sys.argv[2], auth=auth).run(port=int(sys.argv[1]))

@@ -92,12 +92,12 @@ class Postgres(Service):
 
     def __init__(self, fsync=False):
         super().__init__()
-        self.url = f"postgresql://envoi@127.0.0.1:{self.port}/postgres"
+        self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
         self._fsync = fsync
 
     def prepare(self):
         initdb = Path(find("initdb")).resolve()
-        command = [initdb, "-D", "data", "-U", "envoi", "--auth=trust", "--no-sync", "--encoding=UTF8", "--no-locale"]
+        command = [initdb, "-D", "data", "-U", "tester", "--auth=trust", "--no-sync", "--encoding=UTF8", "--no-locale"]
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, capture_output=True)
         settings = (
             f"--port={self.port}",

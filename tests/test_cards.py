@@ -34,7 +34,7 @@ async def test_the_card_has_what_each_version_looks_for(start, http, path):
         ("0.3", "HTTP+JSON"),
         ("0.1", "JSONRPC"),
     ]
-    assert response.headers["vary"] == "A2A-Version"
+    assert "A2A-Version" in response.headers["vary"]
 
 
 async def test_the_card_is_pure_10_for_a_caller_or_a_server_that_wants_only_that(start, http):

@@ -54,7 +54,9 @@ def test_only_the_listed_names_are_public():
 def test_importing_envoi_loads_no_server_database_or_other_sdk():
     result = run(sys.executable, "-c", "import envoi, sys; print(*sys.modules)")
     assert "envoi" in result.stdout.split()
-    assert not {"a2a", "apsw", "google", "pydantic", "starlette", "uvicorn"} & set(result.stdout.split())
+    assert not {"a2a", "apsw", "joserfc", "opentelemetry", "google", "pydantic", "starlette", "uvicorn"} & set(
+        result.stdout.split()
+    )
 
 
 @pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")

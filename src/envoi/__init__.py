@@ -1,5 +1,6 @@
 """Serve an agent and call any agent over the A2A protocol. These names are the whole public API."""
 
+from . import auth
 from ._agents.agent import Agent, agent
 from ._agents.context import Context
 from ._agents.executor import AgentExecutor, TaskUpdater
@@ -171,6 +172,7 @@ __all__ = [
     "Update",
     "VersionNotSupportedError",
     "agent",
+    "auth",
     "check_task_store",
     "read_webhook",
 ]

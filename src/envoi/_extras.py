@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 _MODULES = {
+    "auth": ("joserfc", "rfc8785"),
     "grpc": ("grpc", "google.protobuf"),
     "oxygent": ("oxygent",),
     "postgres": ("asyncpg",),

@@ -73,7 +73,7 @@ class Context:
 
     @cached_property
     def caller(self) -> Caller:
-        return copied(self._turn.request.caller)
+        return self._turn.caller()
 
     @property
     def tenant(self) -> str:

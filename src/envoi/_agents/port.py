@@ -11,17 +11,21 @@ from .._protocol.tasks import Task, TaskState
 
 
 class Caller(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
-    """Who sent a message. An anonymous caller has an empty `id`."""
+    """Who sent a message. An anonymous caller has an empty `id`, and `token` is empty without `pass_token`."""
 
     id: str = ""
     scopes: list[str] = []
     claims: dict[str, Any] = {}
+    token: str = ""
+
+    def __repr__(self) -> str:
+        return f"Caller(id={self.id!r}, scopes={self.scopes!r})"  # logs must not get the token
 
 
 class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What came with a turn's message. It is stored, so that the turn looks the same in any process."""
 
-    caller: Caller
+    caller: Caller  # its token, if it has one, is sealed
     headers: dict[str, str] = {}
     extensions: list[str] = []
     metadata: dict[str, Any] = {}
@@ -56,6 +60,8 @@ class TurnPort(Protocol):
     @property
     def number(self) -> int:
         """Of the turn within its task, from 1."""
+
+    def caller(self) -> Caller: ...
 
     def artifact(self, artifact_id: str) -> Artifact | None: ...
 

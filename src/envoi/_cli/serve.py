@@ -23,7 +23,15 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.command()
 @click.argument("target", metavar="FILE.py:NAME")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
+@click.option(
+    "--port",
+    default=8000,
+    envvar="PORT",
+    show_envvar=True,
+    type=click.IntRange(0, 65535),
+    show_default=True,
+    help="0 picks a free one.",
+)
 @click.option("--grpc-port", type=click.IntRange(0, 65535), help="Serve gRPC too, on this port.")
 @click.option(
     "--store",
@@ -34,6 +42,8 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share the port and the store.")
 @click.option("--role", type=click.Choice(ROLES), help="Only serve requests, or only run turns.  [default: both]")
 @click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
+@click.option("--public-url", help="The address that callers use, for the card.")
+@click.option("--debug", is_flag=True, help="Log every request, with secrets masked.")
 @click.option("--as-worker", nargs=3, type=int, hidden=True)
 def serve(
     target: str,
@@ -44,6 +54,8 @@ def serve(
     workers: int,
     role: str | None,
     allow_webhooks_to: tuple[str, ...],
+    public_url: str | None,
+    debug: bool,
     as_worker: tuple[int, int, int] | None,
 ) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
@@ -54,6 +66,9 @@ def serve(
             server._lifecycle.store = store_for(store or _DEFAULT_STORE)
         for entry in allow_webhooks_to:
             server._lifecycle.settings.webhook_targets.allow(entry)
+        if public_url:
+            server._app.addresses.publish_at(public_url)
+        server._app.dispatcher.debug |= debug
         if role:
             server._lifecycle.settings = dataclasses.replace(server._lifecycle.settings, role=role)
     except (ValueError, ImportError) as error:
@@ -67,7 +82,8 @@ def serve(
         elif workers == 1:
             server.run(host=host, port=port, grpc_port=grpc_port)
         else:
-            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to] + [f"--role={role}"] * bool(role)
+            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to] + ["--debug"] * debug
+            options += [f"--{name}={value}" for name, value in (("role", role), ("public-url", public_url)) if value]
             os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
             with contextlib.closing(bind(host, port, grpc_port)) as ports:
                 _supervise(server, ports, workers, ["serve", target, *options])

@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-import logging
 import socket
 import sys
 
+from .._logs import logger
 from .._server.lifecycle import on_stop_signal
 from .._server.ports import Ports
-
-logger = logging.getLogger("envoi")
 
 _RESTART_SECONDS = 0.5
 

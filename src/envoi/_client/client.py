@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import httpx2
 
 from .._agents.agent import Agent
+from .._auth import keys
+from .._auth.keys import Key
+from .._auth.signing import verify_with
 from .._engine import repeats
 from .._protocol import requests as r
 from .._protocol.cards import AgentCard
@@ -25,6 +28,7 @@ from .attempt import Attempt
 from .choosing import Preferences
 from .connection import Connection, new_http_client
 from .content import Sendable, message_of
+from .credentials import CardAuth, Token
 from .discovery import Discovery, locate
 from .following import Following, Listener
 from .gate import Gate, Interceptor
@@ -52,7 +56,10 @@ class Client:
         version: "1.0", "0.3" or "0.1", or several in order of preference. By default, the newest on offer.
         binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default, the card's order.
         tls: Whom to trust, and a client certificate.
-        auth: Adds credentials to each request, on every binding.
+        api_key: It is put where the card asks for it.
+        token: A bearer token, a function that gives one, or `envoi.auth.ClientCredentials`.
+        auth: In place of those two, something that adds credentials to each request, on every binding.
+        card_keys: Public keys, as PEM or JWKs. The card must be signed by one of them.
         allow_credentials_to: Origins that get `headers` and `auth` besides the one that you named, or "*".
         http_client: Your own httpx2 client, for proxies and the like. It is left open.
         interceptors: Functions, plain or async, that are given each request as a Call and may change it.
@@ -79,7 +86,10 @@ class Client:
         version: str | Sequence[str] | None = None,
         binding: str | Sequence[str] | None = None,
         tls: TLS | None = None,
+        api_key: str | None = None,
+        token: Token | None = None,
         auth: httpx2.Auth | None = None,
+        card_keys: Key | Sequence[Key] | None = None,
         allow_credentials_to: str | Sequence[str] = (),
         http_client: httpx2.AsyncClient | None = None,
         interceptors: Sequence[Interceptor] = (),
@@ -111,7 +121,7 @@ class Client:
         self._card_path, self._endpoint, self._listeners = card_path, endpoint, list(listeners)
         self._own_server = Server(agent) if isinstance(agent, Agent) else None
         self._server = server = agent if isinstance(agent, Server) else self._own_server
-        found = f"http://in-process{server._app.base_path}" if server else locate(agent)
+        found = f"http://localhost{server._app.base_path}" if server else locate(agent)
         url = found if isinstance(found, str) else ""
         self._card = found if isinstance(found, AgentCard) else None
         self._fetching: asyncio.Event | None = None
@@ -120,6 +130,13 @@ class Client:
         trust = Trust(listed(allow_credentials_to))
         for named in [url, endpoint or "", *(each.url for each in (self._card or AgentCard()).supported_interfaces)]:
             trust.add(named)
+        if api_key is not None or token is not None:
+            if auth is not None:
+                raise ValueError("Give either auth, or api_key and token")
+            auth = CardAuth(api_key, token, trust)
+        self._card_keys = None if card_keys is None else keys.all_imported(card_keys)
+        if self._card is not None and self._card_keys is not None:
+            verify_with(self._card, self._card_keys)
         if url and (given := httpx2.URL(url)).userinfo:
             auth, url = auth or httpx2.BasicAuth(given.username, given.password), str(given.copy_with(userinfo=b""))
         if not isinstance(tls, TLS | None):
@@ -154,7 +171,11 @@ class Client:
         return await self._known_card(self._attempt(options))
 
     async def extended_card(self, **options: Unpack[CallOptions]) -> AgentCard:
-        card: AgentCard = await self._call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest(), self._attempt(options))
+        attempt = self._attempt(options)
+        card: AgentCard = await self._call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest(), attempt)
+        if self._card_keys is not None:
+            with attempt.translating(self._means.named_url):
+                verify_with(card, self._card_keys)
         return card
 
     async def send(
@@ -288,7 +309,9 @@ class Client:
                 async with asyncio.timeout_at(attempt.deadline):
                     await self._fetching.wait()
         if self._card is None:
-            discovery = Discovery(means.connection, means.gate, means.trust, self._preferences.versions[0])
+            discovery = Discovery(
+                means.connection, means.gate, means.trust, self._preferences.versions[0], self._card_keys
+            )
             self._fetching = over = asyncio.Event()
             try:
                 self._card = await retrying(
@@ -309,6 +332,8 @@ class Client:
                     chosen = self._preferences.redirected(card.supported_interfaces, self._endpoint)
                 else:
                     chosen = self._preferences.choose(card.supported_interfaces)
+            if isinstance(auth := self._means.connection.auth, CardAuth):
+                auth.card = card
             self._router = self._router or Router(card, chosen, self._means)
         return self._router
 

@@ -63,7 +63,8 @@ class Connection:
             request = await anext(flow)
             while request is not ours:  # such as a request for a token
                 request = await flow.asend(await self.http.send(request, auth=None))
-        return envelope.headers | {name: value for name, value in ours.headers.items() if name not in blank}
+        in_query = {name.lower(): value for name, value in ours.url.params.items()}
+        return envelope.headers | in_query | {name: value for name, value in ours.headers.items() if name not in blank}
 
     def check_size(self, size: int) -> None:
         if size > self.max_reply_bytes:
@@ -84,11 +85,11 @@ def http_error(response: httpx2.Response, body: bytes, told: A2AError | None = N
         said = f"it redirects to {quoted(shown(response.headers['location']))}. If that is right, pass it as endpoint."
     message = f"HTTP {response.status_code} from {shown(str(response.url))}: {said}"
     error = HTTPError(message, told.details if told else {"body": text}, status_code=response.status_code)
-    error._retry_after = _seconds(response.headers.get("retry-after", ""))
+    error._retry_after = seconds_in(response.headers.get("retry-after", ""))
     return error
 
 
-def _seconds(retry_after: str) -> float | None:
+def seconds_in(retry_after: str) -> float | None:
     if retry_after.isdecimal():
         return float(retry_after)
     with contextlib.suppress(ValueError, OverflowError):

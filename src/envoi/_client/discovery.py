@@ -10,6 +10,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import httpx2
 
 from .._agents.card import is_http_url
+from .._auth.signing import verify_with
 from .._protocol import protojson
 from .._protocol.cards import AgentCard, AgentInterface, AgentSkill
 from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, quoted
@@ -56,11 +57,12 @@ def locate(agent: object) -> str | AgentCard:
 
 
 class Discovery:
-    def __init__(self, connection: Connection, gate: Gate, trust: Trust, version: str) -> None:
+    def __init__(self, connection: Connection, gate: Gate, trust: Trust, version: str, keys: list[Any] | None) -> None:
         self._connection = Connection(connection.http, connection.auth, _MAX_CARD_BYTES)
         self._gate = gate
         self._trust = trust
         self._version = version
+        self._keys = keys
 
     async def fetch(self, url: str, card_path: str | None, attempt: Attempt) -> AgentCard:
         misses: list[A2AError] = []
@@ -86,7 +88,11 @@ class Discovery:
             response = await self._connection.open("GET", url, None, asking, envelope)
             body = await self._connection.read(response)
             if response.is_success:
-                return _with_addresses(read_card(body, f"The card at {shown(call.url)}"), call.url)
+                card = read_card(body, f"The card at {shown(call.url)}")
+                if self._keys is None:
+                    return _with_addresses(card, call.url)
+                verify_with(card, self._keys)
+                return card
             if response.next_request is None or not is_http_url(str(response.next_request.url)):
                 break
             url = response.next_request.url

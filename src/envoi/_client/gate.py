@@ -2,16 +2,14 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._logs import logger
 from .._protocol.errors import HTTPError
 from .._protocol.protojson import copied
 from .attempt import Attempt, Envelope, shown
-
-logger = logging.getLogger("envoi")
 
 # Any other header may be a credential: an API key can have any name.
 _HARMLESS = frozenset({"a2a-extensions", "idempotency-key", "traceparent", "tracestate", "user-agent"})

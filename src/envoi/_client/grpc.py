@@ -26,7 +26,7 @@ from .._wire.grpc.schema import SERVICE
 from .._wire.operations import EXACT_HEADER, Operation
 from .._wire.versions import V10
 from .attempt import Attempt, Envelope, unsent
-from .connection import Connection
+from .connection import Connection, seconds_in
 
 # These speak of the connection or of load, so they are raised as they would be over HTTP.
 _HTTP_LEVEL = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "RESOURCE_EXHAUSTED": 429, "UNAVAILABLE": 503}
@@ -123,7 +123,8 @@ class GrpcEndpoint:
 
     def _error_for(self, error: grpc.aio.AioRpcError, attempt: Attempt) -> A2AError:
         name, message = error.code().name, error.details() or ""
-        status = (error.trailing_metadata() or grpc.aio.Metadata()).get(codec.STATUS_KEY)
+        trailers = error.trailing_metadata() or grpc.aio.Metadata()
+        status = trailers.get(codec.STATUS_KEY)
         told = codec.read_error(message, status) if isinstance(status, bytes) else None
         said = f"gRPC {name} from {self._address}: {message}"
         if name == "RESOURCE_EXHAUSTED" and "larger than max" in message:  # gRPC's own words, from either side
@@ -133,7 +134,9 @@ class GrpcEndpoint:
                 )
             return HTTPError(said, status_code=413)
         if name in _HTTP_LEVEL and (told or name not in _UNEXPLAINED):
-            return HTTPError(said, told and told.details, status_code=_HTTP_LEVEL[name])
+            refusal = HTTPError(said, told and told.details, status_code=_HTTP_LEVEL[name])
+            refusal._retry_after = seconds_in(str(trailers.get("retry-after") or ""))
+            return refusal
         return told or _UNEXPLAINED.get(name, InternalError)(said, attempt.details())
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import uuid
 from collections.abc import AsyncGenerator, Awaitable
 
@@ -12,6 +11,7 @@ from .._agents.context import Context
 from .._agents.port import Link
 from .._engine.failures import error_in
 from .._engine.repeats import RETRY_PREFIX
+from .._logs import logger
 from .._protocol.content import Artifact, Message, Part, as_message
 from .._protocol.errors import (
     A2AError,
@@ -26,8 +26,6 @@ from .attempt import Attempt
 from .client import Client
 from .options import SendOptions
 from .reply import Reply, Update
-
-logger = logging.getLogger("envoi")
 
 _Updates = AsyncGenerator[Update, None]
 

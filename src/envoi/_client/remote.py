@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import hashlib
-import logging
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -18,6 +17,7 @@ from .._agents.context import Context
 from .._agents.executor import AgentExecutor, TaskUpdater
 from .._agents.port import TurnPort
 from .._engine import repeats
+from .._logs import logger
 from .._protocol.cards import AgentCapabilities, AgentCard
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
@@ -28,8 +28,6 @@ from .client import Client, Target
 from .content import Sendable, message_of
 from .discovery import locate
 from .relay import Relay, cancel_quietly
-
-logger = logging.getLogger("envoi")
 
 _IDLE_SECONDS = 30.0
 _CARD_SECONDS = 5.0

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
+from .. import _telemetry
 from .._agents.card import is_http_url
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.errors import (
@@ -19,7 +20,7 @@ from .._protocol.errors import (
 )
 from .._protocol.protojson import Model
 from .._protocol.tasks import Event
-from .._server.cards import authority
+from .._server.addresses import authority
 from .._server.tls import TLS
 from .._wire.older.cards import UNSTATED
 from .._wire.operations import GRPC, SENDS, Operation
@@ -103,7 +104,19 @@ class Router:
             try:
                 endpoint, trusted = self._endpoints.get(at) or self._endpoints.setdefault(at, self._endpoint(interface))
                 envelope = await self._means.gate.let_out(call, attempt, trusted=trusted)
-                result = await send(endpoint, call.request, envelope)
+                if (telemetry := _telemetry.current()) is None:
+                    result = await send(endpoint, call.request, envelope)
+                else:
+                    attributes = {
+                        "a2a.operation": call.operation,
+                        "a2a.version": call.version,
+                        "url.full": shown(call.url),
+                    }
+                    with telemetry.span(f"a2a {call.operation}", "CLIENT", attributes, None):
+                        telemetry.inject(envelope.headers)
+                        if not trusted:
+                            envelope.headers.pop("baggage", None)
+                        result = await send(endpoint, call.request, envelope)
             except A2AError as error:
                 error._from_client = True
                 if not trusted:

@@ -21,7 +21,7 @@ from .reading import Reading
 from .records import task_of, work_of
 from .runner import Runner
 from .turn import Shared, Turn
-from .webhooks.configs import Configs, webhook_for
+from .webhooks.configs import Configs
 
 
 class Errand(Struct):
@@ -139,7 +139,7 @@ class Admission:
         if errand.key is not None:
             log.key = replace(errand.key, task_id=log.head.id, turn=log.head.turn)
         if errand.webhook is not None:
-            log.webhook = webhook_for(errand.webhook, log.head.id, errand.version)
+            log.webhook = self._webhooks.stored_form(errand.webhook, log.head.id, errand.version)
         snapshot = log.save_snapshot()
         turn = Turn(self._shared, log, work, len(snapshot))
         self._runner.submit(turn, commit_first=commit_first)

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from .._agents.port import Caller, TurnRequest
+from .._auth.vault import Vault
 from .._protocol.requests import SendMessageRequest
 from .._wire.versions import V10
 
 _ANONYMOUS = Caller()
+# The last two carry URLs, whose query may have a key in it.
 _SECRET_WORDS = re.compile(
-    r"authoriz|authentic|auth\b|cookie|token|secret|passw|credential|signature|assertion|jwt|oidc|key\b"
+    r"authoriz|authentic|auth\b|cookie|token|secret|passw|credential|signature|assertion|jwt|oidc|key\b|referer|-ur[il]$"
 )
 
 
@@ -30,7 +32,9 @@ class Call:
         listed = self.headers.get("a2a-extensions") or self.headers.get("x-a2a-extensions")
         return list(dict.fromkeys(filter(None, map(str.strip, listed.split(","))))) if listed else []
 
-    def for_turn(self, request: SendMessageRequest, secret_headers: frozenset[str]) -> TurnRequest:
+    def for_turn(
+        self, request: SendMessageRequest, secret_headers: frozenset[str], sealer: Vault | None
+    ) -> TurnRequest:
         """The part of the call that a handler sees. It is stored, so it holds no credentials."""
         configuration = request.configuration
         if configuration is not None and configuration.task_push_notification_config is not None:
@@ -38,8 +42,11 @@ class Call:
         headers = {
             name: value for name, value in self.headers.items() if not looks_secret(name) and name not in secret_headers
         }
+        caller = self.caller
+        if caller.token:
+            caller = replace(caller, token=sealer.seal(caller.token.encode()).decode() if sealer else "")
         return TurnRequest(
-            caller=self.caller,
+            caller=caller,
             headers=headers,
             extensions=self.extensions(),
             metadata=request.metadata or {},

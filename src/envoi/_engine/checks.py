@@ -17,18 +17,14 @@ _MAX_ID_LENGTH = 256
 
 
 class Checks:
-    def __init__(self, card: AgentCard, extended_card: AgentCard | None) -> None:
+    def __init__(self, card: AgentCard, extended_card: AgentCard | None, max_parts: int) -> None:
         cards = [card, extended_card] if extended_card else [card]
         modes = [mode for each in cards for mode in each.default_input_modes]
         modes += [mode for each in cards for skill in each.skills for mode in skill.input_modes]
         self._modes = dict.fromkeys(_essence(mode if "/" in mode else f"{mode}/*") for mode in modes)
         self._required = [extension.uri for extension in card.capabilities.extensions if extension.required]
         self._streams = card.capabilities.streaming
-        self.secret_headers = frozenset(
-            scheme.api_key_security_scheme.name.lower()
-            for scheme in card.security_schemes.values()
-            if scheme.api_key_security_scheme
-        )
+        self._max_parts = max_parts
 
     def streaming(self) -> None:
         if not self._streams:
@@ -49,6 +45,8 @@ class Checks:
         message.role = Role.USER  # or a caller could put words into the history as the agent's
         if not message.parts:
             raise invalid_field("message.parts", "needs at least one part")
+        if max(len(message.parts), len(message.reference_task_ids)) > self._max_parts:
+            raise invalid_field("message", f"may have {self._max_parts} parts, and as many references (max_parts)")
         _short(message.context_id, "message.contextId")
         _short(message.task_id, "message.taskId")
         if "*/*" in self._modes:

@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
+from .. import _telemetry
 from .._agents.agent import Agent
 from .._protocol.errors import TaskNotCancelableError, UnavailableError
 from .._protocol.events import write_event
@@ -37,13 +38,14 @@ class Engine:
 
     def __init__(self, agent: Agent, store: Store, settings: Settings) -> None:
         self.loop = asyncio.get_running_loop()
+        self.telemetry = _telemetry.current()
         self._store = store
         self._settings = settings
-        self._feeds = Feeds(store)
+        self._feeds = Feeds(store, settings.max_open_streams)
         self._journal = Journal(store, self._feeds)
-        self._shared = Shared(agent, self._journal, settings)
+        self._shared = Shared(agent, self._journal, settings, self.telemetry)
         self._runner = Runner(self._shared)
-        checks = Checks(agent.card, agent.extended_card)
+        checks = Checks(agent.card, agent.extended_card, settings.max_parts)
         self._reading = reading = Reading(self._journal, self._runner, checks)
         self._courier = Courier(store, settings)
         webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
@@ -76,6 +78,18 @@ class Engine:
             return "the store cannot be reached"
         return "the store cannot be written" if self._journal.failing else ""
 
+    @property
+    def activity(self) -> tuple[bool, float]:
+        """Whether any turn is running, and since when that has been so."""
+        return bool(self._runner.turns), self._runner.changed_at
+
+    def gauges(self) -> tuple[dict[str, str], dict[str, int]]:
+        return {"a2a.agent": self._shared.agent.card.name}, {
+            "envoi.turns.running": self._runner.running,
+            "envoi.turns.waiting": self._runner.waiting,
+            "envoi.webhooks.backlog": self._upkeep.webhook_backlog,
+        }
+
     async def open(self) -> None:
         settings = self._settings
         self._terms = Terms(
@@ -86,10 +100,15 @@ class Engine:
             settings.max_tasks_in_memory,
         )
         await self._store.open(self._terms, self)
+        self._upkeep = Upkeep(self._shared, self._runner, self._terms)
+        if self.telemetry:
+            self.telemetry.measured.add(self)
         # In a context of its own, not that of the request that happened to come first.
         self._life = self.loop.create_task(self._live(), context=contextvars.Context())
 
     async def stop(self) -> None:
+        if self.telemetry:
+            self.telemetry.measured.discard(self)
         self._runner.stopping = True
         self._stop_asked.set()
         await asyncio.wait([self._life])
@@ -113,7 +132,7 @@ class Engine:
     async def _live(self) -> None:
         """Also ends, by cancellation, when a host closes its loop without having stopped us."""
         writing = self.loop.create_task(self._journal.run())
-        upkeep = self.loop.create_task(Upkeep(self._shared, self._runner, self._terms).run())
+        upkeep = self.loop.create_task(self._upkeep.run())
         delivering = self.loop.create_task(self._courier.run())
         try:
             await self._stop_asked.wait()

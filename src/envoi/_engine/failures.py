@@ -1,29 +1,27 @@
 """How a failure is put to the caller, in the message of a failed status."""
 
 import contextlib
-import logging
 import os
 from typing import Any
 
+from .._logs import about, logger
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, VersionNotSupportedError, error_for
-from .._protocol.tasks import TaskState, TaskStatus
+from .._protocol.tasks import Task, TaskState, TaskStatus
 from .._protocol.values import to_json_value
-
-logger = logging.getLogger("envoi")
 
 
 def notice(text: str, metadata: dict[str, Any] | None = None) -> Message:
     return Message(parts=[Part(text=text.encode(errors="replace").decode())], metadata=metadata)
 
 
-def explain(error: BaseException, task_id: str, max_depth: int) -> Message:
+def explain(error: BaseException, task: Task, max_depth: int) -> Message:
     """An A2AError that the handler raised is for the caller. Anything else stays in the log."""
     if isinstance(error, A2AError) and not error._from_client:
         try:
             told = {"error": error._reason, "code": int(error.code), "details": error.details}
             if isinstance(error, VersionNotSupportedError):  # clients take it to mean that nothing has run
-                told["details"] = {"taskId": task_id, "details": error.details}
+                told["details"] = {"taskId": task.id, "details": error.details}
             metadata = to_json_value(told, "the error", max_depth - 2)
             return notice(error.message, metadata)
         except Exception as flaw:
@@ -31,7 +29,14 @@ def explain(error: BaseException, task_id: str, max_depth: int) -> Message:
             error = flaw
     reference = os.urandom(6).hex()
     with contextlib.suppress(Exception):  # a faulty log filter must not leave the task working
-        logger.error("Task %s failed (reference %s): %r", task_id, reference, error, exc_info=error)
+        logger.error(
+            "Task %s failed (reference %s): %r",
+            task.id,
+            reference,
+            error,
+            exc_info=error,
+            extra=about(task.id, task.context_id),
+        )
     return notice(f"The agent failed. Reference: {reference}", {"reference": reference})
 
 

@@ -20,8 +20,10 @@ class _Feed:
 
 
 class Feeds:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, max_readers: int) -> None:
         self.store = store
+        self._readers = 0
+        self._max_readers = max_readers
         self._feeds: dict[str, _Feed] = {}
         self._ending: str | None = None
         self._emptied = asyncio.Event()
@@ -29,11 +31,16 @@ class Feeds:
     def followed(self) -> Collection[str]:
         return self._feeds
 
+    def check_room(self) -> None:
+        if self._readers >= self._max_readers:
+            raise UnavailableError(f"The agent is busy: {self._readers} streams are open (max_open_streams)")
+
     def follow(self, task_id: str, ends_at: Collection[TaskState]) -> "Cursor":
         """Call this before reading the task, so that nothing committed in between goes unnoticed."""
         feed = self._feeds.get(task_id) or self._feeds.setdefault(task_id, _Feed())
         cursor = Cursor(self, feed, task_id, ends_at)
         feed.cursors[cursor] = None
+        self._readers += 1
         if self._ending is not None:
             cursor.cut(self._ending)
         return cursor
@@ -58,6 +65,7 @@ class Feeds:
     def leave(self, task_id: str, cursor: "Cursor") -> None:
         cursors = self._feeds[task_id].cursors
         del cursors[cursor]
+        self._readers -= 1
         if not cursors:
             del self._feeds[task_id]
         if not self._feeds:

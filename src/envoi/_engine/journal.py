@@ -1,7 +1,6 @@
 """Writing task logs, in grouped commits."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from .._logs import logger
 from .._protocol.errors import UnavailableError
 from .._protocol.events import write_event
 from .._protocol.machine import LiveTask, may_follow
@@ -19,8 +19,6 @@ from .._protocol.tasks import ENDS_TURN, TaskArtifactUpdateEvent, TaskStatus, Ta
 from .._stores.base import Alias, Head, Key, Outcome, Snapshot, Store, Webhook, Write
 from .._stores.work import Work
 from .feeds import Feeds
-
-logger = logging.getLogger("envoi")
 
 # A handler waits for the store once its unsent output is this old or this large. The age is what makes one
 # that never awaits anything else give way to other tasks.

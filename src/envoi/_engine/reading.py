@@ -67,6 +67,7 @@ class Reading:
 
     async def subscribe(self, request: SubscribeToTaskRequest, call: Call) -> Cursor:
         self._checks.streaming()
+        self._journal.feeds.check_room()
         cursor = self._journal.feeds.follow(request.id, TERMINAL)
         with cursor.closed_on_error():
             seq, state, task = await self.current(request.id, owner_of(call, request.tenant))

@@ -1,7 +1,6 @@
 """Carrying on with a task whose process died or stopped."""
 
-import logging
-
+from .._logs import logger
 from .._protocol.content import Artifact, Part
 from .._protocol.events import read_event, replayed
 from .._protocol.tasks import TERMINAL, TaskArtifactUpdateEvent, TaskState, TaskStatus
@@ -13,8 +12,6 @@ from .records import work_of
 from .runner import Runner
 from .turn import Shared, Turn
 
-logger = logging.getLogger("envoi")
-
 
 def recover(shared: Shared, runner: Runner, record: Record) -> None:
     """`record` has just been claimed."""
@@ -22,6 +19,9 @@ def recover(shared: Shared, runner: Runner, record: Record) -> None:
         runner.wind_up(record)  # canceled, and its hook may not have run
         return
     work = work_of(record)
+    if work.begun and shared.telemetry:
+        cause = "stop" if work.handed_over else "crash"
+        shared.telemetry.recoveries.add(1, {"a2a.agent": shared.agent.card.name, "envoi.cause": cause})
     if work.begun and not work.handed_over:
         work.crashes += 1
     if work.crashes > shared.agent.retries:
@@ -31,7 +31,7 @@ def recover(shared: Shared, runner: Runner, record: Record) -> None:
         turn = Turn(shared, log, work, len(record.snapshot))
     else:
         turn = _rolled_back(shared, record, work)
-        logger.info("Task %s was taken up again (attempt %d)", record.head.id, work.attempt)
+        logger.info("Task %s was taken up again (attempt %d)", record.head.id, work.attempt, extra=turn.ids)
     runner.submit(turn, commit_first=True)
 
 
@@ -42,7 +42,7 @@ def _given_up(shared: Shared, record: Record, work: Work) -> Turn:
     why = "The process running this task died, and " + (
         f"it has used up its retries (retries={retries})" if retries else "the agent does not rerun turns (retries=0)"
     )
-    logger.warning("Task %s failed: %s", record.head.id, why)
+    logger.warning("Task %s failed: %s", record.head.id, why, extra=turn.ids)
     turn.fail(failures.notice(why))
     return turn
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextvars
-import logging
+import time
 from collections import OrderedDict
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
+from .._logs import logger
 from .._protocol.errors import UnavailableError
 from .._protocol.machine import LiveTask
 from .._protocol.tasks import TaskState
@@ -16,8 +17,6 @@ from . import failures
 from .journal import TaskLog
 from .records import task_of, work_of
 from .turn import Shared, Turn
-
-logger = logging.getLogger("envoi")
 
 # How long an interrupted handler, or one that outlived its turn, may hold up what comes after it.
 _UNWIND_SECONDS = 1.0
@@ -28,6 +27,7 @@ class Runner:
     def __init__(self, shared: Shared) -> None:
         self.turns: dict[str, Turn] = {}  # until the turn's end is committed, or the task is lost
         self.stopping = False
+        self.changed_at = time.time()  # between having turns and having none
         self.backlog = 0  # turns that wait in a shared store for any process, as last counted
         self.may_claim = asyncio.Event()
         self._shared = shared
@@ -48,6 +48,14 @@ class Runner:
         """How many tasks may be claimed. What cannot run here at once is left to the other processes."""
         return self._slots + (0 if self._store.shared else self._settings.max_waiting_turns) - len(self.turns)
 
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
+    def waiting(self) -> int:
+        return self.backlog + len(self.turns) - len(self._running)
+
     def held(self) -> set[str]:
         return self._winding_up.union(self.turns)
 
@@ -56,16 +64,17 @@ class Runner:
             raise UnavailableError(_STOPPING)
         if len(self._running) < self._slots and not self.backlog:
             return
-        waiting = self.backlog + len(self.turns) - len(self._running)
-        if waiting - (self._slots - len(self._running)) >= self._settings.max_waiting_turns:
+        if self.waiting - (self._slots - len(self._running)) >= self._settings.max_waiting_turns:
             raise UnavailableError(
                 f"The agent is busy: {len(self._running)} turns are running (max_running_turns) "
-                f"and {waiting} are waiting (max_waiting_turns)"
+                f"and {self.waiting} are waiting (max_waiting_turns)"
             )
 
     def submit(self, turn: Turn, *, commit_first: bool) -> None:
         """Without `commit_first` the handler starts while the task is still on its way to the store."""
         log = turn.log
+        if not self.turns:
+            self.changed_at = time.time()
         self.turns[log.head.id] = turn
         log.on_commit = partial(self._committed, turn)
         log.on_failure = partial(self._failed, turn)
@@ -148,12 +157,12 @@ class Runner:
             return
         if self._settings.turn_timeout is not None:
             self._timers[turn] = self._loop.call_later(self._settings.turn_timeout, self._time_out, turn)
-        await turn.execute()
+        await (turn.execute() if self._shared.telemetry is None else turn.execute_traced(self._shared.telemetry))
 
     def _time_out(self, turn: Turn) -> None:
         if not (turn.ended or turn.log.lost):
             why = f"The agent took longer than {self._settings.turn_timeout:g} seconds (turn_timeout)"
-            logger.warning("Task %s failed: %s", turn.task.id, why)
+            logger.warning("Task %s failed: %s", turn.task.id, why, extra=turn.ids)
             turn.fail(failures.notice(why))
             self._interrupt(turn)
 
@@ -201,7 +210,7 @@ class Runner:
             try:
                 record = await self._store.load(turn.task.id)
             except Exception as error:
-                logger.warning("Could not read task %s: %s", turn.task.id, error)
+                logger.warning("Could not read task %s: %s", turn.task.id, error, extra=turn.ids)
                 await asyncio.sleep(1)
             else:
                 self._evict(turn, record, ours=True)
@@ -219,11 +228,15 @@ class Runner:
             if turn.cancelled and (head.holder, head.epoch) == (self._store.holder, turn.log.head.epoch):
                 self.wind_up(record, turn)
             elif head.epoch != turn.log.head.epoch and not turn.cancelled:
-                logger.warning("Task %s was taken over by another process, so its handler was stopped", head.id)
+                logger.warning(
+                    "Task %s was taken over by another process, so its handler was stopped", head.id, extra=turn.ids
+                )
 
     def _retire(self, turn: Turn) -> None:
         task_id = turn.task.id
         del self.turns[task_id]
+        if not self.turns:
+            self.changed_at = time.time()
         turn.log.detach()
         turn.settled.set()
         turn.answer()
@@ -265,7 +278,7 @@ class Runner:
         # Side by side, so that a hook which hangs or fails leaves no remote task running.
         hooks = [self.spawn(turn.run_cancel_hook()), self.spawn(turn.cancel_links())]
         for hook in (await asyncio.wait(hooks, timeout=self._settings.cleanup_timeout))[1]:
-            logger.warning("The cancel hook of task %s ran out of time (cleanup_timeout)", turn.task.id)
+            logger.warning("The cancel hook of task %s ran out of time (cleanup_timeout)", turn.task.id, extra=turn.ids)
             hook.cancel()
 
     def _chore_done(self, chore: asyncio.Task[Any]) -> None:

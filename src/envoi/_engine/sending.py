@@ -49,6 +49,7 @@ class Sending:
 
     def stream(self, request: SendMessageRequest, call: Call) -> Awaitable[Cursor]:
         self._checks.streaming()
+        self._feeds.check_room()
         errand = self._errand(request, call)
         if errand.key is None:
             return self._stream(errand, call)
@@ -70,14 +71,14 @@ class Sending:
         self._checks.message(request.message)
         self._checks.extensions(call)
         owner, wishes = owner_of(call, request.tenant), request.configuration or _DEFAULTS
-        webhook = wishes.task_push_notification_config
+        webhook, settings = wishes.task_push_notification_config, self._shared.settings
         return Errand(
             owner,
             call.version,
             request.message,
-            call.for_turn(request, self._checks.secret_headers),
+            call.for_turn(request, settings.secret_headers, settings.vault if settings.pass_token else None),
             wishes,
-            repeats.key_of(request, call, owner, by_message_id=self._shared.settings.dedupe_messages),
+            repeats.key_of(request, call, owner, by_message_id=settings.dedupe_messages),
             webhook and self._webhooks.checked(webhook, "configuration.taskPushNotificationConfig."),
         )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 
+from .._auth.vault import Vault
 from .webhooks.targets import Targets
 
 ROLES = ("both", "requests", "turns")
@@ -24,15 +25,20 @@ class Settings:
     lease: float
     dedupe_messages: bool
     continue_finished: bool
+    max_parts: int
+    max_open_streams: int
+    pass_token: bool
+    vault: Vault
+    secret_headers: frozenset[str]
     webhook_targets: Targets
     webhook_timeout: float
     webhook_retry_period: float
     max_webhooks_per_task: int
 
     def __post_init__(self) -> None:
-        numbers = {field.name: getattr(self, field.name) for field in fields(self)}
-        for other in "namespace", "role", "dedupe_messages", "continue_finished", "webhook_targets":
-            del numbers[other]
+        numbers = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.type in (int, float, float | None)
+        }
         if self.role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(map(repr, ROLES))}, not {self.role!r}")
         for may_be_zero in "max_waiting_turns", "grace_period":

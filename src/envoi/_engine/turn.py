@@ -1,30 +1,31 @@
 """One message's run of the handler: the rules for what it may do to its task."""
 
 import asyncio
-import logging
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from .._agents.agent import DELEGATED_CANCELS, Agent
 from .._agents.context import Context
 from .._agents.executor import TaskUpdater
+from .._agents.port import Caller
+from .._logs import about, logger
 from .._protocol.content import Artifact, Message, Part, Role
 from .._protocol.errors import A2AError
-from .._protocol.protojson import validated_with_size
+from .._protocol.protojson import copied, validated_with_size
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, in_words
 from .._protocol.values import check_json, to_json_text
 from .._stores.base import ANYONE, Query, Record
 from .._stores.work import NO_STATE, Work
+from .._telemetry import Telemetry
 from .._wire.versions import V10
 from . import failures
 from .aliases import head_named
 from .journal import Journal, TaskLog
 from .records import task_of
 from .settings import Settings
-
-logger = logging.getLogger("envoi")
 
 # What an artifact costs beyond its content, so that the output limit also ends a flood of tiny ones.
 _EVENT_BYTES = 64
@@ -37,6 +38,7 @@ class Shared(NamedTuple):
     agent: Agent
     journal: Journal
     settings: Settings
+    telemetry: Telemetry | None
 
 
 class Turn:
@@ -81,6 +83,15 @@ class Turn:
     def number(self) -> int:
         return self.log.head.turn
 
+    @property
+    def ids(self) -> dict[str, Any]:
+        """For a log record."""
+        return about(self.task.id, self.task.context_id)
+
+    def caller(self) -> Caller:
+        caller = copied(self.request.caller)
+        return replace(caller, token=self._shared.settings.vault.open(caller.token.encode()).decode())
+
     def artifact(self, artifact_id: str) -> Artifact | None:
         return self.log.live.artifact(artifact_id)
 
@@ -99,15 +110,32 @@ class Turn:
                 self.set_status(TaskState.COMPLETED, None)
         except BaseException as error:  # even SystemExit: one handler must not end the server
             if not (self.ended or self.log.lost):
-                self.fail(failures.explain(error, self.task.id, self._shared.settings.max_json_depth))
+                self.fail(failures.explain(error, self.task, self._shared.settings.max_json_depth))
             elif not isinstance(error, asyncio.CancelledError):
-                logger.error("The handler of task %s raised after its turn had ended", self.task.id, exc_info=error)
+                logger.error(
+                    "The handler of task %s raised after its turn had ended",
+                    self.task.id,
+                    exc_info=error,
+                    extra=self.ids,
+                )
+
+    async def execute_traced(self, telemetry: Telemetry) -> None:
+        name, task = self._shared.agent.card.name, self.task
+        attributes = {"a2a.agent": name, "a2a.task.id": task.id, "a2a.context.id": task.context_id}
+        with telemetry.span(f"turn {name}", "INTERNAL", attributes, self.request.headers) as span:
+            await self.execute()
+            state = TaskState.CANCELED if self.cancelled else task.status.state
+            span.set_attributes(
+                {"a2a.task.state": in_words(state), "envoi.turn": self.number, "envoi.attempt": self.attempt}
+            )
+            if state is TaskState.FAILED:
+                telemetry.fail(span, "failed")
 
     async def run_cancel_hook(self) -> None:
         try:
             await self._shared.agent._after_cancel(Context(self), TaskUpdater(self))
         except (Exception, SystemExit):
-            logger.exception("The cancel hook of task %s failed", self.task.id)
+            logger.exception("The cancel hook of task %s failed", self.task.id, extra=self.ids)
 
     async def cancel_links(self) -> None:
         await asyncio.gather(*(cancel(Context(self)) for cancel in DELEGATED_CANCELS))

@@ -1,15 +1,14 @@
 """The engine's standing chores: taking up tasks that nobody runs, and dropping what has expired."""
 
 import asyncio
-import logging
+import contextlib
 from collections.abc import Awaitable, Callable
 
+from .._logs import about, logger
 from .._stores.base import StoreError, Terms
 from .recovery import recover
 from .runner import Runner
 from .turn import Shared
-
-logger = logging.getLogger("envoi")
 
 _CLAIMS_AT_ONCE = 64
 _SLOWEST_CLAIM, _QUICKEST_CLAIM = 0.5, 0.05
@@ -22,9 +21,10 @@ class Upkeep:
         self._runner = runner
         self._terms = terms
         self._failing = False
+        self.webhook_backlog = 0
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_claiming(), self._keep_sweeping())
+        await asyncio.gather(self._keep_claiming(), self._keep_sweeping(), self._keep_counting())
 
     async def _keep_claiming(self) -> None:
         wake, loop = self._runner.may_claim, asyncio.get_running_loop()
@@ -43,6 +43,12 @@ class Upkeep:
         while True:
             await asyncio.sleep(max(_QUICKEST_CLAIM, self._terms.sweep_interval))
             await self._try(self._store.sweep)
+
+    async def _keep_counting(self) -> None:
+        while self._shared.telemetry:
+            with contextlib.suppress(StoreError):
+                self.webhook_backlog = await self._store.webhook_backlog()
+            await asyncio.sleep(1)
 
     async def _try(self, chore: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -64,7 +70,11 @@ class Upkeep:
                 try:
                     recover(self._shared, runner, record)
                 except Exception:
-                    logger.exception("Task %s cannot be recovered: its stored form is damaged", record.head.id)
+                    logger.exception(
+                        "Task %s cannot be recovered: its stored form is damaged",
+                        record.head.id,
+                        extra=about(record.head.id, record.head.context_id),
+                    )
             if len(records) < limit:
                 runner.backlog = 0
                 return

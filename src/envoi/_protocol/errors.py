@@ -16,6 +16,8 @@ class A2AError(Exception):
     _summary: ClassVar[str] = "Internal error"
     # Set by Client. A handler that lets such an error escape did not mean it for its own caller.
     _from_client = False
+    _retry_after: float | None = None  # seconds
+    _challenge = ""  # for WWW-Authenticate
 
     def __init__(self, message: str = "", details: Any = None, *, code: int | None = None) -> None:
         self.message = str(message) or self._summary
@@ -137,8 +139,6 @@ class TransportError(A2AError):
 class HTTPError(TransportError):
     """The server, or something in front of it, answered with an HTTP error."""
 
-    _retry_after: float | None = None  # seconds
-
     def __init__(self, message: str = "", details: Any = None, *, status_code: int = 0) -> None:
         super().__init__(message, details)
         self.status_code = status_code
@@ -156,16 +156,36 @@ class InvalidResponseError(TransportError):
     code, _summary = -32106, "Invalid response"
 
 
-# The next two are the server's own. They keep their HTTP status on JSON-RPC too, so that proxies and retry
+# The rest are the server's own. They keep their HTTP status on JSON-RPC too, so that proxies and retry
 # policies see it, and a client raises them as HTTPError.
 
 
-class TooLargeError(InvalidRequestError):
+class Refusal(A2AError):
+    pass
+
+
+class UnauthenticatedError(Refusal, InvalidRequestError):
+    _reason, _http_status, _grpc_status = "UNAUTHENTICATED", 401, "UNAUTHENTICATED"
+
+
+class ForbiddenError(Refusal, InvalidRequestError):
+    _reason, _http_status, _grpc_status, _summary = "PERMISSION_DENIED", 403, "PERMISSION_DENIED", "Not allowed"
+
+
+class TooSlowError(Refusal, InvalidRequestError):
+    _http_status, _grpc_status = 408, "DEADLINE_EXCEEDED"
+
+
+class TooLargeError(Refusal, InvalidRequestError):
     _http_status, _grpc_status = 413, "RESOURCE_EXHAUSTED"
 
 
-class UnavailableError(InternalError):
-    _http_status, _grpc_status = 503, "UNAVAILABLE"
+class TooManyRequestsError(Refusal, InvalidRequestError):
+    _reason, _http_status, _grpc_status = "RATE_LIMITED", 429, "RESOURCE_EXHAUSTED"
+
+
+class UnavailableError(Refusal, InternalError):
+    _http_status, _grpc_status, _retry_after = 503, "UNAVAILABLE", 1
 
     @classmethod
     def about(cls, task_id: str, why: str) -> "UnavailableError":

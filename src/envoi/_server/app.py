@@ -1,56 +1,55 @@
 """From an HTTP request to an operation, and back."""
 
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
+from .._auth.schemes import Request
 from .._engine.call import Call
-from .._engine.feeds import Cursor
 from .._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
     InvalidRequestError,
     MethodNotFoundError,
-    UnavailableError,
+    TooSlowError,
     quoted,
 )
-from .._protocol.protojson import encode, screened
+from .._protocol.protojson import screened
 from .._wire import jsonrpc, rest
 from .._wire.binding import ServerCodec
 from .._wire.older import rest03
-from .._wire.operations import CARD_PATHS, EXTENDED_CARD
+from .._wire.operations import CARD_PATHS
 from .._wire.versions import V03, V10, Negotiation, family
-from . import sse
-from .asgi import Disconnected, Headers, Receive, Scope, Send, as_sent, below, headers_of, read_body, respond
+from . import probes, sse
+from .addresses import Addresses
+from .asgi import Headers, Receive, Scope, Send, as_sent, below, headers_of, respond
+from .bodies import Bodies, Disconnected
 from .cards import Cards
-from .errors import presentable
+from .dispatch import Dispatcher
+from .errors import advice, presentable
+from .guard import Guard
 from .lifecycle import Lifecycle
 from .limits import Limits
 
 _JSON = b"application/json"
-_HEALTH = "/health"
-_RETRY_SOON = [(b"retry-after", b"1")]
 
 
+@dataclass(kw_only=True, eq=False)
 class App:
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        cards: Cards,
-        limits: Limits,
-        *,
-        versions: tuple[str, ...],
-        base_path: str,
-        rpc_path: str,
-        keep_alive: float,
-    ) -> None:
-        self.base_path = base_path
-        self._lifecycle = lifecycle
-        self._cards = cards
-        self._rpc_path = rpc_path
-        self._keep_alive = keep_alive
-        self._limits = limits
-        self._versions = versions
-        self._usual = {version: Negotiation(version, versions) for version in versions}
+    lifecycle: Lifecycle
+    dispatcher: Dispatcher
+    cards: Cards
+    guard: Guard
+    addresses: Addresses
+    limits: Limits
+    versions: tuple[str, ...]
+    base_path: str
+    rpc_path: str
+    keep_alive: float
+
+    def __post_init__(self) -> None:
+        self._bodies = Bodies(self.limits)
+        self._usual = {version: Negotiation(version, self.versions) for version in self.versions}
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         root = scope.get("root_path", "").rstrip("/")
@@ -64,12 +63,12 @@ class App:
     def own_part(self, scope: Scope) -> str:
         """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
         path: str = scope["path"].rstrip("/")
-        for fixed in (*CARD_PATHS, _HEALTH):
+        for fixed in (*CARD_PATHS, *probes.PATHS):
             if path.endswith(fixed):
                 return fixed
         routes = rest.find_routes(path)
         if not routes:
-            return self._rpc_path
+            return self.rpc_path
         prefix = routes[0].prefix
         if self._negotiation(headers_of(scope), scope).declared != V10:
             prefix = prefix.removesuffix(rest03.PREFIX)
@@ -78,18 +77,21 @@ class App:
     def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         path, verb, headers = path.rstrip("/"), scope["method"], headers_of(scope)
         negotiation = self._negotiation(headers, scope)
-        if path == self._rpc_path and verb == "POST":
+        if self.addresses.checks_host and not self.addresses.accepts(headers.get("host", "")):
+            message = f"This server does not go by {quoted(headers['host'])}. Set its public_url or allowed_hosts."
+            return _refuse(421, InvalidRequestError(message), send)
+        if path == self.rpc_path and verb == "POST":
             return self._operate(jsonrpc.Server(negotiation), prefix, headers, scope, receive, send)
-        if path == self._rpc_path:
+        if path == self.rpc_path:
             return _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
-        if path in (*CARD_PATHS, _HEALTH) and verb not in ("GET", "HEAD"):
+        if path in (*CARD_PATHS, *probes.PATHS) and verb not in ("GET", "HEAD"):
             return _wrong_verb(["GET", "HEAD"], "", send)
-        if path in CARD_PATHS or (path == rest03.CARD_PATH and verb == "GET" and not self._cards.has_extended):
-            return self._cards.publish(
-                self._cards.base_url(scope, headers, prefix), negotiation.declared, headers, send
+        if path in CARD_PATHS or (path == rest03.CARD_PATH and verb == "GET" and not self.cards.has_extended):
+            return self.cards.publish(
+                self.addresses.base_url(scope, headers, prefix), negotiation.declared, headers, send
             )
-        if path == _HEALTH:
-            return self._health(send)
+        if path in probes.PATHS:
+            return probes.answer(path, self.lifecycle, send)
         return self._route_rest(prefix, path, negotiation, headers, scope, receive, send)
 
     def _negotiation(self, headers: dict[str, str], scope: Scope) -> Negotiation:
@@ -98,7 +100,7 @@ class App:
             return self._usual[version]
         if not version and (query := scope.get("query_string")):
             version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
-        return Negotiation(family(version or ""), self._versions)
+        return Negotiation(family(version or ""), self.versions)
 
     async def _route_rest(
         self,
@@ -127,20 +129,21 @@ class App:
     async def _operate(
         self, codec: ServerCodec, prefix: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
     ) -> None:
-        call = Call(headers)
-        result: bytes | Cursor
+        call, request = Call(headers), None
         try:
-            body = await read_body(receive, headers, self._limits.max_body_bytes)
+            if not self.guard.is_open:
+                address = "" if self.guard.schemes else self.addresses.client(scope, headers)
+                call.caller = await self.guard.admit(Request(headers, scope), address)
+            body = await self._bodies.read(receive, headers)
             if not _is_json(headers, scope):
                 await _not_json(codec, headers.get("content-type", ""), send)
                 return
-            operation, request = codec.read_request(screened(body, self._limits.max_json_depth))
+            operation, request = codec.read_request(screened(body, self.limits.max_json_depth))
             del body
             call.version = codec.version
-            if operation is EXTENDED_CARD:
-                result = self._cards.extended(self._cards.base_url(scope, headers, prefix), call.version)
-            else:
-                result = await (await self._lifecycle.engine()).operations[operation](request, call)
+            result = await self.dispatcher.perform(
+                operation, request, call, lambda: self.addresses.base_url(scope, headers, prefix)
+            )
             if call.alias:
                 codec.note_alias(call.alias)
             if isinstance(result, bytes):
@@ -148,21 +151,15 @@ class App:
         except Disconnected:
             return
         except Exception as error:
+            if request is None:
+                self.dispatcher.refused(error)
             await _fail(presentable(error), codec, headers, send)
             return
         activated = _extension_headers(call) if call.activated else ()
         if isinstance(result, bytes):
             await respond(send, 200, codec.media_type, result, activated)
         else:
-            await sse.stream(result, codec, self._keep_alive, activated, receive, send)
-
-    async def _health(self, send: Send) -> None:
-        try:
-            trouble = (await self._lifecycle.engine()).trouble
-        except Exception as error:
-            trouble = presentable(error).message
-        body = encode({"status": "unavailable", "reason": trouble} if trouble else {"status": "ok"})
-        await respond(send, 503 if trouble else 200, _JSON, body, [(b"cache-control", b"no-store")])
+            await sse.stream(result, codec, self.keep_alive, activated, receive, send)
 
     async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:
         message = f"There is no route {quoted(scope['path'])}. The card is at {prefix}{CARD_PATHS[0]}."
@@ -189,7 +186,9 @@ async def _fail(error: A2AError, codec: ServerCodec, headers: dict[str, str], se
         # The older Python clients take any other answer to a streaming call for a broken stream.
         await respond(send, status, sse.MEDIA_TYPE, codec.write_error_event(error))
     else:
-        await respond(send, status, codec.media_type, body, _RETRY_SOON if isinstance(error, UnavailableError) else ())
+        closing = [("connection", "close")] if isinstance(error, TooSlowError) else []
+        described = [(name.encode(), value.encode()) for name, value in (*advice(error), *closing)]
+        await respond(send, status, codec.media_type, body, described)
 
 
 async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:

@@ -4,16 +4,10 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import unquote
 
-from .._protocol.errors import TooLargeError
-
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Headers = Iterable[tuple[bytes, bytes]]
-
-
-class Disconnected(Exception):
-    """The caller left before its request was complete."""
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
@@ -41,21 +35,6 @@ def as_sent(tail: str, scope: Scope) -> str:
         segments.append("/" + segment)
         length += 1 + len(unquote(segment))
     return "".join(reversed(segments))
-
-
-async def read_body(receive: Receive, headers: dict[str, str], limit: int) -> bytes:
-    declared = headers.get("content-length", "")
-    size = int(declared[:20]) if declared.isdecimal() else 0
-    chunks, received = [], 0
-    while max(size, received) <= limit:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise Disconnected
-        chunks.append(message.get("body", b""))
-        received += len(chunks[-1])
-        if received <= limit and not message.get("more_body"):
-            return b"".join(chunks)
-    raise TooLargeError(f"The request body is larger than {limit} bytes (max_body_bytes)")
 
 
 async def respond(send: Send, status: int, media_type: bytes, body: bytes, headers: Headers = ()) -> None:

@@ -1,24 +1,27 @@
 """Publishing the card, in the caller's version and with addresses that work from where the caller stands."""
 
+import functools
 import hashlib
-import re
 from email.utils import formatdate
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
-import msgspec
 from msgspec.structs import replace
 
+from .._auth import keys
+from .._auth.keys import Key
+from .._auth.signing import signed_with
 from .._engine import repeats
 from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnsupportedOperationError
-from .._protocol.protojson import encode
+from .._protocol.protojson import decode, encode, parse
 from .._wire.older.cards import card_out
 from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
 from .._wire.versions import BINDINGS, V10, VERSIONS, family
-from .asgi import Scope, Send, respond
+from .addresses import HOST, authority
+from .asgi import Send, respond
+from .guard import Guard
 from .lifecycle import Lifecycle
 
-_HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", re.ASCII)
 _REPEATS = AgentExtension(
     uri=repeats.EXTENSION,
     description="A send that is repeated within 24 hours with the same Idempotency-Key header runs only once.",
@@ -31,29 +34,26 @@ class Cards:
         lifecycle: Lifecycle,
         versions: tuple[str, ...],
         rpc_path: str,
-        public_url: str | None,
         grpc_public_url: str | None,
+        guard: Guard,
+        signing_key: Key | None,
     ) -> None:
-        self.public_url = public_url and public_url.rstrip("/")
         self.grpc_port: int | None = None  # while gRPC is served
         self._lifecycle = lifecycle
         self._agent = lifecycle.agent
         self._versions = [version for version in VERSIONS if version in versions]
         self._rpc_path = rpc_path
         self._grpc_public_url = grpc_public_url
+        self._guard = guard
+        self._signing_key = None if signing_key is None else keys.imported(signing_key)
+        # Some signatures differ each time, which would change the ETag.
+        self._signed = functools.lru_cache(maxsize=16)(self._sign)
+        self._signed(b"{}")  # so that a key which cannot sign is refused now
         self._modified = formatdate(usegmt=True).encode()
 
     @property
     def has_extended(self) -> bool:
         return bool(self._agent.card.capabilities.extended_agent_card)
-
-    def base_url(self, scope: Scope, headers: dict[str, str], prefix: str) -> str:
-        if self.public_url:
-            return self.public_url
-        host = headers.get("host", "")
-        if not _HOST.fullmatch(host):
-            host = authority(*scope.get("server") or ("localhost", None))
-        return f"{scope.get('scheme', 'http')}://{host}{quote(prefix)}"
 
     async def publish(self, base_url: str, version: str, headers: dict[str, str], send: Send) -> None:
         body = self._rendered(await self._agent._public_card(), base_url, version)
@@ -62,7 +62,7 @@ class Cards:
             (b"cache-control", b"max-age=300"),
             (b"etag", etag.encode()),
             (b"last-modified", self._modified),
-            (b"vary", b"A2A-Version"),
+            (b"vary", b"A2A-Version, Forwarded, X-Forwarded-Host, X-Forwarded-Prefix, X-Forwarded-Proto"),
         ]
         known = {tag.strip().removeprefix("W/") for tag in headers.get("if-none-match", "").split(",")}
         if known & {etag, "*"}:
@@ -91,11 +91,16 @@ class Cards:
         capabilities = card.capabilities
         if self._lifecycle.store.durable and all(each.uri != _REPEATS.uri for each in capabilities.extensions):
             capabilities = replace(capabilities, extensions=[*capabilities.extensions, _REPEATS])
-        card = replace(card, supported_interfaces=interfaces, capabilities=capabilities)
+        card = self._guard.declared_on(replace(card, supported_interfaces=interfaces, capabilities=capabilities))
         if self._versions == [V10] or (version == V10 and V10 in self._versions):
             card.supported_interfaces = [each for each in interfaces if not _is_older(each)] or interfaces
-            return encode(card)
-        return encode(card_out(msgspec.to_builtins(card)))
+            return self._signed(encode(card))
+        return encode(card_out(parse(self._signed(encode(card)))))
+
+    def _sign(self, card: bytes) -> bytes:
+        if self._signing_key is None:
+            return card
+        return encode(signed_with(replace(decode(card, AgentCard), signatures=[]), self._signing_key))
 
     def _own_interfaces(self, base_url: str) -> list[AgentInterface]:
         """`base_url` has no scheme if only gRPC is served."""
@@ -127,8 +132,4 @@ def _is_older(interface: AgentInterface) -> bool:
 
 
 def is_grpc_address(address: str) -> bool:
-    return _HOST.fullmatch(address.rpartition("://")[2]) is not None
-
-
-def authority(host: str, port: int | None) -> str:
-    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+    return HOST.fullmatch(address.rpartition("://")[2]) is not None

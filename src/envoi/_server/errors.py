@@ -1,12 +1,10 @@
 """What a caller is told about an exception."""
 
-import logging
 import os
 
+from .._logs import logger
 from .._protocol.errors import A2AError, InternalError, UnavailableError
 from .._stores.base import StoreError, UnreadableError
-
-logger = logging.getLogger("envoi")
 
 
 def presentable(error: Exception) -> A2AError:
@@ -21,3 +19,9 @@ def presentable(error: Exception) -> A2AError:
     if isinstance(error, StoreError):
         return UnavailableError(f"The task store is not available. Reference: {reference}")
     return InternalError(f"Internal error. Reference: {reference}")
+
+
+def advice(error: A2AError) -> list[tuple[str, str]]:
+    """The headers that go with a refusal."""
+    headers = {"retry-after": f"{error._retry_after or ''}", "www-authenticate": error._challenge}
+    return [(name, value) for name, value in headers.items() if value]

@@ -8,16 +8,19 @@ from typing import Any
 
 import grpc
 
+from .._auth.schemes import Request
 from .._engine.call import Call
 from .._engine.feeds import Cursor
 from .._protocol.protojson import encode, screened
 from .._wire.grpc import codec
 from .._wire.grpc.schema import SERVICE
-from .._wire.operations import EXACT_HEADER, EXTENDED_CARD, OPERATIONS, Operation
+from .._wire.operations import EXACT_HEADER, OPERATIONS, Operation
 from .._wire.versions import V10, Negotiation, family
-from .cards import Cards, authority
-from .errors import presentable
-from .lifecycle import Lifecycle
+from .addresses import authority
+from .cards import Cards
+from .dispatch import Dispatcher
+from .errors import advice, presentable
+from .guard import Guard
 from .limits import Limits
 from .tls import TLS
 
@@ -28,8 +31,9 @@ _PING_MILLISECONDS = 60_000
 
 
 class GrpcListener:
-    def __init__(self, lifecycle: Lifecycle, cards: Cards, limits: Limits, tls: TLS | None) -> None:
-        self._lifecycle = lifecycle
+    def __init__(self, dispatcher: Dispatcher, guard: Guard, cards: Cards, limits: Limits, tls: TLS | None) -> None:
+        self._dispatcher = dispatcher
+        self._guard = guard
         self._cards = cards
         self._limits = limits
         self._tls = tls
@@ -88,12 +92,16 @@ class GrpcListener:
 
     async def _perform(self, operation: Operation, data: bytes, context: _Context) -> bytes | Cursor:
         call = Call(_headers(context.invocation_metadata() or ()))
-        Negotiation(family(call.headers.get("a2a-version", "")), (V10,)).check()
-        request = codec.read(data, operation.request)
-        screened(encode(request), self._limits.max_json_depth)
-        if operation is EXTENDED_CARD:
-            return self._cards.extended(self._cards.public_url or self._own_url, V10)
-        result = await (await self._lifecycle.engine()).operations[operation](request, call)
+        try:
+            if not self._guard.is_open:
+                call.caller = await self._guard.admit(Request(call.headers, {}), context.peer().rpartition(":")[0])
+            Negotiation(family(call.headers.get("a2a-version", "")), (V10,)).check()
+            request = codec.read(data, operation.request)
+            screened(encode(request), self._limits.max_json_depth)
+        except Exception as error:
+            self._dispatcher.refused(error)
+            raise
+        result = await self._dispatcher.perform(operation, request, call, lambda: self._own_url)
         metadata = [("a2a-extensions", ", ".join(call.activated))] if call.activated else []
         if isinstance(result, Cursor):
             with result.closed_on_error():
@@ -113,7 +121,7 @@ async def _aborting(context: _Context) -> AsyncIterator[None]:
         told = presentable(error)
         code = grpc.StatusCode[told._grpc_status]
         message, status = codec.write_error(told, code.value[0])
-        await context.abort(code, message, ((codec.STATUS_KEY, status),))
+        await context.abort(code, message, ((codec.STATUS_KEY, status), *advice(told)))
 
 
 def _headers(metadata: Any) -> dict[str, str]:

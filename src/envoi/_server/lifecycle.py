@@ -26,10 +26,14 @@ class Lifecycle:
         self._opening: asyncio.Task[Engine] | None = None
         self._stopped = False
 
-    async def engine(self) -> Engine:
+    def running(self) -> Engine | None:
         engine = self._engine
-        if engine is not None and engine.loop is asyncio.get_running_loop():
+        return engine if engine is not None and engine.loop is asyncio.get_running_loop() else None
+
+    async def engine(self) -> Engine:
+        if engine := self.running():
             return engine
+        engine = self._engine
         if self._stopped:
             raise UnavailableError("The server has stopped")
         if engine is not None and not engine.loop.is_closed():

@@ -7,3 +7,4 @@ from dataclasses import dataclass
 class Limits:
     max_body_bytes: int
     max_json_depth: int
+    request_timeout: float

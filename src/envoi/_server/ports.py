@@ -5,7 +5,7 @@ import errno
 import socket
 from typing import NamedTuple
 
-from .cards import authority
+from .addresses import authority
 
 BACKLOG = 4096
 

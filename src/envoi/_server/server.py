@@ -5,24 +5,30 @@ import contextlib
 import functools
 import gc
 import logging
+import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from .. import _extras
 from .._agents.agent import Agent
-from .._agents.card import is_http_url
+from .._auth.keys import Key
+from .._auth.vault import Vault
 from .._engine.settings import Settings, check_positive
 from .._engine.webhooks.targets import Targets
+from .._logs import logger
 from .._protocol.content import Content, Message
 from .._protocol.tasks import Task
 from .._protocol.values import DEEPEST
 from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
 from .._wire.versions import V10, VERSIONS, checked_versions
+from .addresses import Addresses, is_loopback
 from .app import App
 from .asgi import Receive, Scope, Send
 from .cards import Cards, is_grpc_address
+from .dispatch import Dispatcher
+from .guard import Auth, Guard
 from .lifecycle import Lifecycle, on_stop_signal
 from .limits import Limits
 from .ports import Ports, bind, reachable_at
@@ -35,7 +41,6 @@ if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep
     from .grpc import GrpcListener
     from .listener import Listener
 
-logger = logging.getLogger("envoi")
 
 _MIB = 1024 * 1024
 _DAY = 86_400.0
@@ -49,6 +54,7 @@ class Server:
         agent: What to serve.
         store: Where tasks are kept: `memory:` (also for None), `sqlite:///path`, `postgresql://...`,
             `file:///folder` or a TaskStore.
+        auth: How callers are told apart: a scheme from `envoi.auth`, a function of a request, or a list of those.
         namespace: Keeps this agent's tasks apart from others' in one store. The agent's name by default.
         role: On a shared store, "requests" runs no handlers and "turns" answers only `/health`.
         base_path: A prefix for every route.
@@ -56,10 +62,21 @@ class Server:
         public_url: The address of `base_path` as callers see it. By default the card follows each request.
         grpc_public_url: The gRPC port as callers see it, as `host:port`.
         tls: The certificate for `run` and `start`, on every binding.
+        trusted_proxies: Addresses and networks whose Forwarded and X-Forwarded headers are believed.
+        allowed_hosts: Names that the Host header may have. They are checked if any are given, or on loopback.
+        cors_origins: The web pages that may call, by origin, or "*".
+        signing_key: A private key, as PEM or a JWK, with which the card is signed.
+        encryption_key: Encrypts webhook configs and passed tokens in the store. Of several, the first is current.
+        pass_token: Give handlers the caller's credential, as `ctx.caller.token`.
+        debug: Log every request, with secrets masked.
         versions: The protocol versions to speak.
         continue_finished: A message to a finished task starts a new one in its context instead of being refused.
         keep_alive: How long a stream may be silent before a comment is sent.
         max_body_bytes: The largest request.
+        request_timeout: How long a request's head, and then its body, may take to arrive.
+        max_requests_per_minute: For each caller or, without `auth`, each address. None for no limit.
+        max_parts: How many parts a message may have.
+        max_open_streams: How many streams may be open.
         max_json_depth: The deepest nesting in a request, in output and in `ctx.state`.
         max_output_bytes: The size at which a task fails instead of growing.
         max_running_turns: How many handlers run at once.
@@ -83,6 +100,7 @@ class Server:
         agent: Agent,
         store: str | TaskStore | None = None,
         *,
+        auth: Auth | None = None,
         namespace: str | None = None,
         role: Literal["both", "requests", "turns"] = "both",
         base_path: str = "",
@@ -90,10 +108,21 @@ class Server:
         public_url: str | None = None,
         grpc_public_url: str | None = None,
         tls: TLS | None = None,
+        trusted_proxies: Sequence[str] = (),
+        allowed_hosts: Sequence[str] = (),
+        cors_origins: Sequence[str] = (),
+        signing_key: Key | None = None,
+        encryption_key: str | Sequence[str] | None = None,
+        pass_token: bool = False,
+        debug: bool = False,
         versions: str | Sequence[str] = VERSIONS,
         continue_finished: bool = False,
         keep_alive: float = 15.0,
         max_body_bytes: int = 32 * _MIB,
+        request_timeout: float = 60.0,
+        max_requests_per_minute: float | None = None,
+        max_parts: int = 1000,
+        max_open_streams: int = 50_000,
         max_json_depth: int = 100,
         max_output_bytes: int = 256 * _MIB,
         max_running_turns: int = 10_000,
@@ -116,15 +145,24 @@ class Server:
                 "Server takes an Agent. Decorate a function with @envoi.agent, "
                 "or wrap an executor in envoi.Agent(executor, card=...)."
             )
-        if public_url is not None and not is_http_url(public_url):
-            raise ValueError(f"public_url must start with http:// or https://, not {public_url!r}")
         if not 8 <= max_json_depth <= DEEPEST:
             raise ValueError(f"max_json_depth must be from 8 to {DEEPEST}, not {max_json_depth!r}")
         if tls is not None and not getattr(tls, "cert", None):
             raise ValueError("A server's tls must be an envoi.TLS with a cert and a key")
         if grpc_public_url is not None and not is_grpc_address(grpc_public_url):
             raise ValueError(f"grpc_public_url must be host:port, not {grpc_public_url!r}")
+        if pass_token and encryption_key is None:
+            raise ValueError("pass_token needs an encryption_key, since the token is stored with its turn")
+        if signing_key is not None and not (public_url or agent.card.supported_interfaces):
+            raise ValueError("signing_key needs a public_url, or callers could have any address signed")
+        guard = Guard(auth, max_requests_per_minute)
+        key_places = (each.api_key_security_scheme for each in guard.declared_on(agent.card).security_schemes.values())
         settings = Settings(
+            max_parts=max_parts,
+            max_open_streams=max_open_streams,
+            pass_token=pass_token,
+            vault=Vault(encryption_key),
+            secret_headers=frozenset(place.name.lower() for place in key_places if place),
             namespace=agent.card.name if namespace is None else namespace,
             role=role,
             max_json_depth=max_json_depth,
@@ -145,23 +183,33 @@ class Server:
             webhook_retry_period=webhook_retry_period,
             max_webhooks_per_task=max_webhooks_per_task,
         )
-        check_positive(keep_alive=keep_alive, max_body_bytes=max_body_bytes)
+        check_positive(
+            keep_alive=keep_alive,
+            max_body_bytes=max_body_bytes,
+            request_timeout=request_timeout,
+            max_requests_per_minute=1 if max_requests_per_minute is None else max_requests_per_minute,
+        )
         self.agent = agent
         self._store_is_default = store is None
         self._lifecycle = Lifecycle(agent, store_for(store), settings)
-        self._versions = checked_versions(versions, "versions")
         self._tls = tls
-        self._limits = Limits(max_body_bytes=max_body_bytes, max_json_depth=max_json_depth)
-        self._cards = Cards(self._lifecycle, self._versions, _path(rpc_path), public_url, grpc_public_url)
+        spoken = checked_versions(versions, "versions")
+        self._cards = Cards(self._lifecycle, spoken, _path(rpc_path), grpc_public_url, guard, signing_key)
         self._app = App(
-            self._lifecycle,
-            self._cards,
-            self._limits,
-            versions=self._versions,
+            lifecycle=self._lifecycle,
+            dispatcher=Dispatcher(self._lifecycle, self._cards, debug=debug),
+            cards=self._cards,
+            guard=guard,
+            addresses=Addresses(public_url, trusted_proxies, allowed_hosts),
+            limits=Limits(
+                max_body_bytes=max_body_bytes, max_json_depth=max_json_depth, request_timeout=request_timeout
+            ),
+            versions=spoken,
             base_path=_path(base_path),
             rpc_path=_path(rpc_path),
             keep_alive=keep_alive,
         )
+        self._http = _with_cors(self._app, cors_origins)
         self._listeners: list[Listener | GrpcListener] = []
         self._url = ""
 
@@ -172,11 +220,14 @@ class Server:
             raise RuntimeError("The server has no URL until it is started")
         return self._url
 
-    def run(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> None:
-        """Serve until SIGINT or SIGTERM, then stop gracefully."""
+    def run(
+        self, *, host: str = "127.0.0.1", port: int | Literal["PORT"] | None = "PORT", grpc_port: int | None = None
+    ) -> None:
+        """Serve until SIGINT or SIGTERM, then stop gracefully. By default the port is $PORT, or else 8000."""
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("An event loop is already running here. Use `await server.start()`.")
-        with contextlib.closing(bind(host, port, grpc_port)) as ports:
+        number = int(os.environ.get("PORT") or 8000) if port == "PORT" else port
+        with contextlib.closing(bind(host, number, grpc_port)) as ports:
             self._run_on(ports)
 
     async def start(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> str:
@@ -229,7 +280,7 @@ class Server:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await self._app(scope, receive, send)
+            await self._http(scope, receive, send)
         elif scope["type"] == "lifespan":
             await self._follow_lifespan(receive, send)
         else:
@@ -255,6 +306,7 @@ class Server:
 
     async def _start_on(self, ports: Ports) -> None:
         url = self._url_on(ports)
+        self._take_care(ports)
         try:
             await self._lifecycle.start()
             if ports.grpc is not None:
@@ -263,7 +315,7 @@ class Server:
             if ports.http is not None:
                 from .listener import Listener
 
-                listener = Listener(self._app, self._tls)
+                listener = Listener(self._http, self._tls, self._app.limits.request_timeout)
                 await listener.listen(ports.http)
                 self._listeners.append(listener)
         except BaseException:
@@ -272,14 +324,23 @@ class Server:
             raise
         self._url = url
 
+    def _take_care(self, ports: Ports) -> None:
+        host = next(sock for sock in ports if sock is not None).getsockname()[0]
+        self._app.addresses.checks_host |= is_loopback(host)
+        if not self._app.guard.schemes and self.agent.card.security_requirements:
+            logger.warning("The card asks for credentials, but this server checks none. Give it an `auth`.")
+        elif not (self._app.guard.schemes or is_loopback(host) or (self._tls and self._tls.ca)):
+            logger.warning("Listening on %s with no `auth`: anyone who can connect can use and read every task", host)
+
     async def _listen_for_grpc(self, host: str, port: int, *, url: str) -> None:
-        if V10 not in self._versions:
+        app = self._app
+        if V10 not in app.versions:
             raise ValueError("gRPC is served in A2A 1.0 only, which is not among this server's versions")
         _extras.require("grpc")
         from .grpc import GrpcListener
 
-        listener = GrpcListener(self._lifecycle, self._cards, self._limits, self._tls)
-        await listener.listen(host, port, url)
+        listener = GrpcListener(app.dispatcher, app.guard, self._cards, app.limits, self._tls)
+        await listener.listen(host, port, app.addresses.public_url or url)
         self._listeners.append(listener)
 
     def _run_on(self, ports: Ports, lifeline: socket.socket | None = None) -> None:
@@ -315,6 +376,16 @@ def set_up_logging() -> None:
     if not logger.hasHandlers():
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         logger.setLevel(logger.level or logging.INFO)
+
+
+def _with_cors(app: App, origins: Sequence[str]) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
+    if not origins:
+        return app
+    from starlette.middleware.cors import CORSMiddleware
+
+    listed = [origin.rstrip("/") for origin in ([origins] if isinstance(origins, str) else origins)]
+    exposed = ["A2A-Extensions", "X-A2A-Extensions", "ETag", "Retry-After", "WWW-Authenticate"]
+    return CORSMiddleware(app, listed, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
 
 def _path(path: str) -> str:

@@ -222,6 +222,9 @@ class Store(Protocol):
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None: ...
 
+    async def webhook_backlog(self) -> int:
+        """How many have events to deliver."""
+
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         """Take webhooks that are due and that no live process holds."""
 

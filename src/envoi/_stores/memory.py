@@ -113,6 +113,9 @@ class MemoryStore:
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
         await self._note_all([(each.task_id, partial(rows.with_webhook_released, done=each)) for each in done])
 
+    async def webhook_backlog(self) -> int:
+        return sum(each.due is not None for task_id in self._awaiting_delivery for each in self._rows[task_id].webhooks)
+
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         now = clock()
         waiting = (webhook for task_id in self._awaiting_delivery for webhook in self._rows[task_id].webhooks)

@@ -13,8 +13,7 @@ from .._protocol.errors import (
     A2AError,
     InvalidRequestError,
     MethodNotFoundError,
-    TooLargeError,
-    UnavailableError,
+    Refusal,
     error_for,
     quoted,
 )
@@ -111,7 +110,7 @@ class Server:
         return server_sent(events, self._before, b"}")
 
     def write_error(self, error: A2AError) -> tuple[int, bytes]:
-        status = error._http_status if isinstance(error, TooLargeError | UnavailableError) else 200
+        status = error._http_status if isinstance(error, Refusal) else 200
         body = {"code": error.code, "message": error.message}
         data = self._dialect.error_data(error) if self._dialect and self.version != V10 else details.pack(error)
         if data is not None:

@@ -168,6 +168,8 @@ class Client:
                     return error_for(code, message, unpacked)
                 if reason in BY_REASON:
                     return BY_REASON[reason](message, unpacked)
+                if status in (401, 403, 429):
+                    return A2AError(message, unpacked)
             case {"code": int(code), "message": str(message)} if code < 0 or "error" in body:
                 return error_for(code, message, body.get("data"))
             case {"message": str(message)} if self._dialect and status in _OLDER_ERRORS:

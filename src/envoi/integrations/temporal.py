@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -14,6 +13,7 @@ from .. import _extras
 from .._agents.agent import Agent
 from .._agents.agent import agent as _decorator
 from .._agents.context import Context
+from .._logs import logger
 from .._protocol.content import Part
 from .._protocol.tasks import TaskStatus
 
@@ -28,7 +28,6 @@ from temporalio.service import RPCError, RPCStatusCode  # noqa: E402
 __all__ = ["Caller", "Request", "agent"]
 
 T = TypeVar("T")
-logger = logging.getLogger("envoi")
 
 # Running workflows answer to these names and shapes for as long as they live, so they are a stored format.
 _NEWS, _ANSWER = "envoi_news", "envoi_answer"

@@ -30,25 +30,25 @@ class Configs:
 
     async def create(self, config: r.TaskPushNotificationConfig, call: Call) -> bytes:
         existing = await self._of_task(config.task_id, config.tenant, call)
-        webhook = webhook_for(self.checked(config, ""), config.task_id, call.version)
+        webhook = self.stored_form(self.checked(config, ""), config.task_id, call.version)
         self.check_room(existing, webhook.id)
         await self._store.put_webhook(webhook)
-        return webhook.config
+        return self._settings.vault.open(webhook.config)
 
     async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: Call) -> bytes:
         webhooks = await self._of_task(request.task_id, request.tenant, call)
         for webhook in webhooks:
             if webhook.id == request.id:
-                return webhook.config
+                return self._settings.vault.open(webhook.config)
         if webhooks and (call.version == V01 or (call.version == V03 and not request.id)):  # they need name none
-            return webhooks[0].config
+            return self._settings.vault.open(webhooks[0].config)
         raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
 
     async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: Call) -> bytes:
         webhooks = await self._of_task(request.task_id, request.tenant, call)
         rest = [webhook for webhook in webhooks if webhook.id > request.page_token]
         page = rest[: request.page_size or None]
-        configs = [decode(webhook.config, r.TaskPushNotificationConfig) for webhook in page]
+        configs = [decode(self._settings.vault.open(webhook.config), r.TaskPushNotificationConfig) for webhook in page]
         token = page[-1].id if len(page) < len(rest) else ""
         return encode(r.ListTaskPushNotificationConfigsResponse(configs=configs, next_page_token=token))
 
@@ -71,6 +71,10 @@ class Configs:
         if authentication.credentials and not _SCHEME.fullmatch(authentication.scheme):
             raise invalid_field(f"{place}authentication.scheme", "must be one word, such as Bearer")
         return replace(config, id=config.id or derived_id(config))
+
+    def stored_form(self, config: r.TaskPushNotificationConfig, task_id: str, version: str) -> Webhook:
+        """All of it is sealed, since a URL can be as secret as a token."""
+        return Webhook(task_id, config.id, self._settings.vault.seal(encode(replace(config, task_id=task_id))), version)
 
     def check_room(self, existing: list[Webhook], webhook_id: str) -> None:
         limit = self._settings.max_webhooks_per_task
@@ -100,7 +104,3 @@ class Configs:
             raise invalid_field("taskId", "is required")
         owned(await self._store.head(task_id), task_id, owner_of(call, tenant))
         return await self._store.webhooks(task_id)
-
-
-def webhook_for(config: r.TaskPushNotificationConfig, task_id: str, version: str) -> Webhook:
-    return Webhook(task_id, config.id, encode(replace(config, task_id=task_id)), version)

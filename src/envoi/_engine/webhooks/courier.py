@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from ..._logs import about, logger
 from ..._protocol.errors import quoted
 from ..._protocol.protojson import decode
 from ..._protocol.requests import TaskPushNotificationConfig
@@ -20,7 +21,6 @@ from .outbox import notifications
 if TYPE_CHECKING:
     from .poster import Poster
 
-logger = logging.getLogger("envoi")
 
 _ROUNDS_AT_ONCE = 256
 _POSTS_PER_ROUND = 50  # a round's progress is saved at its end, so a crash repeats at most these
@@ -92,7 +92,7 @@ class Courier:
     async def _round(self, webhook: Webhook) -> None:
         cursor, problem = webhook.cursor, ""
         try:
-            config = decode(webhook.config, TaskPushNotificationConfig)
+            config = decode(self._settings.vault.open(webhook.config), TaskPushNotificationConfig)
             posts = 0
             async for seq, body in notifications(self._store, webhook):
                 if posts == _POSTS_PER_ROUND or (posts and not await self._still_ours(webhook)):
@@ -138,11 +138,21 @@ class Courier:
     def _postponed(self, webhook: Webhook, problem: str) -> Webhook:
         now = clock()
         if webhook.failing_since is None:
-            logger.warning("A webhook of task %s failed and will be tried again: %s", webhook.task_id, problem)
+            logger.warning(
+                "A webhook of task %s failed and will be tried again: %s",
+                webhook.task_id,
+                problem,
+                extra=about(webhook.task_id),
+            )
         since = webhook.failing_since or now
         failing_for = (now - since) / 1e6
         if failing_for >= self._settings.webhook_retry_period:
-            logger.error("A webhook of task %s loses events (webhook_retry_period): %s", webhook.task_id, problem)
+            logger.error(
+                "A webhook of task %s loses events (webhook_retry_period): %s",
+                webhook.task_id,
+                problem,
+                extra=about(webhook.task_id),
+            )
             return replace(webhook, cursor=webhook.until, failing_since=None)
         # Pauses grow by a quarter each time, so a receiver that is back waits a fraction of its downtime.
         pause = min(max(failing_for / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE) * random.uniform(0.8, 1)

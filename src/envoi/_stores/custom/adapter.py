@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import re
 import time
 from collections.abc import Awaitable, Hashable, Sequence
@@ -13,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from ..._logs import logger
 from ..._protocol.events import is_status
 from ..._protocol.tasks import TERMINAL
 from .. import rows
@@ -22,8 +22,6 @@ from ..rows import Change, Row
 from .files import FileStore
 from .protocol import TaskStore, every_record
 from .record import record_of, row_of
-
-logger = logging.getLogger("envoi")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLOSING_SECONDS = 2

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import logging
 import os
 import re
 import sys
@@ -13,10 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from ..._logs import logger
 from ..base import StoreError, UnreadableError
 from .record import TaskRecord
-
-logger = logging.getLogger("envoi")
 
 # Safe on every file system, those that ignore case included. A name made from any other id starts with "_".
 _PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9-]{7,99}")

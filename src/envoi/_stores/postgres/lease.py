@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from typing import Any
 
+from ..._logs import logger
 from .database import FAILURES, Database, close
-
-logger = logging.getLogger("envoi")
 
 _RENEW = """
     WITH forgotten AS (DELETE FROM envoi.leases WHERE holder IN (

@@ -70,6 +70,7 @@ PUT_WEBHOOK = """
     SELECT envoi.put_webhook($1, id, $3, $4, $5, seq)
     FROM (SELECT id, seq FROM envoi.tasks WHERE namespace = $1 AND id = $2 FOR SHARE) task
 """
+WEBHOOK_BACKLOG = "SELECT count(*) FROM envoi.webhooks WHERE namespace = $1 AND due IS NOT NULL"
 DELETE_WEBHOOK = "DELETE FROM envoi.webhooks WHERE task_id = $1 AND id = $2"
 # $6 and $7 are those that this process is serving. Any other in its name was claimed with an answer that got lost.
 CLAIM_WEBHOOKS = f"""

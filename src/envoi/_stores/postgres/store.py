@@ -167,6 +167,10 @@ class PostgresStore:
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
         await self._db.read(sql.DELETE_WEBHOOK, task_id, webhook_id.encode())
 
+    async def webhook_backlog(self) -> int:
+        count: int = (await self._db.read(sql.WEBHOOK_BACKLOG, self._space))[0][0]
+        return count
+
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         serving = [task_id for task_id, _ in self._serving], [name.encode() for _, name in self._serving]
         claimed = list(

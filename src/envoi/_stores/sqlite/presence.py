@@ -1,14 +1,12 @@
 """This process among the others that share a file: its lease, and news of what they write."""
 
-import logging
 import time
 from typing import Any
 
 import apsw
 
+from ..._logs import logger
 from ..._protocol.stamps import clock
-
-logger = logging.getLogger("envoi")
 
 POLL_SECONDS = 0.02
 

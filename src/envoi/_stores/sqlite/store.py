@@ -104,6 +104,9 @@ class SQLiteStore:
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
         await self._writing(webhooks.delete, task_id, webhook_id)
 
+    async def webhook_backlog(self) -> int:
+        return await self._reading(webhooks.backlog, self._terms.namespace)
+
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         return await self._claim(webhooks.ready, webhooks.take, limit)
 

@@ -38,6 +38,11 @@ def notify(db: apsw.Connection, task_ids: list[str]) -> bool:
     return db.changes() > 0
 
 
+def backlog(db: apsw.Connection, namespace: str) -> int:
+    count: int = db.execute("SELECT count(*) FROM webhooks WHERE namespace = ? AND due IS NOT NULL", (namespace,)).get
+    return count
+
+
 def ready(db: apsw.Connection, namespace: str, me: str, limit: int, *, trust_leases: bool) -> list[int]:
     rows: Any = db.execute(
         "SELECT rowid FROM webhooks INDEXED BY webhooks_due WHERE namespace = ? AND due <= ? AND (holder IS NULL"

@@ -1,0 +1,88 @@
+"""Who gets in, and how often."""
+
+import inspect
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from .._agents.port import Caller
+from .._auth.schemes import Request, Scheme, as_caller
+from .._protocol.cards import AgentCard
+from .._protocol.errors import TooManyRequestsError, UnauthenticatedError
+from .._protocol.protojson import validated
+from .._protocol.security import SecurityRequirement, StringList
+
+Auth = Scheme | Callable[[Request], Any] | Sequence[Scheme | Callable[[Request], Any]]
+
+_MAX_ID_LENGTH = 256
+_MAX_CALLERS_COUNTED = 100_000
+
+
+class Guard:
+    def __init__(self, auth: Auth | None, per_minute: float | None) -> None:
+        given = [] if auth is None else auth if isinstance(auth, list | tuple) else [auth]
+        if auth is not None and not (given and all(isinstance(each, Scheme) or callable(each) for each in given)):
+            raise TypeError("auth takes a scheme from envoi.auth, a function of a request, or a list of those")
+        self.schemes = [each if isinstance(each, Scheme) else _Function(each) for each in given]
+        self.is_open = not (self.schemes or per_minute)
+        self._per_minute = per_minute
+        self._drained_at: OrderedDict[str, float] = OrderedDict()
+
+    def declared_on(self, card: AgentCard) -> AgentCard:
+        """Any one scheme is enough, so each is a requirement of its own."""
+        declared = [each for each in self.schemes if each.declaration is not None]
+        if not declared:
+            return card
+        schemes, requirements = {}, []
+        for at, scheme in enumerate(declared, 1):
+            name = f"{scheme.name}{at}" if scheme.name in schemes else scheme.name
+            schemes[name] = scheme.declaration
+            requirements.append(SecurityRequirement(schemes={name: StringList(list=list(scheme.scopes))}))
+        return replace(card, security_schemes=card.security_schemes | schemes, security_requirements=requirements)
+
+    async def admit(self, request: Request, address: str) -> Caller:
+        caller = None if self.schemes else Caller()
+        for scheme in self.schemes:
+            if (caller := as_caller(await scheme.authenticate(request))) and caller.id:
+                break
+        else:
+            if self.schemes:
+                error = UnauthenticatedError("The credentials are missing or not valid. The card says what is needed.")
+                error._challenge = ", ".join(
+                    dict.fromkeys(filter(None, (each.challenge(request) for each in self.schemes)))
+                )
+                raise error
+        assert caller is not None
+        if len(caller.id) > _MAX_ID_LENGTH:
+            raise ValueError(f"A caller's id may have {_MAX_ID_LENGTH} characters")
+        if self._per_minute:
+            self._count(caller.id or address, 60 / self._per_minute)
+        return validated(caller, "The caller", 32) if caller.claims or caller.scopes else caller
+
+    def _count(self, name: str, cost: float) -> None:
+        """A leaky bucket that holds a minute's requests."""
+        now = time.monotonic()
+        drained_at = max(self._drained_at.get(name, now), now) + cost
+        if (excess := drained_at - now - max(60, cost)) > 1e-6:
+            error = TooManyRequestsError(
+                f"A caller may make {self._per_minute:g} requests a minute (max_requests_per_minute)"
+            )
+            error._retry_after = math.ceil(excess)
+            raise error
+        self._drained_at[name] = drained_at
+        self._drained_at.move_to_end(name)
+        if len(self._drained_at) > _MAX_CALLERS_COUNTED or next(iter(self._drained_at.values())) < now:
+            self._drained_at.popitem(last=False)
+
+
+class _Function(Scheme):
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    async def authenticate(self, request: Request) -> Any:
+        found = self._function(request)
+        return await found if inspect.isawaitable(found) else found
