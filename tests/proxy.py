@@ -11,7 +11,6 @@ class Proxy:
     def __init__(self, url, budgets, holds_answers=False):
         self.cuts = 0
         self.answers_to = {}
-        self.answers_to = {}
         self._port = urlsplit(url if "://" in url else f"//{url}").port
         self._budgets = budgets
         self._holds_answers = holds_answers
@@ -33,7 +32,6 @@ class Proxy:
         self._handlers.add(asyncio.current_task())
         with contextlib.suppress(ConnectionError, asyncio.CancelledError), contextlib.closing(writer):
             answers, upstream = await asyncio.open_connection("127.0.0.1", self._port)
-            self.answers_to[upstream] = answers
             self.answers_to[upstream] = answers
             requests = asyncio.create_task(self._copy(reader, upstream, 10**12))
             try:

@@ -235,3 +235,16 @@ async def test_the_body_of_a_stranger_is_not_even_read(start, http):
         f"{url}/message:send", json={"message": message()}, headers={"authorization": "Bearer bobs-secret"}
     )
     assert allowed.status_code == 200
+
+
+async def test_a_lookup_that_fails_does_not_log_the_secret(start, connect, caplog):
+    client = connect((await start(echo, auth=Bearer(TOKENS.__getitem__))).url, token="mistyped" + "-secret")
+    with pytest.raises(envoi.A2AError, match="Internal error"):
+        await client.send("hi")
+    assert ("KeyError" in caplog.text, "mistyped-secret" in caplog.text) == (True, False)
+
+
+async def test_a_cookie_is_found_among_odd_ones(start, http):
+    server = await start(echo, auth=ApiKey(TOKENS, name="sid", location="cookie"))
+    cookies = 'a/b=1; prefs={"a":1, "b":2}; sid=alices-secret'
+    assert (await http.get(f"{server.url}/tasks", headers={"cookie": cookies})).status_code == 200

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import re
@@ -9,10 +10,19 @@ import pytest
 from processes import ENVOI, run, running
 
 AGENTS = """
+import asyncio
 import envoi
 
 @envoi.agent
 async def clerk(ctx):
+    if ctx.text == "hang":
+        await asyncio.Event().wait()
+    if ctx.text == "slow":
+        await asyncio.sleep(0.5)
+    if ctx.text == "fail":
+        yield envoi.TaskStatus.failed("No")
+    if ctx.text == "escape":
+        yield envoi.Part(raw=b"x", filename="../../\\x1b[2Jout.txt")
     if ctx.text == "ask":
         yield envoi.TaskStatus.input_required("Which one?")
     yield envoi.TaskStatus.working("Thinking")
@@ -24,6 +34,8 @@ async def clerk(ctx):
 
 server = envoi.Server(clerk, base_path="/desk")
 in_memory = envoi.Server(clerk, store="memory:")
+
+locked = envoi.Server(clerk, store="memory:", auth=envoi.auth.Bearer({"s3cret": "me"}))
 
 def undecorated(ctx): ...
 """
@@ -66,13 +78,80 @@ def test_send_takes_files_data_and_standard_input(folder):
     assert not (folder / ".envoi").exists()
 
 
-def test_an_agent_cannot_drive_the_terminal(folder):
+def in_a_terminal(*arguments):
     ours, theirs = pty.openpty()
-    with serving(folder, "in_memory") as server:
-        subprocess.run([*ENVOI, "send", server.url, "\x1b[2Jgone"], stdout=theirs, check=True, timeout=60)
-    assert os.read(ours, 100) == b"\\x1b[2Jgone\r\n"
+    subprocess.run([*ENVOI, *arguments], stdout=theirs, stderr=theirs, check=True, timeout=60)
+    shown = os.read(ours, 65536).decode()
     os.close(ours)
     os.close(theirs)
+    return shown
+
+
+def test_a_terminal_gets_a_spinner_and_tables_and_no_agent_can_drive_it(folder):
+    with serving(folder, "in_memory") as server:
+        assert re.search(r"(submitted|working) \ds.*slow", in_a_terminal("send", server.url, "slow"), re.S)
+        texts = in_a_terminal("send", server.url, "\x1b[2Jgone"), in_a_terminal("send", server.url, "escape")
+        table = in_a_terminal("task", "list", server.url)
+    assert ("\\x1b[2Jgone" in texts[0], "State" in table, table.count("completed")) == (True, True, 3)
+    assert "\x1b[2J" not in "".join([*texts, table])
+
+
+def test_tasks_are_started_listed_canceled_and_followed(folder):
+    with serving(folder, "locked") as server:
+
+        def envoi(command, *arguments, **options):
+            return run(*ENVOI, *command.split(), server.url, *arguments, env=os.environ | secret, **options)
+
+        secret = {}
+        refused = envoi("send", "hi", "-o", "json")
+        assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (4, "A2ACLI_ERR_AUTH_FAILED")
+        secret = {"ENVOI_BEARER": "s3cret"}
+        task_id = envoi("send", "hang", "--async").stdout.strip()
+        assert envoi("task list", "--state", "working").stdout.split("\t")[::3] == [task_id, "hang\n"]
+        assert envoi("task cancel", task_id).stdout == "canceled\n"
+        assert json.loads(envoi("task get", task_id, "-o", "json").stdout)["status"]["state"] == "TASK_STATE_CANCELED"
+        assert envoi("task subscribe", task_id, "--fail").returncode == 1
+        assert [envoi("send", "fail", *flag).returncode for flag in ([], ["--fail"])] == [0, 1]
+        lines = envoi("send", "hi", "--stream", "-o", "json").stdout.splitlines()
+        assert [next(iter(json.loads(line))) for line in (lines[0], lines[-1])] == ["task", "statusUpdate"]
+        assert envoi("chat", input="ask\ngreen\n/quit\n").stdout == "Which one?\ngreen\n"
+
+
+def test_download_stays_in_its_folder_and_overwrites_nothing(folder):
+    with serving(folder, "in_memory") as server:
+        task_id = json.loads(run(*ENVOI, "send", server.url, "escape", "-o", "json").stdout)["task"]["id"]
+        printed = [run(*ENVOI, "task", "download", server.url, task_id, "a/b/c", cwd=folder).stdout for _ in range(2)]
+    saved = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.txt")}
+    assert set(saved) == set("".join(printed).splitlines())
+    assert all(name.startswith("a/b/c/") and name.isprintable() for name in saved)
+    assert sorted(saved.values()) == [b"escape", b"escape", b"x", b"x"]
+
+
+def test_files_as_windows_saves_them_give_the_same_result(folder):
+    with serving(folder, "in_memory") as server:
+        clean = run(*ENVOI, "card", "get", server.url, "-o", "json").stdout
+        for name, value in ("card", json.loads(clean)), ("data", {"städte": ["東京"]}):
+            text = json.dumps(value, indent=1, ensure_ascii=False)
+            (folder / f"{name}.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+        assert run(*ENVOI, "card", "get", "card.json", "-o", "json", cwd=folder).stdout == clean
+        sent = run(*ENVOI, "send", "card.json", "--data", "@data.json", cwd=folder)
+    assert json.loads(sent.stdout) == {"got": {"städte": ["東京"]}}
+
+
+def test_reload_serves_the_changed_file_and_outlasts_a_broken_one(folder):
+    source = folder / "agents.py"
+    with serving(folder, "in_memory", "--reload") as server:
+        source.write_text("def broken(")
+        server.wait_for("SyntaxError")
+        source.write_text(AGENTS.replace("yield ctx.text", "yield ctx.text.upper()"))
+        assert run(*ENVOI, "send", server.url, "hi").stdout == "HI\n"
+
+
+def test_a_shell_completes_commands():
+    script = run(*ENVOI, "completion", "bash").stdout
+    path = f"{os.path.dirname(ENVOI[0])}:{os.environ['PATH']}"
+    asking = 'COMP_WORDS=(envoi task d); COMP_CWORD=2; _envoi_completion envoi; echo "${COMPREPLY[@]}"'
+    assert run("bash", "-c", f"{script}\n{asking}", env=os.environ | {"PATH": path}).stdout == "download\n"
 
 
 @pytest.mark.parametrize(
@@ -87,6 +166,8 @@ def test_an_agent_cannot_drive_the_terminal(folder):
         ("serve agents.py:clerk --port {taken}", 1, "the port is already in use"),
         ("serve agents.py:in_memory --workers 2", 2, "--workers needs a store that processes can share"),
         ("serve agents.py:clerk --port 0 --workers 3 --store sqlite:///agents.py", 1, "not a database"),
+        ("send http://127.0.0.1:{closed} --file nowhere.csv", 2, "There is no file nowhere.csv"),
+        ("card get nowhere.json", 2, "nowhere.json"),
         ("send ftp://host hi", 2, "takes a URL"),
         ("send http://127.0.0.1:{closed} hi", 3, "Cannot connect"),
         ("send http://127.0.0.1:{taken} hi --timeout 0.1", 5, "within 0.1 seconds"),

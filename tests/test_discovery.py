@@ -107,3 +107,9 @@ async def test_the_endpoint_and_a_stream_suffix_override_the_card(peer, connect)
     await client.send("hi")
     await collect(client.stream("hi"))
     assert [each.target for each in peer.requests] == ["/mine/?t=a%2Bb", "/mine/stream?t=a%2Bb"]
+
+
+async def test_a_relative_address_that_is_no_url_is_refused_clearly(peer, connect):
+    peer.answers_anything, peer.answers = True, [Answer({"name": "odd", "url": "//[?"})]
+    with pytest.raises(envoi.A2AError):
+        await connect(peer.url).send("hi")

@@ -52,6 +52,8 @@ async def test_under_a_memory_cap_huge_and_endless_requests_are_refused_and_the_
     assert (answer[9:12], sent < 100) == (b"413", True)
     answer, sent = await raw(process.url, b"GET / HTTP/1.1\r\nx: ", [megabyte.replace(b" ", b"x")] * 1000)
     assert (answer, sent < 50) == (b"", True)
+    _, sent = await raw(process.url, post(b"transfer-encoding: chunked") + b"0\r\n", [b"x: y\r\n" * 100_000] * 1000)
+    assert sent < 100
     deep = await http.post(process.url, content=b"[" * 100_000 + b"]" * 100_000)
     assert deep.json()["error"]["code"] == -32600
     assert (await connect(process.url).send("still here")).text == "still here"
@@ -102,12 +104,14 @@ async def test_each_caller_has_a_rate_of_its_own(start, connect, http, dialect):
     assert (await bob.send("hi")).text == "hi"
 
 
-@pytest.mark.parametrize(("proxies", "statuses"), [([], [200, 429, 429]), (["127.0.0.0/8"], [200, 200, 429])])
+@pytest.mark.parametrize(
+    ("proxies", "statuses"), [([], [200, 429, 429]), (["127.0.0.0/8"], [200, 200, 429]), ("*", [200, 200, 429])]
+)
 async def test_without_auth_the_rate_is_for_each_address_which_only_a_trusted_proxy_can_name(
     start, http, proxies, statuses
 ):
     url = (await start(echo, max_requests_per_minute=1, trusted_proxies=proxies)).url
-    hops = "10.0.0.1", "10.0.0.2", "made up, 10.0.0.2"
+    hops = "10.0.0.1", "10.0.0.2:1", "10.9.9.9, 10.0.0.2:2"
     assert [
         (await http.get(f"{url}/tasks", headers={"x-forwarded-for": each})).status_code for each in hops
     ] == statuses
@@ -143,7 +147,7 @@ async def test_on_loopback_a_foreign_host_name_is_refused(start, http):
         421,
     ]
     named = await start(echo, public_url="https://set.test/a", allowed_hosts=["Also.test"])
-    assert await statuses(named, "set.test", "also.test:8", "rebound.test") == [200, 200, 421]
+    assert await statuses(named, "set.test", "also.test:8", "rebound.test", "a$b.test") == [200, 200, 421, 421]
 
 
 async def test_cors_is_off_unless_an_origin_is_listed(start, http):
@@ -205,3 +209,17 @@ async def test_a_card_that_asks_for_credentials_which_nobody_checks_is_warned_of
 async def test_log_records_carry_the_ids(connect, caplog):
     reply = await connect(envoi.agent(lambda ctx: 1 / 0)).send("go", context_id="line\nbreak")
     assert [(record.task_id, record.context_id) for record in caplog.records] == [(reply.task.id, "'line\\nbreak'")]
+
+
+async def test_a_trailer_is_no_header(start):
+    server = await start(echo, auth=lambda request: request.headers.get("x-user"))
+    answer, _ = await raw(server.url, post(b"transfer-encoding: chunked") + b"0\r\nx-user: admin\r\n\r\n")
+    assert answer[9:12] == b"401"
+
+
+async def test_idempotency_keys_do_not_get_around_the_limit_on_streams(start, connect, sqlite):
+    client = connect((await start(Puppet().agent, store=sqlite, max_open_streams=2)).url, retries=0)
+    streams = [client.stream("go", idempotency_key=str(at)) for at in range(8)]
+    firsts = await asyncio.gather(*map(anext, streams), return_exceptions=True)
+    assert sum(not isinstance(each, Exception) for each in firsts) == 2
+    await asyncio.gather(*(each.aclose() for each in streams))

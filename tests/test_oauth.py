@@ -153,3 +153,15 @@ async def test_the_secret_goes_to_no_issuer_that_only_the_card_names(serve, issu
     assert peer.requests == []
     with pytest.raises(envoi.HTTPError, match="invalid_client"):
         await connect(url, token=ClientCredentials("robot", "wrong"), allow_credentials_to=issuer.url).send("?")
+
+
+async def test_issuers_do_not_share_callers_and_one_that_is_down_stops_no_other(start, connect, issuer, closed_port):
+    down = JWT(issuer=f"http://127.0.0.1:{closed_port}", audience="agent")
+    with pytest.raises(ValueError, match="caller_id"):
+        envoi.Server(whoami, auth=[down, JWT(issuer=issuer.url, audience="agent")])
+    other = JWT(issuer=issuer.url, audience="agent", caller_id=lambda claims: f"b:{claims['sub']}")
+    server = await start(whoami, auth=[down, other])
+    in_process = connect(
+        server, token=ClientCredentials("robot", "p:w", scopes=["read"], token_url=f"{issuer.url}/token")
+    )
+    assert (await in_process.send("hi")).text.startswith("b:robot")

@@ -131,6 +131,25 @@ async def test_a_commit_whose_answer_is_lost_counts_once(start, connect, forgetf
     assert (puppet.started.qsize(), forgetful.cuts >= 6) == (2, True)
 
 
+async def test_a_lost_answer_counts_once_even_if_another_replica_has_run_the_turn_since(
+    start, connect, postgres, forgetful
+):
+    puppet, seen = Puppet(), set()
+    chat = connect((await start(puppet.agent, store=forgetful.store, role="requests")).url, retries=0).conversation()
+    await start(puppet.agent, store=postgres, role="turns")
+    puppet.play(TaskStatus.input_required("Which?"))
+    await chat.send("go")
+    forgetful.loses = lambda request: b"commit_writes" in request and forgetful.cuts < 15 and not seen.add(request)
+    puppet.finish("done")
+    assert ((await chat.send("this")).text, puppet.started.qsize(), len(seen)) == ("done", 2, 1)
+
+
+def test_a_password_that_needs_encoding_is_not_echoed():
+    with pytest.raises(ValueError, match="percent-encode") as caught:
+        envoi.Server(echo, store="postgresql://me:hunter2/xyz@localhost/tasks")
+    assert "hunter2" not in str(caught.value)
+
+
 @pytest.mark.parametrize("statement", [b"WITH RECURSIVE holders", b"envoi.cancel"], ids=["claim", "cancel"])
 async def test_a_task_that_was_taken_with_an_answer_that_got_lost_is_not_stuck(
     start, connect, postgres, forgetful, statement

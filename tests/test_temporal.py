@@ -2,6 +2,7 @@
 
 import pytest
 from peers.workflows import Brew
+from proxy import Proxy
 from services import Temporal
 from support import collect, eventually, shown, until
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -86,3 +87,24 @@ async def test_it_follows_a_workflow_that_continues_as_new(fleet, connect):
         seen += await until(updates, lambda update: update.text)
         await fleet.of(seen[0].task.id).signal("pour")
     assert shown(seen + await collect(updates)) == "again: slow: !"
+
+
+async def test_much_output_arrives_and_what_cannot_be_carried_is_refused(fleet, connect, caplog):
+    chat = connect(fleet.agent).conversation()
+    assert len((await chat.send("much")).text) == 5_000_000
+    assert (await chat.send("odd")).state is TaskState.FAILED
+    assert "must be text or JSON" in caplog.text
+    await chat.send("Tea")
+    assert "smaller" in (await chat.send("x" * 2_500_000)).text
+    assert (await chat.send("green")).text == "green!"
+
+
+async def test_a_connection_to_temporal_that_breaks_fails_no_task(fleet, connect, address, request):
+    async with Proxy(address, iter(lambda: 10**12, None)) as proxy:
+        agent = temporal.agent(Brew, client=proxy.address, task_queue=request.node.name, poll_interval=0.1)
+        updates = connect(agent).stream("slow")
+        seen = await until(updates, lambda update: update.text)
+        for upstream in proxy.answers_to:
+            upstream.transport.abort()
+        await fleet.of(seen[0].task.id).signal("pour")
+        assert shown(seen + await collect(updates)) == "slow: !"

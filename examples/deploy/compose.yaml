@@ -1,7 +1,7 @@
 # Three replicas on one PostgreSQL, behind HAProxy. Run: DATABASE_PASSWORD=... docker compose up
 services:
   database:
-    image: postgres:17
+    image: postgres:15
     environment:
       POSTGRES_PASSWORD: ${DATABASE_PASSWORD:?}
     volumes: [tasks:/var/lib/postgresql/data]

@@ -27,6 +27,10 @@ class Brew:
         if request.text == "fail":
             raise ApplicationError("secret", non_retryable=True)
         caller = Caller()
+        if request.text in ("much", "odd"):
+            for _ in range(500):
+                caller.output("x" * 10_000 if request.text == "much" else {1j})
+            return None
         caller.progress("Heating")
         caller.output(f"{request.text}: ")
         if request.text == "slow":

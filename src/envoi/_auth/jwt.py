@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,6 +33,7 @@ class JWT(Scheme):
         issuer: The `iss` that tokens must have. Its keys are found by OpenID Connect discovery.
         audience: What must be among a token's `aud`.
         scopes: What a token must have, or else get HTTP 403.
+        caller_id: A function of the claims that gives the caller's id, in place of `sub`.
         jwks_url: Where the keys are, in place of discovery.
         token_url: With this the card offers OAuth's client credentials flow.
         algorithms: The signatures to accept. By default, all that have a public key.
@@ -40,6 +41,7 @@ class JWT(Scheme):
     """
 
     name = "jwt"
+    _lets_others_try = True
 
     def __init__(
         self,
@@ -47,20 +49,22 @@ class JWT(Scheme):
         issuer: str,
         audience: str,
         scopes: Sequence[str] = (),
+        caller_id: Callable[[dict[str, Any]], str] | None = None,
         jwks_url: str | None = None,
         token_url: str | None = None,
         algorithms: Sequence[str] = keys.ALGORITHMS,
         leeway: float = 30.0,
     ) -> None:
         _extras.require("auth")
-        if not (issuer and audience):
-            raise ValueError("JWT needs an issuer and an audience")
+        if not all(isinstance(each, str) and each for each in (issuer, audience)):
+            raise ValueError("JWT needs an issuer and an audience, each as one string")
         if isinstance(algorithms, str) or not algorithms or not set(algorithms) <= set(keys.ALGORITHMS):
             raise ValueError(f"algorithms takes a list of some of {', '.join(keys.ALGORITHMS)}")
         self.scopes = scopes.split() if isinstance(scopes, str) else list(scopes)
         self._issuer, self._audience, self._algorithms, self._leeway = issuer, audience, algorithms, leeway
         self._jwks_url, self._discovery_url = jwks_url, f"{issuer.rstrip('/')}/.well-known/openid-configuration"
         check_secure(jwks_url or issuer)
+        self._caller_id, self._subjects_of = caller_id, "" if caller_id else issuer
         self.declaration = self._declared(token_url)
         self._keys: list[Any] = []
         self._fetched = self._forced = self._failed = -math.inf
@@ -78,7 +82,8 @@ class JWT(Scheme):
             error = Forbidden(f"The token needs the scopes {' '.join(self.scopes)}")
             error._challenge = f'Bearer realm="a2a", error="insufficient_scope", scope="{" ".join(self.scopes)}"'
             raise error
-        return Caller(id=claims["sub"], scopes=scopes, claims=claims, token=token)
+        name = self._caller_id(claims) if self._caller_id else claims["sub"]
+        return Caller(id=name, scopes=scopes, claims=claims, token=token)
 
     def challenge(self, request: Request) -> str:
         return bearer_challenge(request)

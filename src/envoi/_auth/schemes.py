@@ -5,7 +5,6 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from http.cookies import SimpleCookie
 from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -47,6 +46,8 @@ class Scheme(ABC):
     name = "custom"
     declaration: SecurityScheme | None = None
     scopes: Sequence[str] = ()
+    _subjects_of = ""  # the issuer within which its ids are unique
+    _lets_others_try = False  # after an error
 
     @abstractmethod
     async def authenticate(self, request: Request) -> Caller | str | None:
@@ -89,8 +90,9 @@ class ApiKey(Scheme):
 
     async def authenticate(self, request: Request) -> Caller | None:
         if self._location == "cookie":
-            cookies = SimpleCookie(request.headers.get("cookie", ""))
-            key = cookies[self._field].value if self._field in cookies else ""
+            # SimpleCookie gives up at the first cookie that it dislikes.
+            cookies = (each.strip().partition("=") for each in request.headers.get("cookie", "").split(";"))
+            key = next((value.strip('"') for name, _, value in cookies if name == self._field), "")
         elif self._location == "query" and request.scope:
             key = dict(parse_qsl(request.scope.get("query_string", b"").decode("latin-1"))).get(self._field, "")
         else:

@@ -37,10 +37,10 @@ def _run_file(path: Path) -> ModuleType:
     name = path.stem if path.stem not in sys.modules and path.stem not in sys.stdlib_module_names else "envoi_agent"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
-    assert spec.loader is not None
     sys.path.insert(0, str(path.absolute().parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through the cache of bytecode, which misses an edit that keeps the size and comes within a second.
+    exec(compile(path.read_bytes(), path.absolute(), "exec"), vars(module))
     return module
 
 

@@ -1,16 +1,26 @@
 """The entry point."""
 
 import click
+from click.shell_completion import get_completion_class
 
-from .send import send
+from .inspecting import card, check, console
+from .send import chat, send
 from .serve import serve
+from .tasks import task
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="envoi")
+@click.group(
+    commands=[card, chat, check, console, send, serve, task], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(None, "-v", "--version", package_name="envoi")
 def main() -> None:
     """Serve an agent, or call one, over the A2A protocol."""
 
 
-main.add_command(serve)
-main.add_command(send)
+@main.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes these commands in a shell."""
+    completer = get_completion_class(shell)
+    assert completer is not None
+    click.echo(completer(main, {}, "envoi", "_ENVOI_COMPLETE").source())

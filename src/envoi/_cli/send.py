@@ -1,126 +1,146 @@
-"""envoi send"""
+"""envoi send and envoi chat"""
 
 import asyncio
-import shlex
+import contextlib
 import sys
+import threading
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 import click
 
-from .._client.client import Client
 from .._client.reply import Reply
 from .._protocol import protojson
 from .._protocol.content import Part
-from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, RequestTimeoutError, TransportError
-from .._protocol.tasks import TaskState, TaskStatusUpdateEvent, in_words
-from .terminal import fail, inert, note
+from .._protocol.errors import A2AError
+from .._protocol.tasks import TaskState
+from .calling import Remote, calls_an_agent, explained, print_json
+from .showing import Spinner, show_rest, show_stream, write
+from .terminal import note, one_line
+
+save_option = click.option(
+    "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the files returned."
+)
+fail_option = click.option("--fail", is_flag=True, help="Exit with 1 if the task failed, was rejected or was canceled.")
 
 
 @click.command()
-@click.argument("url")
+@calls_an_agent
 @click.argument("text", required=False)
+@click.option("--text", "texts", multiple=True, help="More text. May be repeated.")
 @click.option(
-    "--file",
-    "files",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A file to attach. May be repeated.",
+    "--file", "files", multiple=True, type=click.Path(), help="A file, or its URL, to attach. May be repeated."
 )
-@click.option("--data", multiple=True, metavar="JSON", help="A JSON value to attach. May be repeated.")
+@click.option("--data", multiple=True, metavar="JSON", help="JSON, or a file with it, to attach. May be repeated.")
+@click.option("--metadata", metavar="JSON", help="An object to send as the request's metadata.")
 @click.option("--task-id", default="", help="Answer this task's question.")
 @click.option("--context-id", default="", help="Continue this conversation.")
-@click.option("--stream", is_flag=True, help="Print the answer as it is produced.")
-@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the files returned.")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=3600.0, help="Seconds to wait.")
-def send(
-    url: str,
+@click.option("--stream", is_flag=True, help="Print the answer as it is produced, as is done in a terminal anyway.")
+@click.option("--async", "detach", is_flag=True, help="Print the task's id at once instead of waiting.")
+@save_option
+@fail_option
+async def send(
+    remote: Remote,
     text: str | None,
-    files: tuple[Path, ...],
+    texts: tuple[str, ...],
+    files: tuple[str, ...],
     data: tuple[str, ...],
-    task_id: str,
-    context_id: str,
+    metadata: str | None,
     stream: bool,
+    detach: bool,
     save: Path | None,
-    timeout: float,
+    fail: bool,
+    **ids: Any,
 ) -> None:
     """Send TEXT to the agent at URL and print its answer. A TEXT of - is read from standard input."""
-
-    async def call(parts: list[Part]) -> Reply:
-        async with Client(url, timeout=timeout) as client:
-            if stream:
-                return await _print_stream(client, parts, task_id, context_id)
-            reply = await client.send(parts, task_id=task_id, context_id=context_id)
-            _write(reply.text)
-            return reply
-
-    try:
-        _finish(asyncio.run(call(_parts(text, files, data))), url, save)
-    except A2AError as error:
-        fail(error.message, _exit_code(error))
-    except ValueError as error:
-        fail(str(error), 2)
-    except BrokenPipeError:
-        raise  # click ends quietly
-    except OSError as error:
-        fail(str(error))
-
-
-def _parts(text: str | None, files: tuple[Path, ...], data: tuple[str, ...]) -> list[Part]:
-    if text == "-":
-        text = sys.stdin.buffer.read().decode("utf-8-sig")
-    parts = [] if text is None else [Part(text=text)]
-    parts += map(Part.from_path, files)
-    try:
-        parts += [Part(data=protojson.parse(protojson.screened(each.encode()))) for each in data]
-    except A2AError as error:
-        raise click.BadParameter(error.message, param_hint="--data") from None
-    if not parts:
-        raise click.UsageError("Give TEXT, --file or --data.")
-    return parts
-
-
-async def _print_stream(client: Client, parts: list[Part], task_id: str, context_id: str) -> Reply:
-    async for update in client.stream(parts, task_id=task_id, context_id=context_id):
-        status = update.event.status if isinstance(update.event, TaskStatusUpdateEvent) else None
-        if status and status.state is TaskState.WORKING and status.message:
-            note(f"[{status.message.text}]")
-        if update.replaced:
-            note("\n[the agent took its output back and starts again]")
-        _write(update.text)
-    return update.reply
-
-
-def _finish(reply: Reply, url: str, save: Path | None) -> None:
-    if reply.text and not reply.text.endswith("\n"):
-        _write("\n")
-    for part in reply._attachments():
-        if part.kind == "data":
-            _write(protojson.encode(part.data).decode() + "\n")
-    for part in reply.files:
-        if part.url is not None:
-            note(f"File {part.filename!r} is at {part.url!r}")
-        elif save is not None:
-            note(f"Saved {part.save(f'{save}/')}")
+    parts = [
+        Part(text=_standard_input().decode("utf-8-sig") if each == "-" else each)
+        for each in (text, *texts)
+        if each is not None
+    ]
+    parts += [*map(_file, files), *(Part(data=_json(each, "--data")) for each in data)]
+    if not parts or (stream and detach):
+        raise ValueError("Give either --stream or --async." if parts else "Give TEXT, --file or --data.")
+    if metadata is not None and not isinstance(ids.setdefault("metadata", _json(metadata, "--metadata")), dict):
+        raise ValueError("--metadata takes a JSON object.")
+    async with remote.client() as client:
+        if stream or (sys.stdout.isatty() and not (detach or remote.as_json)):
+            reply = await show_stream(client.stream(parts, **ids), as_json=remote.as_json)
         else:
-            note(f"File {part.filename!r} ({len(part.raw or b'')} bytes) was not saved. Use --save FOLDER.")
-    if reply.message and reply.message.text not in ("", reply.text):
-        note(reply.message.text)
-    if reply.task is None or reply.state is TaskState.COMPLETED:
-        return
-    note(f"Task {reply.task.id} is {in_words(reply.state)}.")
-    if reply.state.is_interrupted:
-        note(f"Answer with: {shlex.join(['envoi', 'send', url, '--task-id', reply.task.id, 'your answer'])}")
+            with Spinner().turning():
+                reply = await client.send(parts, wait=not detach, **ids)
+            if remote.as_json:
+                print_json({"task": reply.task} if reply.task else {"message": reply.message})
+            elif detach and reply.task:
+                write(one_line(reply.task.id) + "\n")
+                return
+            else:
+                write(reply.text)
+    show_rest(reply, remote, save)
+    exit_if_failed(reply, fail)
 
 
-def _write(text: str) -> None:
-    # A pipe gets the text exactly as it is.
-    sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
-    sys.stdout.flush()
+@click.command()
+@calls_an_agent
+@click.option("--context-id", default="", help="Continue this conversation.")
+@save_option
+async def chat(remote: Remote, context_id: str, save: Path | None) -> None:
+    """Talk with the agent at URL, a line at a time. /file PATH attaches, /new starts afresh and /quit ends."""
+    async with remote.client() as client:
+        note(f"{one_line((await client.card()).name)}: /file PATH, /new, /quit")
+        conversation, parts = client.conversation(context_id), list[Part]()
+        while (line := await _next_line()) not in (None, "/quit"):
+            assert line is not None
+            try:
+                if line == "/new":
+                    conversation, parts = client.conversation(), []
+                elif line.startswith("/file "):
+                    parts.append(_file(line.removeprefix("/file ").strip()))
+                elif line or parts:
+                    reply = await show_stream(conversation.stream([line] * bool(line), parts), as_json=remote.as_json)
+                    parts = []
+                    show_rest(reply, remote, save, hint=False)
+            except (A2AError, OSError) as error:
+                note(f"Error: {explained(error) if isinstance(error, A2AError) else error}")
 
 
-def _exit_code(error: A2AError) -> int:
-    if isinstance(error, RequestTimeoutError):
-        return 5
-    if isinstance(error, HTTPError):
-        return 4 if error.status_code in (401, 403) else 1
-    return 3 if isinstance(error, TransportError) and not isinstance(error, InvalidResponseError) else 1
+def exit_if_failed(reply: Reply, asked: bool) -> None:
+    if asked and reply.state.is_terminal and reply.state is not TaskState.COMPLETED:
+        raise SystemExit(1)
+
+
+async def _next_line() -> str | None:
+    """On a thread that cannot hold the process open after Ctrl-C."""
+    line: Future[str | None] = Future()
+    line.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            line.set_result(input("> " if sys.stdout.isatty() else "").removeprefix("\ufeff").strip())
+        except (EOFError, UnicodeError):
+            line.set_result(None)
+
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (it gives `input` its editing and history)
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(line)
+
+
+def _standard_input() -> bytes:
+    return sys.stdin.buffer.read()
+
+
+def _file(given: str) -> Part:
+    return Part(url=given) if given.startswith(("http://", "https://")) else Part.from_path(Path(given).expanduser())
+
+
+def _json(given: str, flag: str) -> Any:
+    is_file = given.startswith("@") or (given.lower().endswith(".json") and not given.startswith('"'))
+    document = (
+        _standard_input() if given == "-" else Path(given.removeprefix("@")).read_bytes() if is_file else given.encode()
+    )
+    try:
+        return protojson.parse(protojson.screened(document))
+    except A2AError as error:
+        raise ValueError(f"{flag} takes JSON in UTF-8, or @FILE. {error.message}") from None

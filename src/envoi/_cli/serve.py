@@ -5,10 +5,15 @@ import contextlib
 import dataclasses
 import os
 import socket
+from pathlib import Path
+from typing import Any
 
 import click
+import httpx2
 
+from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
+from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
 from .._server.server import Server, set_up_logging
 from .._stores.base import StoreError
@@ -44,6 +49,8 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
 @click.option("--public-url", help="The address that callers use, for the card.")
 @click.option("--debug", is_flag=True, help="Log every request, with secrets masked.")
+@click.option("--console", is_flag=True, help="Serve the web console at /console/.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file beside the agent changes.")
 @click.option("--as-worker", nargs=3, type=int, hidden=True)
 def serve(
     target: str,
@@ -56,6 +63,8 @@ def serve(
     allow_webhooks_to: tuple[str, ...],
     public_url: str | None,
     debug: bool,
+    console: bool,
+    reload: bool,
     as_worker: tuple[int, int, int] | None,
 ) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
@@ -73,24 +82,51 @@ def serve(
             server._lifecycle.settings = dataclasses.replace(server._lifecycle.settings, role=role)
     except (ValueError, ImportError) as error:
         fail(str(error), 2)
+    if console:
+        _add_console(server)
+    source = Path(target.partition(".py:")[0].removesuffix(".py") + ".py")
+    watched = (source.parent if source.is_file() else Path()) if reload else None
     if workers > 1 and not server._lifecycle.store.shared:
         fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
     try:
         if as_worker:
             lifeline, http, grpc = map(_inherited, as_worker)
             server._run_on(Ports(http, grpc), lifeline)
-        elif workers == 1:
+        elif workers == 1 and not reload:
             server.run(host=host, port=port, grpc_port=grpc_port)
         else:
-            options = [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to] + ["--debug"] * debug
+            options = (
+                [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
+                + ["--debug"] * debug
+                + ["--console"] * console
+            )
             options += [f"--{name}={value}" for name, value in (("role", role), ("public-url", public_url)) if value]
             os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
             with contextlib.closing(bind(host, port, grpc_port)) as ports:
-                _supervise(server, ports, workers, ["serve", target, *options])
+                _supervise(server, ports, workers, ["serve", target, *options], watched)
     except OSError as error:
         fail(error.strerror or str(error))
     except (StoreError, ImportError, ValueError) as error:
         fail(str(error))
+
+
+def _add_console(server: Server) -> None:
+    """In front of the server's CORS, which must not open it to other sites. Its calls never leave the process."""
+    from .._console.app import Console
+
+    app, agent = server._app, server._http
+
+    def reach(base_url: str) -> tuple[str, httpx2.AsyncClient, dict[str, Any]]:
+        url = base_url.rstrip("/") + app.base_path
+        http = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
+        return url, http, {"endpoint": url + (app.rpc_path or "/"), "binding": "JSONRPC"}
+
+    page = Console(f"{app.base_path}/console/", reach, app.addresses)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        await (page if f"{scope['path']}/".startswith(page.prefix) else agent)(scope, receive, send)
+
+    server._http = route
 
 
 def _inherited(descriptor: int) -> socket.socket | None:
@@ -101,8 +137,8 @@ def _inherited(descriptor: int) -> socket.socket | None:
     return sock
 
 
-def _supervise(server: Server, ports: Ports, workers: int, arguments: list[str]) -> None:
+def _supervise(server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None) -> None:
     set_up_logging()
     announcement = f"Serving {server.agent.card.name!r} at {server._url_on(ports)}"
-    if not asyncio.run(Supervisor(arguments, ports).run(workers, announcement)):
+    if not asyncio.run(Supervisor(arguments, ports, watched).run(workers, announcement)):
         raise SystemExit(1)

@@ -13,10 +13,14 @@ def inert(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
 def note(text: str) -> None:
     click.echo(inert(text), err=True)
 
 
 def fail(message: str, exit_code: int = 1) -> NoReturn:
-    note(f"Error: {message}")
+    note(f"Error: {one_line(message)}")
     raise SystemExit(exit_code)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import sys
+from pathlib import Path
 
 from .._logs import logger
 from .._server.lifecycle import on_stop_signal
@@ -18,7 +20,9 @@ class Supervisor:
     So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
     """
 
-    def __init__(self, arguments: list[str], ports: Ports) -> None:
+    def __init__(self, arguments: list[str], ports: Ports, watched: Path | None) -> None:
+        self._watched = watched
+        self._changed = asyncio.Event()
         self._arguments = arguments
         self._ports = ports
         self._lifelines: set[socket.socket] = set()
@@ -28,17 +32,35 @@ class Supervisor:
     async def run(self, count: int, announcement: str) -> bool:
         """False if a worker could not start."""
         with on_stop_signal(self._stop, share=False):
+            watching = asyncio.ensure_future(self._watch())
             # One first, so that a store which cannot be opened is reported once.
             workers = [await self._launch()]
             workers += await asyncio.gather(*(self._launch() for _ in range(count - 1)))
             if not self._stopping.is_set():
                 logger.info("%s with %d workers", announcement, count)
             await asyncio.gather(*workers)
+            watching.cancel()
         return not self._failed
 
     def _stop(self) -> None:
         self._stopping.set()
+        self._changed.set()
         self._ports.close()
+        self._dismiss_workers()
+
+    async def _watch(self) -> None:
+        before = None
+        while self._watched is not None:
+            now = await asyncio.to_thread(_sources, self._watched)
+            if before not in (None, now):
+                logger.info("A file has changed. Reloading.")
+                self._changed.set()
+                self._changed = asyncio.Event()
+                self._dismiss_workers()
+            before = now
+            await asyncio.sleep(0.25)
+
+    def _dismiss_workers(self) -> None:
         for lifeline in self._lifelines:
             with contextlib.suppress(OSError):
                 lifeline.shutdown(socket.SHUT_WR)
@@ -52,9 +74,13 @@ class Supervisor:
 
     async def _keep_alive(self, ready: asyncio.Event) -> None:
         while not self._stopping.is_set():
+            changed = self._changed
             code = await self._run_worker(ready)
             if self._stopping.is_set():
                 return
+            if self._watched is not None and ready.is_set():
+                await changed.wait()  # code that fails to start will not do better until it is edited
+                continue
             if not ready.is_set():
                 self._failed = True
                 self._stop()
@@ -77,3 +103,13 @@ class Supervisor:
             code = await process.wait()
             self._lifelines.discard(ours)
         return code
+
+
+def _sources(folder: Path) -> dict[str, int]:
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name.isidentifier() and name not in ("venv", "node_modules")]
+        for path in (Path(parent, name) for name in names if name.endswith(".py")):
+            with contextlib.suppress(OSError):
+                found[str(path)] = path.stat().st_mtime_ns
+    return found

@@ -39,6 +39,7 @@ class ClientCredentials:
     extra: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
+_TO_ISSUER = {"to_issuer": True}  # which is on the network even if the agent is in this process
 Token = str | Callable[[], Any] | ClientCredentials
 
 
@@ -74,7 +75,11 @@ class CardAuth(httpx2.Auth):
                 if self._grant is refused or time.monotonic() > self._grant.good_until:
                     url, is_discovery, scopes = self._source(self._token)
                     if is_discovery:
-                        url = str((await _json((yield httpx2.Request("GET", url)))).get("token_endpoint"))
+                        url = str(
+                            (await _json((yield httpx2.Request("GET", url, extensions=_TO_ISSUER)))).get(
+                                "token_endpoint"
+                            )
+                        )
                     self._grant = _grant(await _json((yield self._token_request(self._token, url, scopes))))
             refused = self._grant
             request.headers["authorization"] = f"Bearer {refused.token}"
@@ -121,7 +126,9 @@ class CardAuth(httpx2.Auth):
         scope = scopes if isinstance(scopes, str) else " ".join(scopes)
         basic = base64.b64encode(f"{quote_plus(given.client_id)}:{quote_plus(given.client_secret)}".encode()).decode()
         form = {"grant_type": "client_credentials", **({"scope": scope} if scope else {}), **given.extra}
-        return httpx2.Request("POST", url, data=form, headers={"authorization": f"Basic {basic}"})
+        return httpx2.Request(
+            "POST", url, data=form, headers={"authorization": f"Basic {basic}"}, extensions=_TO_ISSUER
+        )
 
 
 async def _json(response: httpx2.Response) -> dict[str, Any]:

@@ -173,7 +173,8 @@ def _with_addresses(card: AgentCard, card_url: str) -> AgentCard:
         ]
     for interface in card.supported_interfaces:
         if interface.url.startswith("/"):
-            interface.url = urljoin(card_url, interface.url) + ("" if "?" in interface.url else query)
+            with contextlib.suppress(ValueError):  # it is refused if it is ever chosen
+                interface.url = urljoin(card_url, interface.url) + ("" if "?" in interface.url else query)
         host = f"[{found_at.host}]" if ":" in found_at.host else found_at.host
         interface.url = re.sub(r"(?:^|(?<=://))(0\.0\.0\.0|\[::\])(?=[:/]|$)", host, interface.url, count=1)
     return card

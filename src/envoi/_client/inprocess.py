@@ -14,6 +14,10 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
         self._server = server
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if request.extensions.get("to_issuer"):
+            async with httpx2.AsyncClient() as http:
+                answer = await http.send(request)
+            return httpx2.Response(answer.status_code, content=answer.content)
         url = request.url
         scope = {
             "type": "http",

@@ -12,9 +12,11 @@ from .._protocol.requests import SendMessageRequest
 from .._wire.versions import V10
 
 _ANONYMOUS = Caller()
-# The last two carry URLs, whose query may have a key in it.
+_SHORTEST_SECRET = 6
+# The last three carry URLs, whose query may have a key in it.
 _SECRET_WORDS = re.compile(
-    r"authoriz|authentic|auth\b|cookie|token|secret|passw|credential|signature|assertion|jwt|oidc|key\b|referer|-ur[il]$"
+    r"authoriz|authentic|auth\b|cookie|token|secret|passw|credential|signature|assertion|jwt|oidc|key\b"
+    r"|referer|-ur[il]$|original-path"
 )
 
 
@@ -43,6 +45,8 @@ class Call:
             name: value for name, value in self.headers.items() if not looks_secret(name) and name not in secret_headers
         }
         caller = self.caller
+        if len(caller.token) >= _SHORTEST_SECRET:  # a proxy may repeat it under any name
+            headers = {name: value for name, value in headers.items() if caller.token not in value}
         if caller.token:
             caller = replace(caller, token=sealer.seal(caller.token.encode()).decode() if sealer else "")
         return TurnRequest(

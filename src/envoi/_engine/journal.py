@@ -85,7 +85,7 @@ class Journal:
             log.lose()
         else:
             self._complain(result)
-            log.failed()
+            log.failed(in_doubt=getattr(result, "in_doubt", False))
 
     def _complain(self, error: Exception) -> None:
         self._failed_at = time.monotonic()
@@ -227,10 +227,11 @@ class TaskLog:
         if self._dirty:
             self._journal.enqueue(self)
 
-    def failed(self) -> None:
+    def failed(self, *, in_doubt: bool) -> None:
         if not self.held:
             # The message was never acknowledged, so it can simply be refused.
-            error = UnavailableError("The task store cannot be written, so the message was not accepted")
+            fate = "may or may not have been accepted" if in_doubt else "was not accepted"
+            error = UnavailableError(f"The task store cannot be written, so the message {fate}")
             self.on_failure(error)
             self.lose(error)
             return

@@ -49,7 +49,6 @@ class Sending:
 
     def stream(self, request: SendMessageRequest, call: Call) -> Awaitable[Cursor]:
         self._checks.streaming()
-        self._feeds.check_room()
         errand = self._errand(request, call)
         if errand.key is None:
             return self._stream(errand, call)
@@ -98,6 +97,7 @@ class Sending:
         return await self._send_again(turn.task.id, turn.log.head.turn, errand)
 
     async def _stream(self, errand: Errand, call: Call) -> Cursor:
+        self._feeds.check_room()
         turn, seq, task = await self._admission.admit(errand, may_be_bare=True)
         call.activated = turn.activated
         # The handler has not run yet: nothing has been awaited since the turn was submitted.
@@ -152,6 +152,7 @@ class Sending:
         return _outcome(task_json(record), task_of(record).status, errand.wishes, bare=record.head.hidden)
 
     async def _stream_again(self, task_id: str, turn: int, errand: Errand) -> Cursor:
+        self._feeds.check_room()
         cursor = self._feeds.follow(task_id, ENDS_TURN)
         with cursor.closed_on_error():
             record = await self._showable(task_id, turn, errand.owner, blocking=False)

@@ -39,6 +39,8 @@ class Settings:
         numbers = {
             each.name: getattr(self, each.name) for each in fields(self) if each.type in (int, float, float | None)
         }
+        if self.role == "requests" and not self.max_waiting_turns:
+            raise ValueError('With role="requests" every turn waits, so max_waiting_turns cannot be 0')
         if self.role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(map(repr, ROLES))}, not {self.role!r}")
         for may_be_zero in "max_waiting_turns", "grace_period":

@@ -120,6 +120,19 @@ class TaskArtifactUpdateEvent(Model, kw_only=True):
 Event = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 
+_FIELDS = {
+    Task: "task",
+    Message: "message",
+    TaskStatusUpdateEvent: "statusUpdate",
+    TaskArtifactUpdateEvent: "artifactUpdate",
+}
+
+
+def wrapped(event: Event) -> dict[str, Any]:
+    """As a StreamResponse is written."""
+    return {_FIELDS[type(event)]: event}
+
+
 class StreamResponse(Model, kw_only=True):
     """One item of a stream. With no field set, it is of a kind that this version does not know."""
 

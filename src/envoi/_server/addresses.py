@@ -28,6 +28,7 @@ class Addresses:
             self._proxies = list(map(ip_network, networks))
         except ValueError:
             raise ValueError(f'trusted_proxies takes addresses, networks or "*", not {trusted_proxies!r}') from None
+        self._trusts_any_peer = "*" in _listed(trusted_proxies)
         self._accepted = ""
 
     def publish_at(self, url: str) -> None:
@@ -43,12 +44,12 @@ class Addresses:
         name = match[1].lower().rstrip(".") if match else ""
         named = {"localhost", urlsplit(self.public_url).hostname, *self._hosts}
         if (
-            not match
+            not host
             or named & {name, host.lower(), "*"}
             or name.endswith(".localhost")
             or _is_address(name.strip("[]"))
         ):
-            self._accepted = host  # one that is no host at all cannot come from a browser
+            self._accepted = host
             return True
         return False
 
@@ -67,9 +68,12 @@ class Addresses:
 
     def client(self, scope: Scope, headers: dict[str, str]) -> str:
         """The nearest hop that is not a proxy of ours. A caller can write anything in front of that."""
-        hops = [*headers.get("x-forwarded-for", "").split(","), (scope.get("client") or [""])[0]]
-        hops = [hop.strip() for hop in hops if hop.strip()] or [""]
-        return next((hop for hop in reversed(hops) if not self._is_proxy(hop)), hops[max(0, len(hops) - 2)])[:64]
+        said = headers.get("x-forwarded-for", "").replace(",", " ").split() or [
+            value for name, value in _FORWARDED.findall(headers.get("forwarded", "")) if name.lower() == "for"
+        ]
+        hops = [*map(_without_port, said), (scope.get("client") or [""])[0]]
+        hops = hops[-2:] if self._trusts_any_peer else hops
+        return str(next((hop for hop in reversed(hops) if not self._is_proxy(hop)), hops[-2:][0]))[:64]
 
     def _is_proxy(self, peer: str) -> bool:
         return bool(self._proxies) and _is_address(peer) and any(ip_address(peer) in each for each in self._proxies)
@@ -90,6 +94,11 @@ def authority(host: str, port: int | None) -> str:
 
 def is_loopback(host: str) -> bool:
     return _is_address(host) and ip_address(host).is_loopback
+
+
+def _without_port(hop: str) -> str:
+    match = HOST.fullmatch(hop)
+    return match[1].strip("[]") if match else hop
 
 
 def _is_address(host: str) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 import math
 import time
+import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from .._agents.port import Caller
 from .._auth.schemes import Request, Scheme, as_caller
 from .._protocol.cards import AgentCard
-from .._protocol.errors import TooManyRequestsError, UnauthenticatedError
+from .._protocol.errors import A2AError, TooManyRequestsError, UnauthenticatedError
 from .._protocol.protojson import validated
 from .._protocol.security import SecurityRequirement, StringList
 
@@ -25,9 +26,12 @@ _MAX_CALLERS_COUNTED = 100_000
 class Guard:
     def __init__(self, auth: Auth | None, per_minute: float | None) -> None:
         given = [] if auth is None else auth if isinstance(auth, list | tuple) else [auth]
-        if auth is not None and not (given and all(isinstance(each, Scheme) or callable(each) for each in given)):
+        usable = (isinstance(each, Scheme) or (callable(each) and not isinstance(each, type)) for each in given)
+        if auth is not None and not (given and all(usable)):
             raise TypeError("auth takes a scheme from envoi.auth, a function of a request, or a list of those")
         self.schemes = [each if isinstance(each, Scheme) else _Function(each) for each in given]
+        if len({each._subjects_of for each in self.schemes} - {""}) > 1:
+            raise ValueError("Two issuers may use the same `sub`. Give their JWT schemes a `caller_id`.")
         self.is_open = not (self.schemes or per_minute)
         self._per_minute = per_minute
         self._drained_at: OrderedDict[str, float] = OrderedDict()
@@ -45,23 +49,33 @@ class Guard:
         return replace(card, security_schemes=card.security_schemes | schemes, security_requirements=requirements)
 
     async def admit(self, request: Request, address: str) -> Caller:
-        caller = None if self.schemes else Caller()
-        for scheme in self.schemes:
-            if (caller := as_caller(await scheme.authenticate(request))) and caller.id:
-                break
-        else:
-            if self.schemes:
-                error = UnauthenticatedError("The credentials are missing or not valid. The card says what is needed.")
-                error._challenge = ", ".join(
-                    dict.fromkeys(filter(None, (each.challenge(request) for each in self.schemes)))
-                )
-                raise error
-        assert caller is not None
+        caller = await self._identify(request) if self.schemes else Caller()
         if len(caller.id) > _MAX_ID_LENGTH:
-            raise ValueError(f"A caller's id may have {_MAX_ID_LENGTH} characters")
+            raise UnauthenticatedError(f"A caller's id may have {_MAX_ID_LENGTH} characters")
         if self._per_minute:
             self._count(caller.id or address, 60 / self._per_minute)
         return validated(caller, "The caller", 32) if caller.claims or caller.scopes else caller
+
+    async def _identify(self, request: Request) -> Caller:
+        refusal = None
+        for scheme in self.schemes:
+            try:
+                found = await scheme.authenticate(request)
+            except A2AError as error:
+                if not scheme._lets_others_try:
+                    raise
+                refusal = refusal or error
+            except Exception as error:  # its text may quote the secret, as a KeyError does
+                frames = "".join(traceback.format_tb(error.__traceback__))
+                raise RuntimeError(f"Authentication raised {type(error).__name__} at\n{frames}") from None
+            else:
+                if (caller := as_caller(found)) and caller.id:
+                    return caller
+        if refusal is None:
+            refusal = UnauthenticatedError("The credentials are missing or not valid. The card says what is needed.")
+            challenges = filter(None, (each.challenge(request) for each in self.schemes))
+            refusal._challenge = ", ".join(dict.fromkeys(challenges))
+        raise refusal
 
     def _count(self, name: str, cost: float) -> None:
         """A leaky bucket that holds a minute's requests."""

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from .tls import TLS
 _IDLE_SECONDS = 75
 _LAST_BYTES_SECONDS = 2
 _MAX_HEAD_BYTES = 64 * 1024
+_NOWHERE: deque[object] = deque(maxlen=0)
 _DISCARD_SECONDS = 2  # closing at once would reset the connection before a caller who is still sending sees the answer
 
 
@@ -26,9 +28,10 @@ def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn limits neither a request's head nor, once it has answered, the rest of the body, in size or in time."""
+    """uvicorn limits neither a head, nor trailers, nor the rest of a body that it has answered, in size or in time."""
 
-    _head_bytes = 0
+    headers: Any
+    _head_bytes = 0  # or of trailers
     _head_since: float | None = None
     _discarding_since: float | None = None
 
@@ -38,15 +41,24 @@ class _Protocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         cycle = self.cycle
+        self._head_bytes += len(data)
         super().data_received(data)
         if self.cycle is not cycle:
             self._head_bytes, self._head_since, self._discarding_since = 0, None, None
+        elif self._head_bytes > _MAX_HEAD_BYTES:
+            self.transport.abort()
         elif cycle is None or self.scope is not cycle.scope:
-            self._head_bytes, self._head_since = self._head_bytes + len(data), self._head_since or time.monotonic()
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.transport.abort()
+            self._head_since = self._head_since or time.monotonic()
         elif cycle.response_complete:
             self._discarding_since = self._discarding_since or time.monotonic()
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self.headers = _NOWHERE  # or trailers, which a proxy may not have screened, would pass for headers
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
     def is_stalled(self, request_timeout: float) -> bool:
         now = time.monotonic()

@@ -19,6 +19,8 @@ READ_BYTES = 64 * 1024
 class StoreError(Exception):
     """A store could not be opened, read or written."""
 
+    in_doubt = False  # the write was sent, so it may have taken effect
+
 
 class UnreadableError(StoreError):
     """One task's record is damaged, or from a newer version. `reason` names no path, so a caller may see it."""

@@ -19,7 +19,7 @@ from .._client.reply import Reply
 from .._engine.call import looks_secret
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, RequestTimeoutError
-from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, Task, TaskState, in_words
+from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, TaskState, in_words, wrapped
 from .._wire.older.writing import TAGGED
 from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
@@ -35,7 +35,6 @@ __all__ = ["A2AClientAgent"]
 # These describe the request that came in, not ours.
 _NOT_PASSED_ON = ("a2a-", "x-a2a-", "content-", "idempotency-", "transfer-", "origin", "expect", "upgrade")
 _STATES = {in_words(state): state for state in TaskState}
-_FIELDS = {"TaskStatusUpdateEvent": "statusUpdate", "TaskArtifactUpdateEvent": "artifactUpdate"}
 
 
 class A2AClientAgent(_Original):  # type: ignore[misc]
@@ -203,6 +202,5 @@ def _outcome(reply: Reply) -> tuple[OxyState, str]:
 
 def _in_03(event: Event) -> dict[str, Any]:
     """OxyGent's methods return 0.3's JSON."""
-    field = "task" if isinstance(event, Task) else _FIELDS.get(type(event).__name__, "message")
     status = getattr(event, "status", None)
-    return TAGGED.event({field: msgspec.to_builtins(event)}, final=bool(status and status.state in ENDS_TURN))
+    return TAGGED.event(msgspec.to_builtins(wrapped(event)), final=bool(status and status.state in ENDS_TURN))

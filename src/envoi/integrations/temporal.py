@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -22,7 +23,7 @@ _extras.require("temporal")
 from temporalio import workflow as _inside  # noqa: E402
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError  # noqa: E402
 from temporalio.common import WorkflowIDReusePolicy  # noqa: E402
-from temporalio.exceptions import CancelledError, WorkflowAlreadyStartedError  # noqa: E402
+from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError  # noqa: E402
 from temporalio.service import RPCError, RPCStatusCode  # noqa: E402
 
 __all__ = ["Caller", "Request", "agent"]
@@ -32,7 +33,11 @@ T = TypeVar("T")
 # Running workflows answer to these names and shapes for as long as they live, so they are a stored format.
 _NEWS, _ANSWER = "envoi_news", "envoi_answer"
 _QUICKEST_POLL = 0.05
+_PAGE_BYTES = 1024 * 1024  # Temporal takes 2 MB in a payload, and ends a workflow whose message passes 4 MB
 _PASSING = (
+    RPCStatusCode.UNKNOWN,  # a connection that broke
+    RPCStatusCode.INTERNAL,
+    RPCStatusCode.ABORTED,
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -58,28 +63,43 @@ class Caller:
 
     def __init__(self) -> None:
         self._run_id = _inside.info().run_id
-        self._said: list[tuple[str, Any]] = []
+        self._said: list[tuple[str, str]] = []  # each value as JSON
         self._answers: dict[int, Request] = {}
         _inside.set_query_handler(_NEWS, self._news)
         _inside.set_signal_handler(_ANSWER, self._answered)
 
     def progress(self, text: str) -> None:
-        self._said.append(("progress", text))
+        self._say("progress", str(text))
 
     def output(self, value: Any) -> None:
         """A chunk of text, or JSON for a data artifact."""
-        self._said.append(("output", value))
+        self._say("output", value)
 
     async def ask(self, question: str) -> Request:
         """The task waits for input until the caller has answered."""
-        self._said.append(("question", question))
+        self._say("question", str(question))
         number = len(self._said)
         await _inside.wait_condition(lambda: number in self._answers)
         return self._answers[number]
 
+    def _say(self, kind: str, value: Any) -> None:
+        # Any other exception would have Temporal retry this step for ever.
+        try:
+            encoded = json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise ApplicationError(f"Output must be text or JSON: {error}", non_retryable=True) from None
+        if len(encoded) > _PAGE_BYTES:
+            raise ApplicationError(f"One piece of {kind} may have {_PAGE_BYTES} bytes as JSON", non_retryable=True)
+        self._said.append((kind, encoded))
+
     def _news(self, run_id: str, seen: int) -> dict[str, Any]:
         seen = seen if run_id == self._run_id else 0
-        return {"run": self._run_id, "seen": seen, "said": self._said[seen : seen + 500]}
+        page, size = [], 0
+        for kind, encoded in self._said[seen : seen + 500]:
+            if (size := size + len(encoded)) > _PAGE_BYTES:
+                break
+            page.append((kind, json.loads(encoded)))
+        return {"run": self._run_id, "seen": seen, "said": page}
 
     def _answered(self, run_id: str, number: int, answer: Request) -> None:
         if run_id == self._run_id:
@@ -125,6 +145,8 @@ class _Bridge:
     async def run(self, ctx: Context) -> AsyncIterator[Any]:
         handle = await self._handle(ctx)
         if "asked" in ctx.state:
+            if len(json.dumps(asdict(_request(ctx)))) > _PAGE_BYTES:
+                yield TaskStatus.input_required(f"An answer may have {_PAGE_BYTES} bytes. Please send a smaller one.")
             with _unless_ended():
                 await _patiently(
                     lambda: handle.signal(_ANSWER, args=[ctx.state["run"], ctx.state["asked"], _request(ctx)])

@@ -34,7 +34,9 @@ CREATE INDEX tasks_held ON envoi.tasks (namespace, holder, updated) WHERE holder
 CREATE INDEX tasks_with_log ON envoi.tasks (namespace, log_until) WHERE log_until IS NOT NULL;
 
 -- A row is the events of one write, one to a line, and `seq` numbers the last.
-CREATE TABLE envoi.events (task_id text COLLATE "C", seq bigint, body bytea NOT NULL, PRIMARY KEY (task_id, seq));
+CREATE TABLE envoi.events (
+    task_id text COLLATE "C", seq bigint, body bytea NOT NULL, writer text, PRIMARY KEY (task_id, seq)
+);
 
 CREATE TABLE envoi.keys (
     namespace text COLLATE "C",
@@ -117,7 +119,10 @@ BEGIN
         END IF;
         -- The epoch shuts out a process that lost the task; the seq, one that missed a cancel or a rival's message.
         IF (stored.epoch, stored.seq) IS DISTINCT FROM (w.guard_epoch, w.guard_seq) THEN
-            passed := passed || false;
+            -- It may still be a repeat, of a write that others have built on since.
+            passed := passed || EXISTS (
+                SELECT FROM envoi.events WHERE task_id = w.id AND seq = w.seq AND writer = me AND body = w.events
+            );
             CONTINUE;
         END IF;
         IF w.key_digest IS NOT NULL OR w.alias_digest IS NOT NULL THEN
@@ -135,7 +140,8 @@ BEGIN
             INSERT INTO envoi.tasks VALUES (
                 w.id, space, w.caller, w.tenant, w.context_id, w.created, w.updated, w.state, w.seq, w.turn, w.epoch,
                 w.holder, w.hidden, me, resting_log, w.snapshot_seq, w.snapshot, CASE WHEN NOT w.is_over THEN w.work END
-            );
+            ) ON CONFLICT (id) DO NOTHING;
+            CONTINUE WHEN NOT FOUND;  -- a repeat that began before the first try had committed
         ELSE
             UPDATE envoi.tasks SET
                 updated = w.updated, state = w.state, seq = w.seq, turn = w.turn, epoch = w.epoch, holder = w.holder,
@@ -156,7 +162,7 @@ BEGIN
             PERFORM envoi.put_webhook(space, w.id, w.webhook_id, w.webhook_config, w.webhook_version, w.seq - w.event_count);
         END IF;
         IF w.event_count > 0 THEN
-            INSERT INTO envoi.events VALUES (w.id, w.seq, w.events);
+            INSERT INTO envoi.events VALUES (w.id, w.seq, w.events, me);
             IF NOT w.hidden THEN
                 UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = w.id AND due IS NULL;
                 webhooks_due := webhooks_due OR FOUND;

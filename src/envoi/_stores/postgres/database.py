@@ -33,11 +33,9 @@ FAILURES = (*_BROKEN, asyncpg.PostgresError)
 
 
 class Unreachable(StoreError):
-    """`in_doubt` says that the statement was sent, so it may have taken effect."""
-
-    def __init__(self, message: str, *, in_doubt: bool) -> None:
+    def __init__(self, message: str, *, in_doubt: bool, timed_out: bool) -> None:
         super().__init__(message)
-        self.in_doubt = in_doubt
+        self.in_doubt, self.timed_out = in_doubt, timed_out
 
 
 class Database:
@@ -46,6 +44,8 @@ class Database:
         self.is_direct = True  # not through a pooler
         self._url = url
         parts = urlsplit(url)
+        if "@" in parts.path + parts.fragment or ("@" in parts.query and not parts.path):
+            raise ValueError("In a PostgreSQL URL, percent-encode any /, ?, # or @ in the user, password or database")
         self.name = f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}"  # with no password
 
     async def connect(self, *_: object, **__: object) -> "asyncpg.Connection[Any]":
@@ -80,14 +80,19 @@ class Database:
         """Each statement is a transaction of its own."""
         sent = False
         try:
-            async with self._pool.acquire() as connection:
+            async with self._pool.acquire(timeout=_STATEMENT_SECONDS) as connection:
                 sent = True
-                rows = await connection.fetch(statement, *args)
+                try:
+                    rows = await connection.fetch(statement, *args)
+                except TimeoutError:
+                    connection.terminate()  # a release would wait as long again
+                    raise
         except FAILURES as error:
             if sent and not isinstance(error, _BROKEN):
                 raise StoreError(f"{self.name}: {error}") from error
             self.reachable = False
-            raise Unreachable(f"{self.name} cannot be reached: {error!r}", in_doubt=sent) from None
+            why = f"{self.name} cannot be reached: {error!r}"
+            raise Unreachable(why, in_doubt=sent, timed_out=isinstance(error, TimeoutError)) from None
         self.reachable = True
         return rows
 
@@ -96,7 +101,7 @@ class Database:
         try:
             return await self.run(statement, *args)
         except Unreachable as error:
-            if not error.in_doubt:
+            if error.timed_out or not error.in_doubt:
                 raise
         return await self.run(statement, *args)
 

@@ -209,7 +209,7 @@ class PostgresStore:
                     raise
                 give_up = give_up or time.monotonic() + _DOUBT_SECONDS
                 if time.monotonic() > give_up:
-                    self._may_have_strays = True
+                    self._may_have_strays = error.in_doubt = True
                     raise
             await asyncio.sleep(0.05)
 

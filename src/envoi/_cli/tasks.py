@@ -1,0 +1,119 @@
+"""envoi task"""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from .._client.reply import Reply
+from .._protocol.content import Part
+from .._protocol.errors import UnsupportedOperationError
+from .._protocol.protojson import encode
+from .._protocol.requests import ListTasksResponse
+from .._protocol.tasks import Task, TaskState, in_words
+from .calling import Remote, calls_an_agent, print_json
+from .send import exit_if_failed, fail_option
+from .showing import Spinner, show_rest, show_stream, show_table, write
+from .terminal import note, one_line
+
+_STATES = {in_words(state): state for state in TaskState if state is not TaskState.UNSPECIFIED}
+
+
+@click.group()
+def task() -> None:
+    """Look at an agent's tasks, and cancel them."""
+
+
+@task.command()
+@calls_an_agent
+@click.argument("task_id")
+@click.option("--wait", is_flag=True, help="Wait until it has ended or needs input.")
+@fail_option
+async def get(remote: Remote, task_id: str, wait: bool, fail: bool) -> None:
+    """Print a task's output, and its state unless it has completed."""
+    async with remote.client() as client:
+        with Spinner().turning():
+            reply = await client.wait(task_id, until=None if wait else list(TaskState))
+    _show(reply, remote)
+    exit_if_failed(reply, fail)
+
+
+@task.command("list")
+@calls_an_agent
+@click.option("--context-id", default="", help="Only this conversation's.")
+@click.option("--state", "--status", type=click.Choice(list(_STATES)), help="Only those in this state.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="How many at most.")
+async def list_(remote: Remote, context_id: str, state: str | None, limit: int) -> None:
+    """List tasks, the most recently updated first."""
+    async with remote.client() as client:
+        tasks = client.list_tasks(context_id=context_id, state=_STATES.get(state or ""), page_size=min(limit, 100))
+        found: list[Task] = []
+        async with contextlib.aclosing(tasks):
+            while len(found) < limit and (each := await anext(tasks, None)):
+                found.append(each)
+    if remote.as_json:
+        print_json(ListTasksResponse(tasks=found, page_size=len(found), total_size=len(found)))
+    else:
+        show_table(["Id", "State", "Updated", "Message"], map(_row, found))
+
+
+@task.command()
+@calls_an_agent
+@click.argument("task_id")
+async def cancel(remote: Remote, task_id: str) -> None:
+    """Cancel a task."""
+    async with remote.client() as client:
+        canceled = await client.cancel_task(task_id)
+    print_json(canceled) if remote.as_json else write(in_words(canceled.status.state) + "\n")
+
+
+@task.command()
+@calls_an_agent
+@click.argument("task_id")
+@click.option("--stream", is_flag=True, help="With -o json, print every event and not only the last task.")
+@fail_option
+async def subscribe(remote: Remote, task_id: str, stream: bool, fail: bool) -> None:
+    """Follow a task until it has ended or needs input."""
+    async with remote.client() as client:
+        reply = None
+        if stream or not remote.as_json:
+            with contextlib.suppress(UnsupportedOperationError):  # it has ended already
+                until = [state for state in TaskState if state.is_interrupted]
+                reply = await show_stream(client.subscribe(task_id, until=until), as_json=remote.as_json)
+                show_rest(reply, remote)
+        if reply is None:
+            _show(reply := await client.wait(task_id), remote, wrap=stream)
+    exit_if_failed(reply, fail)
+
+
+@task.command()
+@calls_an_agent
+@click.argument("task_id")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+async def download(remote: Remote, task_id: str, folder: Path) -> None:
+    """Save a task's artifacts in FOLDER and print their paths. No file is overwritten."""
+    async with remote.client() as client:
+        found = await client.get_task(task_id)
+    saved = []
+    for artifact in found.artifacts:
+        name = artifact.name or artifact.artifact_id
+        filename = next((part.filename for part in artifact.parts if part.text and part.filename), f"{name}.txt")
+        for part in [Part(raw=artifact.text.encode(), filename=filename)] * bool(artifact.text) + artifact.parts:
+            if part.kind == "data":
+                part = Part(raw=encode(part.data), filename=part.filename or f"{name}.json")
+            if part.url is not None:
+                note(f"File {part.filename!r} is at {part.url!r}, and was not fetched")
+            elif part.raw is not None:
+                saved.append(str(part.save(f"{folder}/")))
+    print_json({"files": saved}) if remote.as_json else write("".join(f"{path}\n" for path in saved))
+
+
+def _show(reply: Reply, remote: Remote, *, wrap: bool = False) -> None:
+    print_json({"task": reply.task} if wrap else reply.task) if remote.as_json else write(reply.text)
+    show_rest(reply, remote)
+
+
+def _row(found: Task) -> list[str]:
+    moment, opening = found.status.timestamp, found.history[0].text if found.history else ""
+    updated = moment.strftime("%Y-%m-%dT%H:%M:%SZ") if moment else ""
+    return [found.id, in_words(found.status.state), updated, one_line(opening[:60])]
