@@ -31,6 +31,11 @@ async def test_it_can_do_without_creating_tasks(start):
     assert (code, puppet.started.qsize()) == (0, 0)
 
 
+async def test_an_agent_that_was_not_probed_does_not_pass(start):
+    code, report = await check((await start(echo)).url, "--transport", "grpc")
+    assert (code, [each["where"] for each in report["defects"]]) == (1, ["interfaces"])
+
+
 async def test_each_defect_of_a_card_is_found(peer):
     peer.card_path = "/.well-known/agent.json"
     peer.card = {

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from processes import ENVOI, run, running
@@ -114,7 +115,7 @@ def test_tasks_are_started_listed_canceled_and_followed(folder):
         assert [envoi("send", "fail", *flag).returncode for flag in ([], ["--fail"])] == [0, 1]
         lines = envoi("send", "hi", "--stream", "-o", "json").stdout.splitlines()
         assert [next(iter(json.loads(line))) for line in (lines[0], lines[-1])] == ["task", "statusUpdate"]
-        assert envoi("chat", input="ask\ngreen\n/quit\n").stdout == "Which one?\ngreen\n"
+        assert envoi("chat", input="ask\n/help\n/file ~nobody9/a\ngreen\n/quit\n").stdout == "Which one?\ngreen\n"
 
 
 def test_download_stays_in_its_folder_and_overwrites_nothing(folder):
@@ -149,7 +150,7 @@ def test_reload_serves_the_changed_file_and_outlasts_a_broken_one(folder):
 
 def test_a_shell_completes_commands():
     script = run(*ENVOI, "completion", "bash").stdout
-    path = f"{os.path.dirname(ENVOI[0])}:{os.environ['PATH']}"
+    path = f"{Path(ENVOI[0]).parent}:{os.environ['PATH']}"
     asking = 'COMP_WORDS=(envoi task d); COMP_CWORD=2; _envoi_completion envoi; echo "${COMPREPLY[@]}"'
     assert run("bash", "-c", f"{script}\n{asking}", env=os.environ | {"PATH": path}).stdout == "download\n"
 

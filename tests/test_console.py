@@ -59,15 +59,16 @@ async def test_a_conversation_a_reload_in_mid_stream_and_a_cancel(page, request,
     await enter(page, request.getfixturevalue(console))
     await say(page, "ask", "input-required")
     await expect(page.locator("#log")).to_contain_text("Which one?")
-    await page.locator("#files").set_input_files({"name": "née.txt", "mimeType": "text/plain", "buffer": b"hi"})
+    await page.locator("#files").set_input_files({"name": "née.txt", "mimeType": "text/plain", "buffer": b"hih"})
     await expect(page.locator("#attached")).to_contain_text("née.txt")
     await say(page, "green", "completed")
     await expect(page.locator(".artifact", has_text="You said green")).to_have_count(1)
     async with page.expect_download() as download:
-        await page.locator(".artifact").get_by_role("link", name="née.txt").click()
-    assert (await (await download.value).path()).read_bytes() == b"hi"
+        await page.locator(".artifact").get_by_role("link").click()
+    assert (await (await download.value).path()).read_bytes() == b"hih"
 
     await say(page, "hang", "working")
+    await expect(page.locator("#wire")).to_contain_text('"hang"')
     await page.reload()
     await expect(page.locator(".task footer")).to_have_text(["completed", "working"])
     await page.get_by_role("button", name="Cancel task").click()

@@ -73,6 +73,15 @@ class Remote:
     as_json: bool
     options: dict[str, Any]
 
+    def flags(self) -> list[str]:
+        """To call the same agent in the same way again, without the secrets."""
+        named = {"binding": "--transport", "version": "--a2a-version", "allow_credentials_to": "--allow-credentials-to"}
+        words = [f"{flag}={each}" for name, flag in named.items() for each in self.options.get(name, ())]
+        words += [f"--endpoint={self.options['endpoint']}"] if "endpoint" in self.options else []
+        source = click.get_current_context().get_parameter_source
+        typed = [name for name in ("bearer", "api_key") if source(name) is click.core.ParameterSource.COMMANDLINE]
+        return words + [f"--{name.replace('_', '-')}=SECRET" for name in typed]
+
     def client(self) -> Client:
         return Client(self.url, **self.options)
 
@@ -121,6 +130,8 @@ def explained(error: A2AError) -> str:
     if isinstance(error, HTTPError):
         hints = {401: "Pass --bearer or --api-key.", 404: "Give the agent's base URL, or its card's."}
         return f"{message} {hints.get(error.status_code, '')}".strip()
+    if _exit_code(error) == 5:
+        return f"{message.rstrip('.')}. Its task may go on: see `envoi task list`."
     return f"{message}. Check the URL, and that the agent is running." if _exit_code(error) == 3 else message
 
 

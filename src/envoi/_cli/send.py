@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import re
 import sys
 import threading
 from concurrent.futures import Future
@@ -18,6 +20,8 @@ from .._protocol.tasks import TaskState
 from .calling import Remote, calls_an_agent, explained, print_json
 from .showing import Spinner, show_rest, show_stream, write
 from .terminal import note, one_line
+
+_COMMANDS = "/file PATH, /new, /quit"
 
 save_option = click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the files returned."
@@ -88,7 +92,7 @@ async def send(
 async def chat(remote: Remote, context_id: str, save: Path | None) -> None:
     """Talk with the agent at URL, a line at a time. /file PATH attaches, /new starts afresh and /quit ends."""
     async with remote.client() as client:
-        note(f"{one_line((await client.card()).name)}: /file PATH, /new, /quit")
+        note(f"{one_line((await client.card()).name)}: {_COMMANDS}")
         conversation, parts = client.conversation(context_id), list[Part]()
         while (line := await _next_line()) not in (None, "/quit"):
             assert line is not None
@@ -97,11 +101,13 @@ async def chat(remote: Remote, context_id: str, save: Path | None) -> None:
                     conversation, parts = client.conversation(), []
                 elif line.startswith("/file "):
                     parts.append(_file(line.removeprefix("/file ").strip()))
+                elif re.fullmatch(r"/[a-z]+", line):
+                    note(f"The commands are {_COMMANDS}")
                 elif line or parts:
                     reply = await show_stream(conversation.stream([line] * bool(line), parts), as_json=remote.as_json)
                     parts = []
                     show_rest(reply, remote, save, hint=False)
-            except (A2AError, OSError) as error:
+            except (A2AError, OSError, ValueError) as error:
                 note(f"Error: {explained(error) if isinstance(error, A2AError) else error}")
 
 
@@ -132,7 +138,9 @@ def _standard_input() -> bytes:
 
 
 def _file(given: str) -> Part:
-    return Part(url=given) if given.startswith(("http://", "https://")) else Part.from_path(Path(given).expanduser())
+    if given.startswith(("http://", "https://")):
+        return Part(url=given)
+    return Part.from_path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _json(given: str, flag: str) -> Any:

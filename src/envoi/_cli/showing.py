@@ -29,6 +29,9 @@ class Spinner:
         drawing = asyncio.ensure_future(self._draw())
         try:
             yield self
+        except Exception:
+            write("" if self.at_line_start else "\n")
+            raise
         finally:
             drawing.cancel()
             self.erase()
@@ -98,7 +101,9 @@ def show_rest(reply: Reply, remote: Remote, save: Path | None = None, *, hint: b
     task_id = one_line(reply.task.id)
     note(f"Task {task_id} is {in_words(reply.state)}.")
     if reply.state.is_interrupted:
-        note(f"Answer with: {shlex.join(['envoi', 'send', remote.url, '--task-id', task_id, 'your answer'])}")
+        note(
+            f"Answer with: {shlex.join(['envoi', 'send', remote.url, *remote.flags(), '--task-id', task_id, 'your answer'])}"
+        )
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

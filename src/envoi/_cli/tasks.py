@@ -9,7 +9,6 @@ from .._client.reply import Reply
 from .._protocol.content import Part
 from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import encode
-from .._protocol.requests import ListTasksResponse
 from .._protocol.tasks import Task, TaskState, in_words
 from .calling import Remote, calls_an_agent, print_json
 from .send import exit_if_failed, fail_option
@@ -51,8 +50,10 @@ async def list_(remote: Remote, context_id: str, state: str | None, limit: int) 
         async with contextlib.aclosing(tasks):
             while len(found) < limit and (each := await anext(tasks, None)):
                 found.append(each)
+            if len(found) == limit and await anext(tasks, None) is not None:
+                note(f"There are more than {limit}. Raise --limit to see them.")
     if remote.as_json:
-        print_json(ListTasksResponse(tasks=found, page_size=len(found), total_size=len(found)))
+        print_json({"tasks": found})
     else:
         show_table(["Id", "State", "Updated", "Message"], map(_row, found))
 

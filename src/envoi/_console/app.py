@@ -18,6 +18,7 @@ from .._inspect.tap import Exchange, Tap
 from .._protocol import protojson
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, UnsupportedOperationError
+from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TaskState, wrapped
 from .._server.addresses import Addresses
 from .._server.asgi import Receive, Scope, Send
@@ -87,6 +88,20 @@ class Console:
         target, http, options = self._reach(base_url)
         tap, calls = Tap(http), list[Call]()
         credentials: dict[str, Any] = {"token": order.bearer or None, "api_key": order.api_key or None}
+        call_id, is_first = new_id(), True
+
+        def wire() -> bytes:
+            secrets = [each for each in (order.bearer, order.api_key) if each]
+            shown = [
+                _described(each, secrets) | {"id": f"{call_id}.{id(each)}"}
+                for each in tap.exchanges[-20:]
+                if name == "card" or not _is_card(each, calls)
+            ]
+            shown += [
+                _described_grpc(each) | {"id": f"{call_id}.{id(each)}"} for each in calls[-20:] if each.binding == GRPC
+            ]
+            return protojson.encode({"wire": shown}) + b"\n"
+
         async with http:
             try:
                 async with Client(
@@ -94,18 +109,12 @@ class Console:
                 ) as client:
                     async for line in _carry_out(name, order, client, target, tap):
                         yield protojson.encode(line) + b"\n"
+                        if is_first and name in ("send", "follow"):  # a stream may never end
+                            is_first = False
+                            yield wire()
             except (A2AError, ValueError) as error:
                 yield protojson.encode({"error": str(error), "status": getattr(error, "status_code", 0)}) + b"\n"
-        secrets = [each for each in (order.bearer, order.api_key) if each]
-        wire = [
-            _described(each, secrets) for each in tap.exchanges[-20:] if name == "card" or not _is_card(each, calls)
-        ]
-        wire += [
-            {"method": "gRPC", "url": f"{each.url} {each.operation}", "body": each.request.to_json()[:_SHOWN_BYTES]}
-            for each in calls[-20:]
-            if each.binding == GRPC
-        ]
-        yield protojson.encode({"wire": wire}) + b"\n"
+        yield wire()
 
 
 async def _carry_out(name: str, order: _Order, client: Client, target: str, tap: Tap) -> AsyncIterator[dict[str, Any]]:
@@ -141,6 +150,10 @@ def _is_card(exchange: Exchange, calls: list[Call]) -> bool:
     return exchange.request.method == "GET" and exchange.request.url.path in paths
 
 
+def _described_grpc(call: Call) -> dict[str, Any]:
+    return {"method": "gRPC", "url": f"{call.url} {call.operation}", "body": call.request.to_json()[:_SHOWN_BYTES]}
+
+
 def _described(exchange: Exchange, secrets: list[str]) -> dict[str, Any]:
     def masked(text: str) -> str:
         for secret in secrets:
@@ -163,6 +176,7 @@ def _described(exchange: Exchange, secrets: list[str]) -> dict[str, Any]:
         "url": str(request.url.copy_with(query=None)) + (query and f"?{query}"),
         "headers": headers,
         "body": request.content[:_SHOWN_BYTES].decode(errors="replace"),
+        "isCut": len(request.content) > _SHOWN_BYTES,
         "status": exchange.status,
         "answer": exchange.body[:_SHOWN_BYTES].decode(errors="replace"),
         "size": exchange.size,

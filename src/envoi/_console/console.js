@@ -48,7 +48,12 @@ async function call(name, order, take, signal) {
 }
 
 function showWire(exchanges) {
-  for (const exchange of exchanges) $("wire").prepend(wireView(exchange));
+  for (const exchange of exchanges) {
+    const [earlier, view] = [$(exchange.id), wireView(exchange)];
+    Object.assign(view, { id: exchange.id, open: earlier?.open });
+    if (earlier) earlier.replaceWith(view);
+    else $("wire").prepend(view);
+  }
   while ($("wire").children.length > 200) $("wire").lastChild.remove();
 }
 
@@ -159,7 +164,11 @@ async function openChat(contextId, taskIds) {
     }
   }
   showControls();
-  if (current?.isRunning) await call("follow", { taskId: current.id }, feeding(current), signal);
+  const view = current;
+  if (!view?.isRunning) return;
+  await call("follow", { taskId: view.id }, feeding(view), signal);
+  if (view.isRunning) view.state = "unknown";
+  showControls();
 }
 
 function listTasks() {

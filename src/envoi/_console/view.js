@@ -83,7 +83,7 @@ export function cardView(card, defects) {
   ];
 }
 
-export function wireView({ method, url, headers = {}, body, status, answer, size }) {
+export function wireView({ method, url, headers = {}, body, isCut, status, answer, size }) {
   const quote = (word) => `'${word.replaceAll("'", "'\\''")}'`;
   const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}`);
   const words = ["curl -gN -X", method, quote(url), ...lines.map((line) => `-H ${quote(line)}`), body ? `--data-raw ${quote(body)}` : ""];
@@ -98,7 +98,7 @@ export function wireView({ method, url, headers = {}, body, status, answer, size
     el("summary", "", status && badge(status < 400 ? "completed" : "error", status), ` ${operation} `, size != null && el("small", "", sizeOf(size))),
     el("pre", "", [`${method} ${url}`, ...lines, "", body].join("\n").trim()),
     answer && el("pre", "", answer + (size > 32768 ? "\n…" : "")),
-    status && copy);
+    isCut ? el("small", "", "The request is too long to show whole or to copy.") : status && copy);
 }
 
 // A task in the chat, with its timeline. It takes snapshots and updates in any mix.

@@ -195,6 +195,15 @@ class TaskLog:
             self.on_loss()
             self._wake_all(error or False)
 
+    def outrun(self) -> None:
+        """Others may have built on our first write before we heard that it passed, so that is awaited."""
+        if self.held or self._write is None:
+            self.lose()
+        else:
+            waiter: _Waiter = self._journal.loop.create_future()
+            waiter.add_done_callback(lambda _: self.lose())
+            self._sent.append(waiter)
+
     def detach(self) -> None:
         """Drop the callbacks, whose cycle would leave every finished turn to the garbage collector."""
         self.on_commit = self.on_failure = self.on_loss = _ignore

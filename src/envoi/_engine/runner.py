@@ -94,7 +94,7 @@ class Runner:
     def changed(self, task_id: str, seq: int) -> None:
         turn = self.turns.get(task_id)
         if turn is not None and seq > turn.log.sent_seq:  # an event that we did not write
-            turn.log.lose()
+            turn.log.outrun()
 
     def forget(self, record: Record) -> None:
         """Stop a turn that is still here although its task has since been through other hands."""

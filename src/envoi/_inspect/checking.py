@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from msgspec.structs import replace
 
 from .._client.choosing import Preferences
@@ -24,7 +25,8 @@ def card_defects(target: str, tap: Tap) -> list[Defect]:
         return list(defects_in(Path(target.removeprefix("file://")).read_bytes(), ""))
     fetched = next(each for each in reversed(tap.exchanges) if each.status == 200)
     named_a_card = target.partition("?")[0].endswith(fetched.request.url.path.rstrip("/") or "?")
-    return [*defects_in_serving(fetched, named_a_card), *defects_in(bytes(fetched.body), str(fetched.request.url))]
+    document = httpx2.Response(200, headers=fetched.headers, content=bytes(fetched.body)).content  # decompressed
+    return [*defects_in_serving(fetched, named_a_card), *defects_in(document, str(fetched.request.url))]
 
 
 async def checked(
@@ -52,6 +54,9 @@ async def checked(
             own |= {"tls": tls} if interface.protocol_binding == "GRPC" else {}
             probes = Probes(card, interface, lambda own=own, **more: _client(target, card, options | own | more), tap)
             yield name, [defect._replace(where=name) async for defect in probes.run(text)]
+    if not seen:
+        problem = "None was probed: none has a standard binding and version, or those that were asked for"
+        yield "interfaces", [Defect("8.3.1", problem, "Offer JSONRPC, HTTP+JSON or GRPC, in 1.0", where="interfaces")]
 
 
 def _client(target: str, card: AgentCard, options: dict[str, Any]) -> Client:

@@ -103,7 +103,7 @@ class FirstWriter(Writer):
 
     def message(self, message: Json) -> Json:
         each(message, "parts", self.part)
-        return present(role=_ROLES[message["role"]], parts=message["parts"], metadata=message.get("metadata"))
+        return present(role=_ROLES[message["role"]], parts=message.get("parts", []), metadata=message.get("metadata"))
 
     def artifact(self, artifact: Json) -> Json:
         artifact.pop("artifactId", None)
