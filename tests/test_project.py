@@ -46,6 +46,10 @@ def test_the_code_in_the_docs_runs_and_prints_what_it_says(page, tmp_path):
     assert result.stdout.splitlines() == re.findall(r"# prints: (.*)", code)
 
 
+def test_the_reference_is_that_of_todays_docstrings():
+    assert run(sys.executable, ROOT / "scripts/reference").stdout == (ROOT / "docs/reference.md").read_text()
+
+
 def test_only_the_listed_names_are_public():
     assert sorted(name for name in vars(envoi) if name[0] != "_" and name != "integrations") == sorted(envoi.__all__)
     assert [name for name in envoi.__all__ if not getattr(envoi, name).__doc__] == []
@@ -80,10 +84,13 @@ def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
 USE = """
 import asyncio, importlib.resources, envoi
 
+shipped = "py.typed", "_console/index.html", "_console/console.js", "_stores/postgres/001.sql"
+
 async def main():
     server = envoi.Server(envoi.agent(lambda ctx: ctx.text.upper()), store="sqlite:///tasks.db")
     async with envoi.Client(await server.start(port=0)) as client:
-        print((await client.send("installed")).text, (importlib.resources.files(envoi) / "py.typed").is_file())
+        whole = all((importlib.resources.files(envoi) / name).is_file() for name in shipped)
+        print((await client.send("installed")).text, whole)
     await server.stop()
 
 asyncio.run(main())

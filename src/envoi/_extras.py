@@ -3,10 +3,14 @@
 from importlib.util import find_spec
 
 _MODULES = {
+    "a2a-sdk": ("a2a.helpers",),  # which 0.3 lacks
     "auth": ("joserfc", "rfc8785"),
     "grpc": ("grpc", "google.protobuf"),
+    "langgraph": ("langgraph",),
+    "mcp": ("mcp.server.mcpserver",),
     "oxygent": ("oxygent",),
     "postgres": ("asyncpg",),
+    "pydantic-ai": ("pydantic_ai",),
     "temporal": ("temporalio",),
 }
 

@@ -14,7 +14,7 @@ from .._client.client import Client
 from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, RequestTimeoutError, TransportError
 from .._protocol.protojson import encode
 from .._server.tls import TLS
-from .terminal import fail, note
+from .._terminal import fail, note
 
 _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 _LOCAL_CODES = {1: "INTERNAL", 2: "USAGE", 3: "UNREACHABLE", 4: "AUTH_FAILED", 5: "TIMEOUT"}

@@ -12,9 +12,9 @@ from .._inspect.tap import Tap
 from .._server.addresses import Addresses
 from .._server.lifecycle import on_stop_signal
 from .._server.ports import bind, reachable_at
+from .._terminal import fail, note, one_line
 from .calling import Remote, calls_an_agent, print_json
 from .showing import show_table, write
-from .terminal import fail, note, one_line
 
 
 @click.group()

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from .._agents.agent import Agent
 from .._server.server import Server
-from .terminal import fail
+from .._terminal import fail
 
 
 def load(target: str) -> Agent | Server:

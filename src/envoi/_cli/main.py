@@ -4,13 +4,15 @@ import click
 from click.shell_completion import get_completion_class
 
 from .inspecting import card, check, console
+from .mcp import mcp
 from .send import chat, send
 from .serve import serve
 from .tasks import task
 
 
 @click.group(
-    commands=[card, chat, check, console, send, serve, task], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[card, chat, check, console, mcp, send, serve, task],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(None, "-v", "--version", package_name="envoi")
 def main() -> None:

@@ -17,9 +17,9 @@ from .._protocol import protojson
 from .._protocol.content import Part
 from .._protocol.errors import A2AError
 from .._protocol.tasks import TaskState
+from .._terminal import note, one_line
 from .calling import Remote, calls_an_agent, explained, print_json
 from .showing import Spinner, show_rest, show_stream, write
-from .terminal import note, one_line
 
 _COMMANDS = "/file PATH, /new, /quit"
 

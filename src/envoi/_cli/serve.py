@@ -18,8 +18,8 @@ from .._server.ports import Ports, bind
 from .._server.server import Server, set_up_logging
 from .._stores.base import StoreError
 from .._stores.urls import store_for
+from .._terminal import fail
 from .loading import load
-from .terminal import fail
 from .workers import Supervisor
 
 _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from .._client.reply import Reply, Update
 from .._protocol.tasks import TaskState, TaskStatusUpdateEvent, in_words, wrapped
+from .._terminal import inert, note, one_line
 from .calling import Remote, print_json
-from .terminal import inert, note, one_line
 
 
 class Spinner:
@@ -101,9 +101,8 @@ def show_rest(reply: Reply, remote: Remote, save: Path | None = None, *, hint: b
     task_id = one_line(reply.task.id)
     note(f"Task {task_id} is {in_words(reply.state)}.")
     if reply.state.is_interrupted:
-        note(
-            f"Answer with: {shlex.join(['envoi', 'send', remote.url, *remote.flags(), '--task-id', task_id, 'your answer'])}"
-        )
+        command = ["envoi", "send", remote.url, *remote.flags(), "--task-id", task_id, "your answer"]
+        note(f"Answer with: {shlex.join(command)}")
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

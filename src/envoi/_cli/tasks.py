@@ -10,10 +10,10 @@ from .._protocol.content import Part
 from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import encode
 from .._protocol.tasks import Task, TaskState, in_words
+from .._terminal import note, one_line
 from .calling import Remote, calls_an_agent, print_json
 from .send import exit_if_failed, fail_option
 from .showing import Spinner, show_rest, show_stream, show_table, write
-from .terminal import note, one_line
 
 _STATES = {in_words(state): state for state in TaskState if state is not TaskState.UNSPECIFIED}
 

@@ -1,1 +1,1 @@
-"""Envoi with other frameworks. Each module needs the extra of its name."""
+"""Envoi with other frameworks. Each module but `tools` needs the extra of its name."""

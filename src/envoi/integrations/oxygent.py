@@ -11,7 +11,6 @@ from urllib.parse import urlsplit, urlunsplit
 import msgspec
 
 from .. import _extras
-from .._cli.terminal import inert
 from .._client.client import Client
 from .._client.gate import Call
 from .._client.options import SendOptions
@@ -20,15 +19,16 @@ from .._engine.call import looks_secret
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, RequestTimeoutError
 from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, TaskState, in_words, wrapped
+from .._terminal import inert
 from .._wire.older.writing import TAGGED
 from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
 _extras.require("oxygent")
 
-from oxygent.oxy.agents.a2a_client_agent import A2AClientAgent as _Original  # noqa: E402
-from oxygent.oxy.agents.remote_agent import RemoteAgent as _OxyRemoteAgent  # noqa: E402
-from oxygent.schemas import OxyRequest, OxyResponse, OxyState  # noqa: E402
-from pydantic import PrivateAttr  # noqa: E402
+from oxygent.oxy.agents.a2a_client_agent import A2AClientAgent as _Original
+from oxygent.oxy.agents.remote_agent import RemoteAgent as _OxyRemoteAgent
+from oxygent.schemas import OxyRequest, OxyResponse, OxyState
+from pydantic import PrivateAttr
 
 __all__ = ["A2AClientAgent"]
 

@@ -20,11 +20,11 @@ from .._protocol.tasks import TaskStatus
 
 _extras.require("temporal")
 
-from temporalio import workflow as _inside  # noqa: E402
-from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError  # noqa: E402
-from temporalio.common import WorkflowIDReusePolicy  # noqa: E402
-from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError  # noqa: E402
-from temporalio.service import RPCError, RPCStatusCode  # noqa: E402
+from temporalio import workflow as _inside
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 __all__ = ["Caller", "Request", "agent"]
 

@@ -1,0 +1,89 @@
+"""A remote agent as a tool for a model. It needs no extra."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from .._client.client import Client
+from .._client.reply import Reply, Update
+from .._protocol.content import Part
+from .._protocol.errors import A2AError
+from .._protocol.tasks import TaskState, in_words
+
+__all__ = ["tool"]
+
+_CANCEL_SECONDS = 5
+_ARGUMENTS = """Args:
+    message: What to say to the agent.
+    context_id: From an earlier result, to go on with that conversation.
+    task_id: From a result whose outcome is "question", to answer it.
+"""
+_OUTCOMES = {
+    TaskState.COMPLETED: "answer",
+    TaskState.INPUT_REQUIRED: "question",
+    TaskState.AUTH_REQUIRED: "needs authorization",
+}
+
+
+def tool(agent: Any, *, name: str, description: str, **options: Any) -> Callable[..., Awaitable[dict[str, Any]]]:
+    """A typed async function with this name and docstring. `agent` and `options` are those of a Client.
+
+    Its result's `outcome` is "answer", "question", "needs authorization" or "failed". The text is under that same
+    key, or under `reason` for the last two, so a model cannot take either for an answer.
+    """
+
+    async def call(message: str, context_id: str = "", task_id: str = "") -> dict[str, Any]:
+        async with Client(agent, **options) as client:
+            return await _ask(client, message, context_id, task_id)
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = f"{description}\n\n{_ARGUMENTS}"
+    return call
+
+
+async def _ask(
+    client: Client,
+    message: str,
+    context_id: str,
+    task_id: str,
+    on_update: Callable[[Update], Awaitable[None]] | None = None,
+) -> dict[str, Any]:
+    update = None
+    try:
+        async with contextlib.aclosing(client.stream(message, context_id=context_id, task_id=task_id)) as updates:
+            async for update in updates:
+                if on_update is not None:
+                    await on_update(update)
+    except A2AError as error:
+        return {"outcome": "failed", "reason": error.message}
+    except asyncio.CancelledError:
+        if update is not None and update.task is not None:
+            # AnyIO, on which these frameworks run, would cancel every further await too.
+            with anyio.CancelScope(shield=True), contextlib.suppress(A2AError):
+                await client.cancel_task(update.task.id, timeout=_CANCEL_SECONDS)
+        raise
+    assert update is not None
+    return _result(update.reply)
+
+
+def _result(reply: Reply) -> dict[str, Any]:
+    outcome, closing = _OUTCOMES.get(reply.state, "failed"), reply.message.text if reply.message else ""
+    result: dict[str, Any] = {"outcome": outcome}
+    if outcome == "answer":
+        result["answer"] = reply.text
+    else:
+        result["question" if outcome == "question" else "reason"] = closing or f"The task is {in_words(reply.state)}"
+    if outcome != "failed":
+        extras = {"data": reply.data, "files": list(map(_named, reply.files)) or None}
+        extras["output_so_far"] = reply.text if outcome != "answer" and reply.text not in ("", closing) else None
+        result |= {name: value for name, value in extras.items() if value is not None}
+    carrier = reply.task or reply.message
+    result["context_id"] = carrier.context_id if carrier else ""
+    return result | ({"task_id": reply.task.id} if reply.task and reply.state.is_interrupted else {})
+
+
+def _named(file: Part) -> str:
+    return file.url or file.filename or "a file with no name"
