@@ -66,7 +66,7 @@ async def test_the_card_can_be_cached(start, http):
 
 
 async def test_the_cards_urls_are_the_ones_that_the_caller_can_reach(start, http):
-    url = (await start(echo, base_path="/a2a/", rpc_path="rpc")).url
+    url = (await start(echo, base_path="/a2a/", rpc_path="rpc", allowed_hosts="*")).url
     assert url.endswith("/a2a")
 
     async def seen(url, **headers):

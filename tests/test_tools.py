@@ -42,6 +42,12 @@ async def test_a_failure_or_a_question_is_never_an_answer(start, closed_port):
     assert (absent["outcome"], "answer" in absent) == ("failed", False)
 
 
+def test_an_agent_in_this_process_keeps_its_tasks_from_call_to_call():
+    ask = tool(asker, name="ask", description="Asks.")
+    asked = asyncio.run(ask("tea"))
+    assert asyncio.run(ask("green", task_id=asked["task_id"]))["answer"] == "tea: green"
+
+
 async def test_the_official_mcp_client_lists_calls_hears_progress_and_cancels(start):
     puppet, notes = Puppet(), asyncio.Queue()
     urls = [(await start(agent)).url for agent in (asker, puppet.agent, asker)]

@@ -7,11 +7,13 @@ from typing import Any
 
 import anyio
 
+from .._agents.agent import Agent
 from .._client.client import Client
 from .._client.reply import Reply, Update
 from .._protocol.content import Part
 from .._protocol.errors import A2AError
 from .._protocol.tasks import TaskState, in_words
+from .._server.server import Server
 
 __all__ = ["tool"]
 
@@ -34,9 +36,10 @@ def tool(agent: Any, *, name: str, description: str, **options: Any) -> Callable
     Its result's `outcome` is "answer", "question", "needs authorization" or "failed". The text is under that same
     key, or under `reason` for the last two, so a model cannot take either for an answer.
     """
+    target = Server(agent) if isinstance(agent, Agent) else agent  # its tasks must outlast each call's client
 
     async def call(message: str, context_id: str = "", task_id: str = "") -> dict[str, Any]:
-        async with Client(agent, **options) as client:
+        async with Client(target, **options) as client:
             return await _ask(client, message, context_id, task_id)
 
     call.__name__ = call.__qualname__ = name
