@@ -14,15 +14,23 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
-KEYED = "Envoi, memory, key"
+JS, BARE, KEYED = "JS SDK, memory", "Bare ASGI", "Envoi, memory, key"
 SDK_CLUSTER, POSTGRES = "a2a-sdk, PostgreSQL", "Envoi, PostgreSQL"
 # a2a-sdk traces by default. It is measured without, at its best.
 _ENV = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
+_ENV |= {"NODE_ENV": "production", "NODE_PATH": str(HERE.parent / ".venv/peers/node/node_modules")}
+_ENV.pop("PYTHONDONTWRITEBYTECODE", None)  # or an import would be timed with its compiling
 
 
 class Running(NamedTuple):
     port: int
     pid: int
+
+
+class Load(NamedTuple):
+    sends: int
+    rate: float
+    p99_ms: float
 
 
 @contextlib.contextmanager
@@ -39,13 +47,16 @@ def serving(name, folder=None, database=None):
     with contextlib.nullcontext(folder) if folder else scratch() as folder, Path(folder, "log").open("w+") as log:
         script, *arguments = {
             SDK: ["serve_a2a_sdk.py"],
+            JS: ["serve_js.cjs"],
+            BARE: ["serve_asgi.py"],
             MEMORY: ["serve_envoi.py", "memory:"],
             SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
             KEYED: ["serve_envoi.py", "memory:", "bench-key"],
             SDK_CLUSTER: ["serve_a2a_sdk.py", database],
             POSTGRES: ["serve_envoi.py", database],
         }[name]
-        process = subprocess.Popen([sys.executable, HERE / script, str(port), *arguments], stderr=log, env=_ENV)
+        program = "node" if name == JS else sys.executable
+        process = subprocess.Popen([program, HERE / script, str(port), *arguments], stderr=log, env=_ENV)
         try:
             if not _comes_up(port, process):
                 log.seek(0)
@@ -66,14 +77,29 @@ def _comes_up(port, process):
     return False
 
 
+def megabytes(pid, field):
+    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def python_seconds(*arguments):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=_ENV)
+    return time.perf_counter() - began
+
+
 def sends_per_second(port, seconds, version="1.0"):
+    return load(port, seconds, version).rate
+
+
+def load(port, seconds, version="1.0"):
     command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--timeout=10s", "-s", HERE / "send.lua"]
     command += [f"http://127.0.0.1:{port}/", "--", version]
     output = subprocess.run(command, capture_output=True, text=True, check=True)
     counts = json.loads(output.stdout.splitlines()[-1])
     if counts["bad"] or not counts["good"]:
         sys.exit(f"Wrong or missing replies: {counts}")
-    return counts["good"] / counts["seconds"]
+    return Load(counts["good"], counts["good"] / counts["seconds"], counts["p99_ms"])
 
 
 @contextlib.contextmanager
@@ -127,5 +153,5 @@ def client_microseconds(client, port, work, count):
 def verdict(label, value, at_least=None, at_most=None):
     met = value >= at_least if at_most is None else value <= at_most
     target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"{label:46}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
+    print(f"{label:52}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
     return met

@@ -3,16 +3,10 @@
 import json
 import sys
 import time
-from pathlib import Path
 
-from harness import SQLITE, check_stream, message, open_stream, result, scratch, serving
+from harness import SQLITE, check_stream, megabytes, message, open_stream, result, scratch, serving
 
 CHUNKS = 100_000
-
-
-def megabytes(pid, field):
-    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1000
 
 
 def wait_until_in(state, port):

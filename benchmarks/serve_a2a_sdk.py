@@ -27,6 +27,12 @@ class Bench(AgentExecutor):
             for _ in range(30):
                 await asyncio.sleep(0.07)
                 await updater.add_artifact([Part(text=repr(time.time()))])
+        elif text.startswith("pace "):
+            start = time.monotonic()
+            for number in range(int(text[5:])):
+                await asyncio.sleep(start + number / 50 - time.monotonic())
+                parts = [Part(text=f"{number} {time.monotonic()} ")]
+                await updater.add_artifact(parts, artifact_id="answer", append=number > 0)
         elif text == "hang":
             await asyncio.Event().wait()
         else:

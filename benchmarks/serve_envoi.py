@@ -10,21 +10,27 @@ import envoi
 class Bench(envoi.AgentExecutor):
     async def execute(self, ctx, updater):
         await updater.start_work()
-        if ctx.text.isdecimal():
-            for number in range(int(ctx.text)):
+        text = ctx.text
+        if text.isdecimal():
+            for number in range(int(text)):
                 await updater.add_artifact(f"token {number} ", artifact_id="answer", append=number > 0)
-        elif ctx.text == "ask":
+        elif text == "ask":
             ctx.state["notes"] = "x" * 10_000
             await updater.requires_input("And?")
             return
-        elif ctx.text == "tick":
+        elif text == "tick":
             for _ in range(30):
                 await asyncio.sleep(0.07)
                 await updater.add_artifact(repr(time.time()))
-        elif ctx.text == "hang":
+        elif text.startswith("pace "):
+            start = time.monotonic()
+            for number in range(int(text[5:])):
+                await asyncio.sleep(start + number / 50 - time.monotonic())
+                await updater.add_artifact(f"{number} {time.monotonic()} ", artifact_id="answer", append=number > 0)
+        elif text == "hang":
             await asyncio.Event().wait()
         else:
-            await updater.add_artifact(f"echo: {ctx.text}")
+            await updater.add_artifact(f"echo: {text}")
         await updater.complete()
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from harness import python_seconds
 from playwright.sync_api import sync_playwright
 
 import envoi
@@ -25,14 +26,10 @@ async def flood(ctx):
         yield f"token {number} "
 
 
-def seconds(*arguments):
-    began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-    return time.perf_counter() - began
-
-
 def starting():
-    rounds = [(seconds("-m", "envoi", "--help"), seconds("-c", "import a2a.client")) for _ in range(ROUNDS)]
+    rounds = [
+        (python_seconds("-m", "envoi", "--help"), python_seconds("-c", "import a2a.client")) for _ in range(ROUNDS)
+    ]
     ours, theirs = (statistics.median(each) for each in zip(*rounds, strict=True))
     print(
         f"envoi --help: {ours * 1000:.0f} ms; importing a2a-sdk's client: {theirs * 1000:.0f} ms; {ours / theirs:.0%}"

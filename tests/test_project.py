@@ -63,18 +63,22 @@ def test_importing_envoi_loads_no_server_database_or_other_sdk():
     )
 
 
-@pytest.mark.skipif(not shutil.which("wrk"), reason="wrk is not installed")
+@pytest.mark.skipif(not (shutil.which("wrk") and shutil.which("npm")), reason="wrk or npm is not installed")
 def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import crowds
     import harness
 
-    for name in harness.SDK, harness.MEMORY, harness.SQLITE:
+    with harness.serving(harness.BARE) as server:
+        assert harness.sends_per_second(server.port, 1) > 0
+    for name in harness.SDK, harness.JS, harness.MEMORY, harness.SQLITE:
         with harness.serving(name) as server:
             assert harness.sends_per_second(server.port, 1) > 0
             with harness.open_stream(server.port, 5) as response:
                 body = response.read()
-            assert name == harness.SDK or harness.sends_per_second(server.port, 1, "0.3") > 0
+            assert crowds.paced(server.port, 2, 3).median_ms > 0
             if name == harness.MEMORY:
+                assert harness.sends_per_second(server.port, 1, "0.3") > 0
                 assert all(harness.client_microseconds(each, server.port, "chunks", 5) for each in ("Envoi", "a2a-sdk"))
     harness.check_stream(body, 5)
     with pytest.raises(SystemExit, match="A wrong stream"):

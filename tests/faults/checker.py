@@ -1,0 +1,119 @@
+"""Compares what callers and webhooks saw with what was committed. It uses none of Envoi's code."""
+
+import json
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from .traffic import Seen
+
+RUNNING = "TASK_STATE_SUBMITTED", "TASK_STATE_WORKING"
+_TERMINAL = "TASK_STATE_COMPLETED", "TASK_STATE_CANCELED", "TASK_STATE_FAILED"
+
+
+class View(NamedTuple):
+    status: dict
+    texts: dict  # by artifact
+
+    @classmethod
+    def of(cls, task):
+        status = {} if task["status"]["state"] == RUNNING[0] else task["status"]  # a log begins after that one
+        return cls(status, {each["artifactId"]: _text(each) for each in task.get("artifacts", ())})
+
+    def after(self, event):
+        if "statusUpdate" in event:
+            return View(event["statusUpdate"]["status"], self.texts)
+        update = event["artifactUpdate"]
+        name = update["artifact"]["artifactId"]
+        text = (self.texts.get(name, "") if update.get("append") else "") + _text(update["artifact"])
+        return View(self.status, {each: value for each, value in (self.texts | {name: text}).items() if value})
+
+
+def violations(witness, tasks, batches):
+    """Each is the rule that was broken, and where."""
+    found = [("unexpected answer", surprise) for surprise in witness.surprises]
+    found += [("acknowledged but lost", task_id) for task_id in witness.tasks.keys() - {each["id"] for each in tasks}]
+    taken = Counter(message["messageId"] for task in tasks for message in task["history"])
+    found += [("message ran twice", name) for name, times in taken.items() if times > 1]
+    logs = defaultdict(list)
+    for task_id, seq, body in batches:
+        logs[task_id].append((seq, list(map(json.loads, body.split(b"\n")))))
+    for task in tasks:
+        seen = witness.tasks.get(task["id"]) or Seen()
+        found += [(rule, task["id"]) for rule in dict.fromkeys(_broken(task, logs[task["id"]], seen))]
+    return found
+
+
+def _broken(task, batches, seen):
+    log, views = [], [View({}, {})]
+    for seq, events in batches:
+        log += events
+        if seq != len(log):
+            yield "gap or overlap in the log"
+    for event in log:
+        views.append(views[-1].after(event))
+    if not log:  # it ended before its first commit
+        views.append(View.of(task))
+    yield from _in_the_store(task, log, views)
+    yield from _fencing(log)
+    yield from _as_told(task, log, views, seen)
+
+
+def _in_the_store(task, log, views):
+    state, jobs = task["status"]["state"], _jobs(task)
+    if state in RUNNING:
+        yield "stuck"
+    if state == "TASK_STATE_FAILED":
+        yield "failed although it may be rerun"
+    if views[-1] != View.of(task):
+        yield "the task is not the sum of its log"
+    if any(view.status.get("state") in _TERMINAL for view in views[:-1]):
+        yield "an event after a terminal state"
+    steps = [[token.partition("@")[0] for token in text.split()] for text in View.of(task).texts.values()]
+    if state not in (*RUNNING, "TASK_STATE_CANCELED") and steps != [[*map(str, range(job["steps"]))] for job in jobs]:
+        yield "output missing or doubled"
+    if len(jobs) > 1 + jobs[0]["asks"]:
+        yield "two answers to one question"
+
+
+def _fencing(log):
+    """Every run of a handler opens with a working status, so between two statuses only one, new run may write."""
+    tokens, runs, current = set(), set(), None
+    for event in log:
+        if "statusUpdate" in event:
+            current = None
+            continue
+        for token in set(_text(event["artifactUpdate"]["artifact"]).split()) - tokens:
+            run = token.partition("@")[2]
+            if run != current and (current or run in runs):
+                yield "two turns committed at once"
+            tokens.add(token)
+            runs.add(current := run)
+
+
+def _as_told(task, log, views, seen):
+    if seen.messages - {message["messageId"] for message in task["history"]}:
+        yield "acknowledged but lost"
+    if any(View.of(snapshot) not in views for snapshot in seen.snapshots):
+        yield "shown but never committed"
+    for opening, *events in seen.streams:
+        starts = [at for at, view in enumerate(views) if view == View.of(opening["task"])]
+        if any(event not in log for event in events):
+            yield "shown but never committed"
+        elif not any(log[at : at + len(events)] == events for at in starts):
+            yield "a stream missed or doubled an event"
+    handled, view = 0, views[0]
+    for seq, event in seen.posts:
+        if seq > handled:  # as receivers are told to do
+            handled, view = seq, view.after(event)
+            if views[seq : seq + 1] != [view]:
+                yield "a webhook missed or doubled an event"
+    if _jobs(task)[0]["webhook"] and handled < len(log):
+        yield "a webhook was not told the end"
+
+
+def _jobs(task):
+    return [message["parts"][0]["data"] for message in task["history"] if message["role"] == "ROLE_USER"]
+
+
+def _text(artifact):
+    return "".join(part["text"] for part in artifact["parts"])

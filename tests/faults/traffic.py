@@ -1,0 +1,148 @@
+"""Callers that note all that they are told. They speak JSON-RPC themselves, so that no client mends anything."""
+
+import asyncio
+import contextlib
+import json
+import random
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import httpx2
+
+ENDS_TURN = {f"TASK_STATE_{name}" for name in ("COMPLETED", "CANCELED", "FAILED", "INPUT_REQUIRED")}
+_NOT_CANCELABLE, _UNSUPPORTED = -32002, -32004
+
+
+@dataclass
+class Seen:
+    """Of one task."""
+
+    snapshots: list = field(default_factory=list)
+    streams: list = field(default_factory=list)  # each a list of results
+    messages: set = field(default_factory=set)  # the ids of those that were acknowledged
+    posts: list = field(default_factory=list)  # sequence numbers and events
+
+
+@dataclass
+class Witness:
+    tasks: dict = field(default_factory=lambda: defaultdict(Seen))
+    surprises: list = field(default_factory=list)
+    jobs: int = 0
+
+
+class Unanswered(Exception):
+    pass
+
+
+class Caller:
+    def __init__(self, name, ports, webhook_url, witness):
+        self._name = name
+        self._chance = random.Random(name)
+        self._ports = ports
+        self._webhook_url = webhook_url
+        self._witness = witness
+        self._sent = 0
+        self.http = httpx2.AsyncClient(verify=False, trust_env=False, headers={"A2A-Version": "1.0"})
+
+    async def do_a_job(self):
+        roll = self._chance.random
+        self._witness.jobs += 1
+        asks, cancels = roll() < 0.2, roll() < 0.15
+        task = await self._send(None, asks=asks, waits=not cancels and roll() < 0.8)
+        if task is None:
+            return
+        if cancels or roll() < 0.1:
+            await asyncio.sleep(roll() * 0.03)
+            with contextlib.suppress(Unanswered):
+                await self.call("CancelTask" if cancels else "GetTask", {"id": task})
+        elif roll() < 0.3:
+            with contextlib.suppress(Unanswered):
+                await self.call("SubscribeToTask", {"id": task})
+        if asks and roll() < 0.9:  # sometimes two answers race, and some come too early
+            answers = [self._send(task, asks=False, waits=True) for _ in range(2 if roll() < 0.3 else 1)]
+            await asyncio.gather(*answers)
+
+    async def _send(self, task_id, *, asks, waits):
+        """With a key, a send is repeated until it is answered. Returns the task's id, if it was told one."""
+        roll = self._chance.random
+        self._sent += 1
+        steps, pause = self._chance.choice([(1, 0), (1, 0), (4, 0), (5, 0.002), (8, 0.02)])
+        if not waits and roll() < 0.2:  # long enough to span a fault
+            steps, pause = 12, 0.2
+        job = {"steps": steps, "pause": pause, "asks": asks, "webhook": not task_id and roll() < 0.2}
+        name = f"{self._name}-{self._sent}"
+        message = {"messageId": name, "taskId": task_id, "role": "ROLE_USER", "parts": [{"data": job}]}
+        configuration = {"returnImmediately": not waits}
+        if job["webhook"]:
+            configuration["taskPushNotificationConfig"] = {"url": self._webhook_url}
+        method = "SendStreamingMessage" if waits and roll() < 0.5 else "SendMessage"
+        # The prefix of the keys that Envoi's client makes up, which do not hold a task beyond its retention.
+        headers = {"Idempotency-Key": f"envoi-retry-{name}"} if roll() < 0.5 else {}
+        for _ in range(20 if headers else 1):
+            try:
+                return await self.call(method, {"message": message, "configuration": configuration}, headers)
+            except Unanswered:
+                await asyncio.sleep(0.05)
+        return None
+
+    async def call(self, method, params, headers=None):
+        chance, results = self._chance, []
+        url, body = f"http://127.0.0.1:{chance.choice(self._ports)}/", _request(method, params)
+        patience = chance.uniform(0, 0.03) if chance.random() < 0.1 else 0.6  # then the connection is dropped
+        with contextlib.suppress(httpx2.TransportError, TimeoutError, Unanswered):
+            async with asyncio.timeout(patience), self.http.stream("POST", url, json=body, headers=headers) as response:
+                await self._read(method, response, results)
+                if not results:
+                    return None
+                last = results[-1].get("statusUpdate") or results[-1].get("task") or results[-1]
+                if (
+                    "stream" in response.headers["content-type"]
+                    and last.get("status", {}).get("state") not in ENDS_TURN
+                ):
+                    self._witness.surprises.append(f"A stream was cut short with no error: {results}")
+        if not results:
+            raise Unanswered
+        task = results[0].get("task", results[0])
+        seen = self._witness.tasks[task["id"]]
+        seen.snapshots.append(task)
+        if len(results) > 1:
+            seen.streams.append(results)
+        if "message" in params:
+            seen.messages.add(params["message"]["messageId"])
+        return task["id"]
+
+    async def _read(self, method, response, results):
+        async for line in response.aiter_lines():
+            if not line.startswith(("{", "data:")):
+                continue
+            answer = json.loads(line.removeprefix("data:"))
+            if "result" in answer:
+                results.append(answer["result"])
+            elif response.status_code == 503 or "resubscribe" in line:
+                raise Unanswered
+            elif answer["error"]["code"] not in (_NOT_CANCELABLE, _UNSUPPORTED):
+                self._witness.surprises.append(f"{method} was answered with {answer['error']}")
+
+
+async def stored_tasks(http, port, **filters):
+    tasks, params = [], {"pageSize": 100, "includeArtifacts": True, **filters}
+    while params.get("pageToken") != "":
+        page = (await http.post(f"http://127.0.0.1:{port}/", json=_request("ListTasks", params))).json()["result"]
+        tasks += page["tasks"]
+        params["pageToken"] = page["nextPageToken"]
+    return tasks
+
+
+async def receive_webhooks(receiver, witness, chance):
+    """Refuses one post in twenty."""
+    while True:
+        post = await receiver.posts.get()
+        receiver.status = 500 if chance.random() < 0.05 else 200
+        if post.status == 200:
+            event = json.loads(post.body)
+            (update,) = event.values()
+            witness.tasks[update["taskId"]].posts.append((int(post.headers["envoi-sequence"]), event))
+
+
+def _request(method, params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
