@@ -165,6 +165,18 @@ async def test_structured_output_is_data_and_dependencies_come_from_the_context(
     assert (reply.data, reply.text, given) == ({"name": "Oslo"}, "", ["Norway"])
 
 
+async def test_text_is_not_shown_before_its_validator_has_passed_it(connect):
+    source = pydantic_ai.Agent(TestModel(custom_output_text="card 4111"))
+    source.output_validator(lambda text: text.replace("4111", "****"))
+    assert shown(await collect(connect(from_pydantic_ai.agent(source)).stream("go"))) == "card ****"
+
+
+async def test_a_tool_that_needs_approval_is_no_answer(connect):
+    source = pydantic_ai.Agent(TestModel(), output_type=[str, pydantic_ai.DeferredToolRequests])
+    source.tool_plain(requires_approval=True, name="delete")(lambda: "deleted")
+    assert (await connect(from_pydantic_ai.agent(source)).send("go")).state is TaskState.FAILED
+
+
 @pytest.mark.parametrize(
     ("module", "lacking"),
     [("a2a_sdk", "a2a"), ("langgraph", "langgraph"), ("pydantic_ai", "pydantic_ai"), ("mcp", "mcp")],

@@ -42,15 +42,22 @@ async def test_a_failure_or_a_question_is_never_an_answer(start, closed_port):
     assert (absent["outcome"], "answer" in absent) == ("failed", False)
 
 
+async def test_all_data_and_the_closing_note_are_in_the_result():
+    puppet = Puppet()
+    puppet.play("Rows", {"row": 1}, {"row": 2}, TaskStatus.completed("Estimates"))
+    result = await tool(envoi.Server(puppet.agent), name="call", description="Calls.")("go")
+    assert (result["answer"], result["data"], result["note"]) == ("Rows", [{"row": 1}, {"row": 2}], "Estimates")
+
+
 def test_an_agent_in_this_process_keeps_its_tasks_from_call_to_call():
     ask = tool(asker, name="ask", description="Asks.")
     asked = asyncio.run(ask("tea"))
     assert asyncio.run(ask("green", task_id=asked["task_id"]))["answer"] == "tea: green"
 
 
-async def test_the_official_mcp_client_lists_calls_hears_progress_and_cancels(start):
+async def test_the_official_mcp_client_lists_calls_hears_progress_and_cancels(start, closed_port):
     puppet, notes = Puppet(), asyncio.Queue()
-    urls = [(await start(agent)).url for agent in (asker, puppet.agent, asker)]
+    urls = [(await start(agent)).url for agent in (asker, puppet.agent, asker)] + [f"127.0.0.1:{closed_port}"]
 
     async def on_progress(progress, total, message):
         if message:
@@ -58,7 +65,7 @@ async def test_the_official_mcp_client_lists_calls_hears_progress_and_cancels(st
 
     async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=[*ENVOI[1:], "mcp", *urls])) as client:
         assert [each.name for each in (await client.list_tools()).tools] == ["asker", "puppet", "asker_2"]
-        asked = (await client.call_tool("asker", {"message": "tea"})).structured_content
+        asked = (await client.call_tool("asker", {"message": "tea", "task_id": None})).structured_content
         assert (asked["outcome"], asked["question"]) == ("question", "Which one?")
         answered = await client.call_tool("asker", {"message": "green", "task_id": asked["task_id"]})
         assert (answered.is_error, json.loads(answered.content[0].text)["answer"]) == (False, "tea: green")

@@ -40,14 +40,18 @@ class TaskUpdater:
 
         `append` without an id extends the artifact that this turn touched last.
         """
-        artifact = Artifact(
-            artifact_id=artifact_id or "",
-            name=name or "",
-            description=description or "",
-            parts=as_parts(parts),
-            metadata=metadata,
-        )
-        artifact_id = self._turn.add_artifact(artifact, append=bool(append), last_chunk=bool(last_chunk))
+        artifact_id, append, last_chunk = artifact_id or "", bool(append), bool(last_chunk)
+        if type(parts) is str and type(artifact_id) is str and not (name or description) and metadata is None:
+            artifact_id = self._turn.add_plain(parts, artifact_id, append=append, last_chunk=last_chunk)
+        else:
+            artifact = Artifact(
+                artifact_id=artifact_id,
+                name=name or "",
+                description=description or "",
+                parts=as_parts(parts),
+                metadata=metadata,
+            )
+            artifact_id = self._turn.add_artifact(artifact, append=append, last_chunk=last_chunk)
         await self._turn.pace()
         return artifact_id
 

@@ -67,6 +67,9 @@ class TurnPort(Protocol):
 
     def add_text(self, text: str, *, last: bool) -> None: ...
 
+    def add_plain(self, text: str, artifact_id: str, *, append: bool, last_chunk: bool) -> str:
+        """As `add_artifact` for one text part and nothing else, which needs no checked copy."""
+
     def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> str: ...
 
     def set_status(self, state: TaskState, message: Message | None) -> None: ...

@@ -83,7 +83,7 @@ class Admission:
         self._runner.changed(task_id, record.head.seq)
         if (turn := self._runner.turns.get(task_id)) and turn.log.head.epoch <= record.head.epoch:
             # The turn that asked the question. The store has its end, and is about to tell us so.
-            await turn.settled.wait()
+            await turn.settled()
         if rival := self._runner.turns.get(task_id):
             await rival.log.flush()  # a refusal tells of the rival, so that must be committed first
             raise await self.why_outrun(task_id)

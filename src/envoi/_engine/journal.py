@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from .._logs import logger
 from .._protocol.errors import UnavailableError
-from .._protocol.events import write_event
+from .._protocol.events import Change, in_envelope
 from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import encode
 from .._protocol.stamps import micros, now
-from .._protocol.tasks import ENDS_TURN, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent
+from .._protocol.tasks import ENDS_TURN, TaskStatus, TaskStatusUpdateEvent
 from .._stores.base import Alias, Head, Key, Outcome, Snapshot, Store, Webhook, Write
 from .._stores.work import Work
 from .feeds import Feeds
@@ -97,7 +97,8 @@ class Journal:
 class TaskLog:
     """The writing end of one task's log. `live` and `head` are ahead of the store; `flush` waits for it.
 
-    Nothing is written until `release`, so that a turn which ends at once costs a single write.
+    Nothing is written until `release`, so that a turn which ends at once costs a single write. Its events and its
+    work are then not needed, so they are encoded only when they are taken.
     """
 
     def __init__(self, journal: Journal, head: Head, live: LiveTask, *, stored: bool) -> None:
@@ -106,6 +107,7 @@ class TaskLog:
         self.held = stored and head.holder == journal.store.holder  # the store names this process as holder
         self.released = self.lost = False
         self.sent_seq = head.seq
+        self.unsent_bytes = 0
         self.key: Key | None = None  # these three go with the first write
         self.alias: Alias | None = None
         self.webhook: Webhook | None = None
@@ -115,10 +117,9 @@ class TaskLog:
         self._journal = journal
         self._guard = (head.epoch, head.seq) if stored else None
         self._dirty = False
-        self._events: list[bytes] = []
+        self._events: list[dict[str, Change]] = []
         self._snapshot: Snapshot | None = None
-        self._work: bytes | None = None
-        self._size = 0
+        self._work: Work | None = None
         self._since = 0.0
         self._write: Write | None = None  # being committed, or waiting for another try
         self._sent: list[_Waiter] = []  # wait for that write
@@ -128,20 +129,20 @@ class TaskLog:
         head = self.head
         if not may_follow(head.state, status.state):
             raise ValueError(f"A task cannot go from {head.state} to {status.state}")
-        status.timestamp = moment = now()
+        status.timestamp = now()
         self.append(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
-        head.state, head.updated = status.state, micros(moment)
+        head.state = status.state
 
-    def append(self, change: TaskStatusUpdateEvent | TaskArtifactUpdateEvent, *, apply: bool = True) -> None:
-        event = write_event(change)  # first, so that what cannot be encoded changes nothing
+    def append(self, change: Change, *, apply: bool = True) -> None:
+        """`change` must be known to encode, and must stay as it is."""
         if apply:
             self.live.apply(change)
         if not self._events:
             self._since = time.monotonic()
-        self._events.append(event)
-        self._size += len(event)
+        self._events.append(in_envelope(change))
         self.head.seq += 1
-        self._touch()
+        if not self._dirty:
+            self._touch()
 
     def save_snapshot(self) -> bytes:
         self._snapshot = Snapshot(self.head.seq, encode(self.live.task))
@@ -149,7 +150,7 @@ class TaskLog:
         return self._snapshot.task
 
     def save_work(self, work: Work) -> None:
-        self._work = encode(work)
+        self._work = work
         self._touch()
 
     def reveal(self) -> None:
@@ -167,7 +168,7 @@ class TaskLog:
     def backlogged(self) -> bool:
         if not (self._events and self.released):
             return False
-        return self._size > _BACKLOG_BYTES or time.monotonic() - self._since > _BACKLOG_SECONDS
+        return self.unsent_bytes > _BACKLOG_BYTES or time.monotonic() - self._since > _BACKLOG_SECONDS
 
     async def flush(self, *, first: bool = False) -> bool:
         """Wait until all so far is committed. False if the task is no longer ours; raises if the store fails."""
@@ -212,15 +213,24 @@ class TaskLog:
 
     def take(self) -> Write:
         if self._write is None:
-            head, events = self.head, self._events
+            head, events, work = self.head, self._events, self._work
+            if events and (moment := self.live.task.status.timestamp):
+                head.updated = micros(moment)
             unseen = self._guard is None and self.webhook is None and head.id not in self._journal.feeds.followed()
             if unseen and head.state in ENDS_TURN:
                 events = []  # the snapshot says it all, and nobody can be following the log
             self._write = Write(
-                replace(head), self._guard, events, self._snapshot, self._work, self.key, self.webhook, self.alias
+                replace(head),
+                self._guard,
+                [*map(encode, events)],
+                self._snapshot,
+                None if work is None or head.is_over else encode(work),
+                self.key,
+                self.webhook,
+                self.alias,
             )
-            self.key = self.webhook = self.alias = None
-            self._events, self._snapshot, self._work, self._size, self._dirty = [], None, None, 0, False
+            self.key = self.webhook = self.alias = self._snapshot = self._work = None
+            self._events, self.unsent_bytes, self._dirty = [], 0, False
             self._sent, self._next = self._next, []
             self.sent_seq = head.seq
         return self._write
@@ -232,7 +242,8 @@ class TaskLog:
         self.held = True
         self.on_commit(write)
         self._journal.feeds.publish(write.head.id, write.head.seq, write.events)
-        _wake(self._sent, True)
+        if self._sent:
+            _wake(self._sent, True)
         if self._dirty:
             self._journal.enqueue(self)
 

@@ -3,6 +3,7 @@
 from .._logs import logger
 from .._protocol.content import Artifact, Part
 from .._protocol.events import read_event, replayed
+from .._protocol.protojson import copied
 from .._protocol.tasks import TERMINAL, TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.base import Record
 from .._stores.work import Work
@@ -54,7 +55,7 @@ def _rolled_back(shared: Shared, record: Record, work: Work) -> Turn:
     undone = (change for change in map(read_event, record.tail[kept:]) if isinstance(change, TaskArtifactUpdateEvent))
     for artifact_id in dict.fromkeys(change.artifact.artifact_id for change in undone):
         # The protocol cannot withdraw an artifact. Readers are sent an empty one, which the task does not keep.
-        artifact = log.live.artifact(artifact_id) or Artifact(artifact_id=artifact_id, parts=[Part(text="")])
+        artifact = copied(log.live.artifact(artifact_id) or Artifact(artifact_id=artifact_id, parts=[Part(text="")]))
         head = record.head
         log.append(TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact), apply=False)
     work.attempt += 1

@@ -115,7 +115,7 @@ class Runner:
         turn = turn or Turn(self._shared, log, work_of(record), 0)
         turn.task, turn.cancelled = log.live.task, True
         turn.evict()
-        turn.settled.set()
+        turn.settle()
         self.spawn(self._wind_up(turn, log))
 
     def spawn(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -238,7 +238,7 @@ class Runner:
         if not self.turns:
             self.changed_at = time.time()
         turn.log.detach()
-        turn.settled.set()
+        turn.settle()
         turn.answer()
         self._waiting.pop(turn, None)
         if timer := self._timers.pop(turn, None):

@@ -88,7 +88,7 @@ class Sending:
         if wishes.return_immediately:
             await self._accepted(turn)
             return _wrapped(task, wishes)
-        await turn.answered.wait()
+        await turn.answered
         if turn.result is not None:
             return _outcome(turn.result, turn.task.status, wishes, bare=turn.log.head.hidden)
         if turn.error is not None or not turn.log.held:
@@ -118,7 +118,7 @@ class Sending:
         """Wait until there is something committed to show."""
         turn.watched = True
         if turn.log.head.hidden:
-            await turn.decided.wait()
+            await turn.decided
         if not await turn.log.flush() and turn.result is None and not turn.log.held:
             raise await self._refusal(turn)
 
@@ -187,6 +187,6 @@ def _bare(status: TaskStatus) -> bytes:
 
 
 def _outcome(task: bytes, status: TaskStatus, wishes: SendMessageConfiguration, *, bare: bool) -> bytes:
-    if error := failures.error_in(status):
+    if status.message is not None and (error := failures.error_in(status)):
         raise error
     return _bare(status) if bare else _wrapped(task, wishes)

@@ -30,6 +30,8 @@ from .settings import Settings
 # What an artifact costs beyond its content, so that the output limit also ends a flood of tiny ones.
 _EVENT_BYTES = 64
 _STEPS_AT_ONCE = 4096
+# Python 3.11 is slow to look up a member of an enum.
+_SUBMITTED, _WORKING, _FAILED = TaskState.SUBMITTED, TaskState.WORKING, TaskState.FAILED
 
 
 class Shared(NamedTuple):
@@ -59,16 +61,16 @@ class Turn:
         self.watched = False  # it is waiting to show the task
         self.result: bytes | None = None  # the task at the turn's end, once that is committed
         self.error: A2AError | None = None
-        self.answered = asyncio.Event()  # there is a result or an error, or the task has moved on
-        self.decided = asyncio.Event() if log.head.hidden else self.answered  # that, or it is no longer hidden
-        self.settled = asyncio.Event()  # this process has let go of the turn
+        self.answered = self.loop.create_future()  # there is a result or an error, or the task has moved on
+        self.decided = self.loop.create_future() if log.head.hidden else self.answered  # that, or it is shown
         self._shared = shared
         self._size = size
         self._artifacts = work.artifacts
         self._last_artifact = work.last_artifact
         self._text_id = f"text-{log.head.turn}"
         self._text_open = log.live.artifact(self._text_id) is not None
-        self._evicted = False
+        self._evicted = self._settled = False
+        self._settling: asyncio.Event | None = None  # made only for the few turns that are waited for
         self._steps = 0
 
     @property
@@ -99,8 +101,8 @@ class Turn:
 
     def begin(self) -> None:
         self.work.begun = True
-        if self.log.head.state is TaskState.SUBMITTED:
-            self.log.set_status(TaskStatus(state=TaskState.WORKING))
+        if self.log.head.state is _SUBMITTED:
+            self.log.set_status(TaskStatus(state=_WORKING))
         self.log.save_work(self.work)
 
     async def execute(self) -> None:
@@ -162,8 +164,20 @@ class Turn:
             log.release()
 
     def answer(self) -> None:
-        self.answered.set()
-        self.decided.set()
+        for outcome in self.answered, self.decided:
+            if not outcome.done():
+                outcome.set_result(None)
+
+    def settle(self) -> None:
+        """This process has let go of the turn."""
+        self._settled = True
+        if self._settling is not None:
+            self._settling.set()
+
+    async def settled(self) -> None:
+        if not self._settled:
+            self._settling = self._settling or asyncio.Event()
+            await self._settling.wait()
 
     def evict(self) -> None:
         """The handler no longer speaks for the task. It did nothing wrong, so its updates are just dropped."""
@@ -173,8 +187,14 @@ class Turn:
 
     def add_text(self, text: str, *, last: bool) -> None:
         if self._accepts() and text:
-            self._count(len(text))
+            self._count(len(text.encode()))  # which refuses a lone surrogate
             self._add_chunk(str.__str__(text), last)  # msgspec refuses subclasses of str
+
+    def add_plain(self, text: str, artifact_id: str, *, append: bool, last_chunk: bool) -> str:
+        if not self._accepts():
+            return artifact_id
+        self._count(len(text.encode()) + len(artifact_id.encode()))
+        return self._place(Artifact(artifact_id=artifact_id, parts=[Part(text=text)]), append, last_chunk)
 
     def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool) -> str:
         if not self._accepts():
@@ -183,26 +203,23 @@ class Turn:
         if not artifact.parts:
             raise ValueError("An artifact needs at least one part")
         self._count(size)
-        if not artifact.artifact_id:
-            artifact.artifact_id = (append and self._last_artifact) or self._new_artifact_id()
-        self._last_artifact = artifact.artifact_id
-        self._add(artifact, append, last_chunk)
-        return artifact.artifact_id
+        return self._place(artifact, append, last_chunk)
 
     def set_status(self, state: TaskState, message: Message | None) -> None:
         if not self._accepts():
             return
-        state = TaskState(state)
-        if state is not TaskState.WORKING and state not in ENDS_TURN:
+        if type(state) is not TaskState:
+            state = TaskState(state)
+        if state is not _WORKING and state not in ENDS_TURN:
             raise ValueError(f"A handler cannot set the state {in_words(state)}. Use working, or a final state.")
         if message is not None:
             message = self._spoken(self._checked(message))
-        if state is TaskState.WORKING:
+        if state is _WORKING:
             self._reveal()
             if message is not None or self.task.status.message is not None:  # else it would say nothing new
                 self.log.set_status(TaskStatus(state=state, message=message))
             return
-        if state is TaskState.FAILED:
+        if state is _FAILED:
             message = message and failures.passed_on(message)
         else:
             self._keep_state()
@@ -227,10 +244,10 @@ class Turn:
             # Once, so that a handler which goes on to block the loop has let its caller see the task.
             self.watched = False
             await log.drain()
-        elif log.backlogged and not self.ended:
+        elif not self.ended and log.backlogged:
             await log.drain()
         if log.lost:
-            await self.settled.wait()  # by then `cancelled` says why
+            await self.settled()  # by then `cancelled` says why
         self._steps += 1
         # A handler that ignores its cancellation, or whose updates say nothing, must not hold the loop.
         if self._evicted or not self._steps % _STEPS_AT_ONCE:
@@ -253,7 +270,7 @@ class Turn:
             if await self.log.drain():
                 return
         # Returning would tell the handler that it is safe to go on.
-        await self.settled.wait()
+        await self.settled()
         raise asyncio.CancelledError
 
     async def related_tasks(self) -> list[Task]:
@@ -278,7 +295,8 @@ class Turn:
     def _reveal(self) -> None:
         if self.log.head.hidden:
             self.log.reveal()
-            self.decided.set()
+            if not self.decided.done():
+                self.decided.set_result(None)
 
     def _add_chunk(self, text: str, last: bool) -> None:
         self._add(Artifact(artifact_id=self._text_id, parts=[Part(text=text)]), True, last)
@@ -299,13 +317,18 @@ class Turn:
         )
         self._reveal()
 
-    def _new_artifact_id(self) -> str:
-        """Counted, not random, so that a rerun replaces what the attempt before it made."""
-        self._artifacts += 1
-        return f"artifact-{self.log.head.turn}-{self._artifacts}"
+    def _place(self, artifact: Artifact, append: bool, last_chunk: bool) -> str:
+        name = artifact.artifact_id or (self._last_artifact if append else "")
+        if not name:  # counted, not random, so that a rerun replaces what the attempt before it made
+            self._artifacts += 1
+            name = f"artifact-{self.log.head.turn}-{self._artifacts}"
+        self._last_artifact = artifact.artifact_id = name
+        self._add(artifact, append, last_chunk)
+        return name
 
     def _count(self, size: int) -> None:
         self._size += size + _EVENT_BYTES
+        self.log.unsent_bytes += size + _EVENT_BYTES
         if self._size > (limit := self._shared.settings.max_output_bytes):
             raise A2AError(f"The task and this turn's updates came to more than {limit} bytes (max_output_bytes)")
 

@@ -9,11 +9,14 @@ from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, Tas
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 _STATUS = b'{"statusUpdate":'
-_ARTIFACT = b'{"artifactUpdate":'
+
+
+def in_envelope(change: Change) -> dict[str, Change]:
+    return {"statusUpdate" if type(change) is TaskStatusUpdateEvent else "artifactUpdate": change}
 
 
 def write_event(change: Change) -> bytes:
-    return (_STATUS if isinstance(change, TaskStatusUpdateEvent) else _ARTIFACT) + encode(change) + b"}"
+    return encode(in_envelope(change))
 
 
 def read_event(event: bytes) -> Change:

@@ -55,8 +55,8 @@ class App:
         root = scope.get("root_path", "").rstrip("/")
         # Servers differ on whether `path` includes the root path.
         path = below(scope["path"], root) if root else None
-        path = below(scope["path"] if path is None else path, self.base_path)
-        if path is None:
+        path = scope["path"] if path is None else path
+        if self.base_path and (path := below(path, self.base_path)) is None:
             return self._no_route(scope, root + self.base_path, send)
         return self.route(root + self.base_path, path, scope, receive, send)
 
@@ -168,7 +168,9 @@ class App:
 
 def _is_json(headers: dict[str, str], scope: Scope) -> bool:
     """Any web page can make a browser post a form, plain text or an untyped body here, so those are refused."""
-    essence = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if (content_type := headers.get("content-type", "")) == "application/json":
+        return True
+    essence = content_type.partition(";")[0].strip().lower()
     if not essence:
         return scope["method"] != "POST" or "origin" not in headers
     return essence == "application/json" or (essence.startswith("application/") and essence.endswith("+json"))

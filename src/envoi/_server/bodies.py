@@ -36,9 +36,10 @@ class Bodies:
                 message = await receive()
                 if message["type"] != "http.request":
                     raise Disconnected
-                body += message.get("body", b"")
-                if len(body) <= limit and not message.get("more_body"):
-                    return bytes(body)
+                chunk, more = message.get("body", b""), message.get("more_body")
+                if not more and len(body) + len(chunk) <= limit:
+                    return b"".join((body, chunk))
+                body += chunk
         except asyncio.CancelledError:
             if task not in self._late or task.uncancel():
                 raise

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from .._protocol.tasks import TaskState
+from .._protocol.tasks import TERMINAL, TaskState
 
 T = TypeVar("T")
 
@@ -54,6 +54,11 @@ class Head(msgspec.Struct, kw_only=True, gc=False):
     @property
     def owner(self) -> Owner:
         return Owner(self.caller, self.tenant)
+
+    @property
+    def is_over(self) -> bool:
+        """It has ended, and any cancel hook has run."""
+        return self.holder is None and self.state in TERMINAL
 
 
 class Record(msgspec.Struct, gc=False):

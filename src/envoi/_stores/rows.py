@@ -76,7 +76,7 @@ def written(row: Row | None, write: Write, *, notify: bool = True) -> Row | None
         row.snapshot_seq, row.snapshot = write.snapshot
     if write.key is not None:
         row.keys = (*(key for key in row.keys if key.expires > clock()), write.key)
-    if head.holder is None and head.state in TERMINAL:
+    if head.is_over:
         row.work = None
     elif write.work is not None:
         row.work = write.work

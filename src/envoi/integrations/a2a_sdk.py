@@ -9,6 +9,7 @@ from .. import _extras
 from .._agents.agent import Agent
 from .._agents.context import Context
 from .._agents.executor import AgentExecutor, TaskUpdater
+from .._logs import logger
 from .._protocol import protojson
 from .._protocol.cards import AgentCard
 from .._protocol.content import Artifact, Message
@@ -71,6 +72,8 @@ class _Queue(EventQueue):
 
     async def enqueue_event(self, event: Event) -> None:
         if self._ctx._turn.ended:
+            if self._ctx._turn.task.status.state.is_interrupted:
+                logger.warning("Task %s waits for its caller, so an event was dropped", self._ctx.task_id)
             return
         if isinstance(event, sdk.Message):
             await self._updater.reply(_ours(event, Message))

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import json
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 from .. import _extras
@@ -12,17 +12,21 @@ from .._agents.agent import Agent
 from .._agents.agent import agent as _decorator
 from .._agents.context import Context
 from .._protocol.content import Part
+from .._protocol.errors import InvalidParamsError
 from .._protocol.tasks import TaskStatus
 
 _extras.require("langgraph")
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 from pydantic_core import to_jsonable_python
 
 __all__ = ["agent", "thread_id"]
+
+_TASK = "a2a_task_id"  # in the metadata of each checkpoint
 
 
 def agent(graph: Pregel[Any, Any, Any, Any], *, input: Callable[[Context], Any] | None = None, **card: Any) -> Agent:
@@ -34,100 +38,160 @@ def agent(graph: Pregel[Any, Any, Any, Any], *, input: Callable[[Context], Any] 
         **card: As for `envoi.agent`. With a checkpointer, `retries` is 3.
     """
     named = {} if "card" in card else {"name": graph.name, "description": card.get("name", graph.name)}
-    return _decorator(**{"retries": 3 if graph.checkpointer else 0, **named, **card})(_Bridge(graph, input).run)
+    bridge = _Bridge(graph, input)
+    made = _decorator(**{"retries": 3 if graph.checkpointer else 0, **named, **card})(bridge.run)
+    bridge.name = made.card.name
+    return made
 
 
-def thread_id(context_id: str, caller_id: str = "", tenant: str = "") -> str:
+def thread_id(agent_name: str, context_id: str, caller_id: str = "", tenant: str = "") -> str:
     """A context's thread. Callers choose their context ids, so the id alone would let them into each other's."""
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([caller_id, tenant, context_id])))
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([agent_name, caller_id, tenant, context_id])))
 
 
 class _Bridge:
+    """In `ctx.state`, "began" is where the graph stood before this turn, and "asked" the interrupt that it answers."""
+
+    name = ""
+
     def __init__(self, graph: Pregel[Any, Any, Any, Any], make_input: Callable[[Context], Any] | None) -> None:
         self._graph = graph
         self._chats = "messages" in graph.channels
-        self._make_input = make_input or (_as_messages if self._chats else lambda ctx: ctx.data or {})
+        self._make_input = make_input
 
     async def run(self, ctx: Context) -> AsyncIterator[Any]:
-        config = RunnableConfig(configurable={"thread_id": thread_id(ctx.context_id, ctx.caller.id, ctx.tenant)})
-        is_under_way, said = await self._progress(ctx, config) if self._graph.checkpointer else (False, [])
-        voice = _Voice()
-        for message in said:
-            yield voice.say(message)
-        given = None if is_under_way else self._input(ctx)
-        values, interrupts = None, list[Any]()
+        thread = thread_id(self.name, ctx.context_id, ctx.caller.id, ctx.tenant)
+        config = RunnableConfig(configurable={"thread_id": thread}, metadata={_TASK: ctx.task_id})
+        now = await self._graph.aget_state(config, subgraphs=True) if self._graph.checkpointer else None
+        is_under_way = now is not None and await self._is_under_way(ctx, now)
+        is_continued = is_under_way or "asked" in ctx.state
+        if now is not None and is_continued and (now.metadata or {}).get(_TASK) != ctx.task_id:
+            yield TaskStatus.failed("A later task of this context has moved the conversation on. Send this one again.")
+        voice = _Voice(ctx.state.get("said", ()))
+        given = None if is_under_way else self._input(ctx, now)
+        values, written, interrupts = dict[tuple[str, ...], Any](), set[str](), None
         options: dict[str, Any] = {"durability": "sync"} if self._graph.checkpointer else {}
         stream: Any = self._graph.astream(
             given, config, stream_mode=["messages", "custom", "updates", "values"], subgraphs=True, **options
         )
         async with contextlib.aclosing(stream):
             async for path, mode, item in stream:
-                if mode == "messages" and self._chats and isinstance(item[0], AIMessage):
+                if mode == "messages" and self._chats and _is_for_the_caller(*item):
                     yield voice.say(item[0])
                 elif mode == "custom":
                     yield TaskStatus.working(_content(item))
+                elif mode == "updates" and not path and "__interrupt__" in item:
+                    interrupts = [*(interrupts or ()), *item["__interrupt__"]]
                 elif mode == "updates" and not path:
-                    interrupts += item.get("__interrupt__", ())
-                elif mode == "values" and not path:
-                    # A message that a node gave as a tuple or a dict shows only here.
-                    for message in voice.news(self._spoken_in(item), is_first=values is None):
+                    written.update(*(each for each in item.values() if isinstance(each, dict)))
+                elif mode == "values" and not any(step.startswith("tools:") for step in path):
+                    # A message that a node gave as a tuple or a dict shows only here. A first state is only input,
+                    # except in a rerun, whose output has been rolled back.
+                    for message in voice.news(self._spoken_in(item), silently=not (path in values or is_under_way)):
                         yield voice.say(message)
-                    values = item
-        if interrupts:
-            if not self._graph.checkpointer:
-                raise RuntimeError("The graph was interrupted, and cannot go on: compile it with a checkpointer")
-            ctx.state = {"asked": interrupts[0].id}
-            yield TaskStatus.input_required(_content(interrupts[0].value))
-        elif (result := values.get("structured_response") if self._chats and values else values) is not None:
+                    values[path] = item
+        if interrupts is not None:
+            ctx.state = {"asked": interrupts[0].id if interrupts else None, "said": sorted(voice.said)}
+            yield TaskStatus.input_required(await self._question(interrupts, config))
+        result = self._result(values.get(()), is_fresh=is_continued or "structured_response" in written)
+        if result is not None:
             yield Part(data=to_jsonable_python(result))
 
-    async def _progress(self, ctx: Context, config: RunnableConfig) -> tuple[bool, list[AIMessage]]:
-        """Whether an earlier attempt got the graph going, and what it said. The graph's checkpoint alone decides."""
-        now = await self._graph.aget_state(config)
-        at = now.config["configurable"].get("checkpoint_id")
-        messages = self._spoken_in(now.values)
+    async def _is_under_way(self, ctx: Context, now: StateSnapshot) -> bool:
+        """Whether an earlier attempt got the graph going. The graph's checkpoints alone decide."""
+        position = await self._position(now)
         if "began" not in ctx.state:
-            ctx.state["began"] = {"at": at, "said": [each.id for each in messages]}
+            said = {*ctx.state.get("said", ()), *(each.id or "" for each in self._spoken_in(now.values))}
+            ctx.state |= {"began": position, "said": sorted(said)}
             await ctx.checkpoint()
-        if at in (None, ctx.state["began"]["at"]):
-            return False, []
-        earlier = set(ctx.state["began"]["said"])
-        return True, [each for each in messages if each.id not in earlier]
+        return bool(position != ctx.state["began"])
+
+    async def _position(self, state: StateSnapshot) -> list[Any]:
+        """An answer that a node took makes no checkpoint, but given again it would answer the next question."""
+        assert isinstance(self._graph.checkpointer, BaseCheckpointSaver)
+        saved = await self._graph.checkpointer.aget_tuple(state.config)
+        answers = [value for _, channel, value in (saved and saved.pending_writes) or () if channel == "__resume__"]
+        inner = [await self._position(task.state) for task in state.tasks if isinstance(task.state, StateSnapshot)]
+        return [saved and saved.checkpoint["id"], sum(map(len, answers)), *inner]
 
     def _spoken_in(self, values: Any) -> list[AIMessage]:
-        return [each for each in values.get("messages", ()) if isinstance(each, AIMessage)] if self._chats else []
+        messages = values.get("messages", ()) if self._chats and isinstance(values, dict) else ()
+        return [each for each in messages if isinstance(each, AIMessage)]
 
-    def _input(self, ctx: Context) -> Any:
+    def _input(self, ctx: Context, now: StateSnapshot | None) -> Any:
         if "asked" in ctx.state:
-            return Command(resume={ctx.state["asked"]: ctx.text if ctx.data is None else ctx.data})
-        return self._make_input(ctx)
+            answer = ctx.text if ctx.data is None else ctx.data
+            return ctx.state["asked"] and Command(resume={ctx.state["asked"]: answer})
+        if self._make_input is not None:
+            return self._make_input(ctx)
+        if self._chats:
+            return {"messages": [*_closing_open_calls(now.values.get("messages", ()) if now else ()), _human(ctx)]}
+        if ctx.data is None:
+            raise InvalidParamsError("This agent takes its input as a data part")
+        return ctx.data
+
+    async def _question(self, interrupts: list[Any], config: RunnableConfig) -> str | Part:
+        if not self._graph.checkpointer:
+            raise RuntimeError("The graph was interrupted, and cannot go on: compile it with a checkpointer")
+        if interrupts:
+            return _content(interrupts[0].value)
+        steps = ", ".join((await self._graph.aget_state(config)).next)
+        return f"Paused before {steps}. Any message goes on with that. To stop here, cancel the task."
+
+    def _result(self, values: Any, *, is_fresh: bool) -> Any:
+        """A chat's state is private, but for an output schema. Its structured response stays from task to task."""
+        outputs = self._graph.output_channels
+        if isinstance(outputs, str) or values is None:
+            return values
+        result = {name: values[name] for name in outputs if name in values and name != "messages"}
+        if self._chats and "structured_response" in result:
+            return result["structured_response"] if is_fresh else None
+        return None if self._chats and (not result or outputs == self._graph.stream_channels) else result
 
 
 class _Voice:
     """The graph's messages as one text: each is said once, with a blank line between two."""
 
-    def __init__(self) -> None:
-        self._known: set[str | None] = set()
-        self._speaking: str | None = None
+    def __init__(self, said_before: Iterable[str]) -> None:
+        self._earlier = frozenset(said_before)
+        self.said = set(self._earlier)
+        self._pieces: dict[str, list[str]] = {}
 
     def say(self, piece: AIMessage) -> str:
-        self._known.add(piece.id)
-        if not piece.text:
+        name, speaking = piece.id or "", next(reversed(self._pieces), None)
+        self.said.add(name)
+        if not piece.text or (name and name in self._earlier):
             return ""
-        before, self._speaking = self._speaking, piece.id or ""
-        return "\n\n" * (before not in (None, self._speaking)) + piece.text
+        self._pieces[name] = pieces = self._pieces.pop(name, [])
+        pieces.append(piece.text)
+        return "\n\n" * (speaking not in (None, name)) + piece.text
 
-    def news(self, messages: list[AIMessage], *, is_first: bool) -> list[AIMessage]:
-        """The first state that a run shows is the one that it began with."""
-        new = [each for each in messages if each.id not in self._known]
-        self._known.update(each.id for each in new)
-        return [] if is_first else new
+    def news(self, messages: list[AIMessage], *, silently: bool) -> list[AIMessage]:
+        """Nodes often put what a model has just streamed into a message of their own."""
+        kept = {each.id for each in messages}
+        streamed = {"".join(pieces) for name, pieces in self._pieces.items() if name not in kept}
+        new = [each for each in messages if (each.id or "") not in self.said]
+        self.said.update(each.id or "" for each in new)
+        return [] if silently else [each for each in new if each.text not in streamed]
 
 
-def _as_messages(ctx: Context) -> dict[str, Sequence[HumanMessage]]:
+def _is_for_the_caller(message: Any, origin: dict[str, Any]) -> bool:
+    """A model that a tool calls speaks to that tool."""
+    return isinstance(message, AIMessage) and "|tools:" not in f"|{origin.get('langgraph_checkpoint_ns')}"
+
+
+def _closing_open_calls(messages: Sequence[Any]) -> list[ToolMessage]:
+    """Models refuse a history with a call that has no result, which a canceled or failed task leaves."""
+    answered = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
+    calls = [call["id"] for each in messages if isinstance(each, AIMessage) for call in each.tool_calls]
+    return [
+        ToolMessage("It did not finish.", tool_call_id=each, status="error") for each in calls if each not in answered
+    ]
+
+
+def _human(ctx: Context) -> HumanMessage:
     parts = ctx.message.parts
-    is_text = all(part.kind == "text" for part in parts)
-    return {"messages": [HumanMessage(ctx.text if is_text else [_block(part) for part in parts])]}
+    return HumanMessage(ctx.text if all(part.kind == "text" for part in parts) else [_block(part) for part in parts])
 
 
 def _block(part: Part) -> dict[str, Any]:

@@ -35,7 +35,9 @@ async def server(*clients: Client) -> MCPServer[Any]:
 
 
 def _tool(client: Client) -> Callable[..., Awaitable[CallToolResult]]:
-    async def call(message: str, mcp: Context[Any, Any], context_id: str = "", task_id: str = "") -> CallToolResult:
+    async def call(
+        message: str, mcp: Context[Any, Any], context_id: str | None = None, task_id: str | None = None
+    ) -> CallToolResult:
         steps = itertools.count(1)
 
         async def report(update: Update) -> None:
@@ -45,7 +47,7 @@ def _tool(client: Client) -> Callable[..., Awaitable[CallToolResult]]:
                     next(steps), None, event.status.message.text if event.status.message else None
                 )
 
-        result = await _ask(client, message, context_id, task_id, report)
+        result = await _ask(client, message, context_id or "", task_id or "", report)
         text = TextContent(type="text", text=json.dumps(result, ensure_ascii=False))
         return CallToolResult(content=[text], structured_content=result, is_error=result["outcome"] == "failed")
 

@@ -33,8 +33,8 @@ def agent(source: ai.Agent[Any, Any], *, deps: Callable[[Context], Any] | None =
         history = list(_history(await ctx.conversation()))
         if history:  # it adds its system prompts only to a conversation's first run
             history.insert(0, ai.ModelRequest(await source.system_prompt_parts(deps=given, prompt=ctx.text)))
-        # With any other output type, the model's text is a means to it, such as JSON that is still to be checked.
-        streams, has_spoken = source.output_type is str, False
+        # With a validator or another output type, the model's text is still to be checked, and may be changed.
+        streams, has_spoken = source.output_type is str and not source._output_validators, False
         async with source.run_stream_events(_prompt(ctx.message.parts), message_history=history, deps=given) as events:
             async for event in events:
                 match event:
@@ -45,6 +45,10 @@ def agent(source: ai.Agent[Any, Any], *, deps: Callable[[Context], Any] | None =
                         yield text
                     case ai.FunctionToolCallEvent():
                         yield TaskStatus.working(f"Using {event.part.tool_name}")
+                    case ai.AgentRunResultEvent() if isinstance(event.result.output, ai.DeferredToolRequests):
+                        yield TaskStatus.failed(
+                            "A tool needs approval or a deferred result, which cannot be given here"
+                        )
                     case ai.AgentRunResultEvent() if not streams:
                         output = event.result.output
                         yield output if isinstance(output, str) else Part(data=to_jsonable_python(output))

@@ -60,13 +60,13 @@ async def _ask(
             async for update in updates:
                 if on_update is not None:
                     await on_update(update)
-    except A2AError as error:
-        return {"outcome": "failed", "reason": error.message}
-    except asyncio.CancelledError:
-        if update is not None and update.task is not None:
+    except (A2AError, asyncio.CancelledError) as error:
+        if update is not None and update.task is not None:  # nobody will read its result
             # AnyIO, on which these frameworks run, would cancel every further await too.
             with anyio.CancelScope(shield=True), contextlib.suppress(A2AError):
                 await client.cancel_task(update.task.id, timeout=_CANCEL_SECONDS)
+        if isinstance(error, A2AError):
+            return {"outcome": "failed", "reason": error.message}
         raise
     assert update is not None
     return _result(update.reply)
@@ -80,9 +80,11 @@ def _result(reply: Reply) -> dict[str, Any]:
     else:
         result["question" if outcome == "question" else "reason"] = closing or f"The task is {in_words(reply.state)}"
     if outcome != "failed":
-        extras = {"data": reply.data, "files": list(map(_named, reply.files)) or None}
-        extras["output_so_far"] = reply.text if outcome != "answer" and reply.text not in ("", closing) else None
-        result |= {name: value for name, value in extras.items() if value is not None}
+        data = [part.data for part in reply._attachments() if part.kind == "data"]
+        extras: dict[str, Any] = {"data": data, "files": list(map(_named, reply.files))}
+        if reply.text != closing:
+            extras |= {"note": closing} if outcome == "answer" else {"output_so_far": reply.text}
+        result |= {name: value for name, value in extras.items() if value}
     carrier = reply.task or reply.message
     result["context_id"] = carrier.context_id if carrier else ""
     return result | ({"task_id": reply.task.id} if reply.task and reply.state.is_interrupted else {})

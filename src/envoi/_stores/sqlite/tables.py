@@ -33,9 +33,9 @@ def write(db: apsw.Connection, terms: Terms, writes: Sequence[Write]) -> tuple[l
     insert(db, f"INSERT INTO tasks ({_HEAD}, namespace, log_until)", new_tasks)
     snapshots = [(each.head.id, *each.snapshot) for each in passed if each.snapshot]
     insert(db, "REPLACE INTO snapshots (task_id, seq, body)", snapshots)
-    work = [(each.head.id, each.work) for each in passed if each.work and not _is_over(each.head)]
+    work = [(each.head.id, each.work) for each in passed if each.work and not each.head.is_over]
     insert(db, "REPLACE INTO work (task_id, body)", work)
-    if over := [each.head.id for each in passed if each.guard and _is_over(each.head)]:
+    if over := [each.head.id for each in passed if each.guard and each.head.is_over]:
         db.execute(f"DELETE FROM work WHERE task_id IN {LISTED}", (listed(over),))
     events = [(each.head.id, each.head.seq, b"\n".join(each.events)) for each in passed if each.events]
     insert(db, "INSERT INTO events (task_id, seq, body)", events)
@@ -44,10 +44,6 @@ def write(db: apsw.Connection, terms: Terms, writes: Sequence[Write]) -> tuple[l
             webhooks.put(db, each.webhook, each.head.seq - len(each.events))
     news = [each.head.id for each in passed if each.events and not each.head.hidden]
     return results, bool(news) and webhooks.notify(db, news)
-
-
-def _is_over(head: Head) -> bool:
-    return head.holder is None and head.state in TERMINAL
 
 
 def _admit(db: apsw.Connection, namespace: str, each: Write, log_until: int) -> bool:
