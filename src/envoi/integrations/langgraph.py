@@ -17,7 +17,7 @@ from .._protocol.tasks import TaskStatus
 
 _extras.require("langgraph")
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
@@ -160,7 +160,8 @@ class _Voice:
     def say(self, piece: AIMessage) -> str:
         name, speaking = piece.id or "", next(reversed(self._pieces), None)
         self.said.add(name)
-        if not piece.text or (name and name in self._earlier):
+        is_repeat = name in self._earlier or (name in self._pieces and not isinstance(piece, AIMessageChunk))
+        if not piece.text or (name and is_repeat):
             return ""
         self._pieces[name] = pieces = self._pieces.pop(name, [])
         pieces.append(piece.text)
