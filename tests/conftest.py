@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import inspect
 import json
 import os
@@ -29,6 +30,12 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
 os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 # Or gRPC writes to the standard error of each process that a test starts.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+
+def pytest_collection_finish():
+    """Or each full collection walks every framework that any test file has imported."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -93,7 +100,7 @@ def connect(cleanup):
 
 @pytest.fixture
 async def http():
-    async with httpx2.AsyncClient(timeout=30) as client:
+    async with httpx2.AsyncClient(timeout=30, verify=False) as client:
         yield client
 
 

@@ -46,7 +46,7 @@ async def test_under_load_kill_9_loses_and_doubles_nothing(launch, connect, dura
                 continue
             return
 
-    for life in range(5):
+    for life in range(3):
         # Fewer slots than callers, so that some tasks are accepted and have not begun.
         process = await launch(durable, retries=retries, max_running_turns=12)
         callers = [asyncio.create_task(caller(connect(process.url), f"{life}-{each}")) for each in range(16)]

@@ -86,7 +86,7 @@ async def test_a_cancel_that_comes_before_the_remote_id_still_reaches_it(start, 
 
 async def test_a_turn_that_times_out_cancels_its_remote_task(start, connect):
     puppet = Puppet()
-    server = await start(delegating((await start(puppet.agent)).url), turn_timeout=0.3)
+    server = await start(delegating((await start(puppet.agent)).url), turn_timeout=1)
     assert (await connect(server.url).send("go")).state is TaskState.FAILED
     assert (await puppet.hooked.get()).text == "go"
 

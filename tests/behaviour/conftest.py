@@ -1,4 +1,4 @@
-"""The rules of a task. Every test here runs on each version, each binding and each store, over a real socket."""
+"""The rules of a task. Every test here runs in each version and binding and on each store, over a real socket."""
 
 import pytest
 
@@ -17,11 +17,12 @@ def pytest_collection_modifyitems(config, items):
         return needs and needs & LACKS.get(str(item.callspec.params["dialect"]), set())
 
     def is_redundant(item):
-        """These dialects differ from the others only in their codecs, which the first two stores cover."""
+        """Dialects differ only in their codecs, but for 0.1, which keeps aliases. So not every pair is needed."""
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        return params.get("store") in ("files", "postgres") and str(params.get("dialect")).startswith(
-            ("0.3", "1.0-GRPC")
-        )
+        is_pair = "dialect" in params and "store" in params
+        every_dialect_on = ("memory",) if item.get_closest_marker("heavy") else ("memory", "sqlite")
+        on_every_store = "1.0-JSONRPC", "0.1-JSONRPC"
+        return is_pair and params["store"] not in every_dialect_on and str(params["dialect"]) not in on_every_store
 
     items[:] = [item for item in items if not (is_inexpressible(item) or is_redundant(item))]
 

@@ -119,6 +119,7 @@ class Walk:
         self.subscribers.append((len(self.model.events), updates))
 
 
+@pytest.mark.heavy
 async def test_random_lives_of_a_task_match_the_model(serve, dialect):
     puppet = Puppet()
     client = await serve(puppet.agent)

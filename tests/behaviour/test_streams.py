@@ -78,6 +78,7 @@ async def test_subscribers_that_join_at_any_moment_miss_and_double_nothing(serve
         assert shown(first + await collect(updates)) == text
 
 
+@pytest.mark.heavy
 async def test_a_reader_that_stalls_slows_nobody_and_gets_everything_later(serve):
     chunk, count = "x" * 10_000, 2_000  # far more than the sockets between them can hold
 

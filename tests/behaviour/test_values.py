@@ -48,8 +48,9 @@ async def test_values_survive_messages_artifacts_state_and_the_store(serve, dial
     assert (stored.artifacts[1].parts[0].kind, stored.artifacts[1].parts[0].data) == ("data", None)
 
 
+@pytest.mark.heavy
 async def test_a_large_file_arrives_whole_both_ways(serve):
-    content = random.Random(1).randbytes(9_000_000)
+    content = random.Random(1).randbytes(5_000_000)  # above the 4 MiB that gRPC takes by default
 
     @envoi.agent
     async def mirror(ctx):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import email.utils
 import functools
+import os
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -17,6 +18,7 @@ from .attempt import Envelope, shown
 # No cap, since a call that queued behind long streams would look like a dead agent. Many servers close an idle
 # connection after 5 seconds, and a send that meets that moment cannot be repeated.
 _POOL = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=4)
+_TRUST_SETTINGS = "SSL_CERT_FILE", "SSL_CERT_DIR"
 
 
 class Connection:
@@ -73,9 +75,15 @@ class Connection:
 
 def new_http_client(tls: TLS | None) -> httpx2.AsyncClient:
     if tls is None:
-        return httpx2.AsyncClient(limits=_POOL)
+        return httpx2.AsyncClient(limits=_POOL, verify=_usual_trust(*map(os.environ.get, _TRUST_SETTINGS)))
     context = httpx2.create_ssl_context() if tls.ca is None else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return httpx2.AsyncClient(limits=_POOL, verify=tls._loaded_into(context))
+
+
+@functools.lru_cache(maxsize=1)
+def _usual_trust(*settings: str | None) -> ssl.SSLContext:
+    """Shared, since reading a bundle of certificates holds up the loop for tens of milliseconds."""
+    return httpx2.create_ssl_context()
 
 
 def http_error(response: httpx2.Response, body: bytes, told: A2AError | None = None) -> HTTPError:
