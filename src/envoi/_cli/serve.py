@@ -15,7 +15,8 @@ from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
 from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
-from .._server.server import Server, set_up_logging
+from .._server.process import run_until_signalled, set_up_logging
+from .._server.server import Server
 from .._stores.base import StoreError
 from .._stores.urls import store_for
 from .._terminal import fail
@@ -91,7 +92,7 @@ def serve(
     try:
         if as_worker:
             lifeline, http, grpc = map(_inherited, as_worker)
-            server._run_on(Ports(http, grpc), lifeline)
+            run_until_signalled(server, Ports(http, grpc), lifeline)
         elif workers == 1 and not reload:
             server.run(host=host, port=port, grpc_port=grpc_port)
         else:

@@ -85,7 +85,7 @@ class Journal:
             log.lose()
         else:
             self._complain(result)
-            log.failed(in_doubt=getattr(result, "in_doubt", False))
+            log.failed(in_doubt=getattr(result, "_in_doubt", False))
 
     def _complain(self, error: Exception) -> None:
         self._failed_at = time.monotonic()

@@ -1,6 +1,6 @@
 """From an HTTP request to an operation, and back."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
@@ -164,6 +164,16 @@ class App:
     async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:
         message = f"There is no route {quoted(scope['path'])}. The card is at {prefix}{CARD_PATHS[0]}."
         await _refuse(404, MethodNotFoundError(message), send)
+
+
+def with_cors(app: App, origins: Sequence[str]) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
+    if not origins:
+        return app
+    from starlette.middleware.cors import CORSMiddleware
+
+    listed = [origin.rstrip("/") for origin in ([origins] if isinstance(origins, str) else origins)]
+    exposed = ["A2A-Extensions", "X-A2A-Extensions", "ETag", "Retry-After", "WWW-Authenticate"]
+    return CORSMiddleware(app, listed, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
 
 def _is_json(headers: dict[str, str], scope: Scope) -> bool:

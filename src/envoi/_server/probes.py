@@ -7,7 +7,8 @@ from .asgi import Send, respond
 from .errors import presentable
 from .lifecycle import Lifecycle
 
-READY, LIVE, PING = PATHS = "/health", "/health/live", "/ping"
+LIVE, PING = "/health/live", "/ping"
+PATHS = "/health", LIVE, PING
 
 
 async def answer(path: str, lifecycle: Lifecycle, send: Send) -> None:

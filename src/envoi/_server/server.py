@@ -3,11 +3,8 @@
 import asyncio
 import contextlib
 import functools
-import gc
-import logging
 import os
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from .. import _extras
@@ -24,7 +21,7 @@ from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
 from .._wire.versions import V10, VERSIONS, checked_versions
 from .addresses import Addresses, is_loopback
-from .app import App
+from .app import App, with_cors
 from .asgi import Receive, Scope, Send
 from .cards import Cards, is_grpc_address
 from .dispatch import Dispatcher
@@ -32,6 +29,7 @@ from .guard import Auth, Guard
 from .lifecycle import Lifecycle, on_stop_signal
 from .limits import Limits
 from .ports import Ports, bind, reachable_at
+from .process import run_until_signalled
 from .tls import TLS
 
 if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep `import envoi` quick
@@ -44,7 +42,6 @@ if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep
 
 _MIB = 1024 * 1024
 _DAY = 86_400.0
-_GC_THRESHOLD = 10_000
 
 
 class Server:
@@ -209,7 +206,7 @@ class Server:
             rpc_path=_path(rpc_path),
             keep_alive=keep_alive,
         )
-        self._http = _with_cors(self._app, cors_origins)
+        self._http = with_cors(self._app, cors_origins)
         self._listeners: list[Listener | GrpcListener] = []
         self._url = ""
 
@@ -228,7 +225,7 @@ class Server:
             raise RuntimeError("An event loop is already running here. Use `await server.start()`.")
         number = int(os.environ.get("PORT") or 8000) if port == "PORT" else port
         with contextlib.closing(bind(host, number, grpc_port)) as ports:
-            self._run_on(ports)
+            run_until_signalled(self, ports)
 
     async def start(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> str:
         """Serve in the background and return the URL. Port 0 picks a free one.
@@ -342,50 +339,6 @@ class Server:
         listener = GrpcListener(app.dispatcher, app.guard, self._cards, app.limits, self._tls)
         await listener.listen(host, port, app.addresses.public_url or url)
         self._listeners.append(listener)
-
-    def _run_on(self, ports: Ports, lifeline: socket.socket | None = None) -> None:
-        """A worker of `envoi serve` has a lifeline to its supervisor."""
-        from .listener import fastest_loop
-
-        async def serve() -> None:
-            asked = asyncio.Event()
-            with on_stop_signal(asked.set, share=False):
-                await self._start_on(ports)
-                if lifeline is None:
-                    logger.info("Serving %r at %s", self.agent.card.name, self._url)
-                    if self._cards.grpc_port is not None:
-                        logger.info("gRPC is on port %d", self._cards.grpc_port)
-                else:
-                    with contextlib.suppress(OSError):  # the supervisor is gone, which the reader will notice
-                        lifeline.send(b".")
-                    asyncio.get_running_loop().add_reader(lifeline, asked.set)
-                await asked.wait()
-                if lifeline is not None:
-                    asyncio.get_running_loop().remove_reader(lifeline)
-                await self.stop()
-
-        set_up_logging()
-        # At Python's default the objects of requests in flight set off collections that find no garbage.
-        if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
-            gc.set_threshold(_GC_THRESHOLD)
-        with asyncio.Runner(loop_factory=fastest_loop()) as runner:
-            runner.run(serve())
-
-
-def set_up_logging() -> None:
-    if not logger.hasHandlers():
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-        logger.setLevel(logger.level or logging.INFO)
-
-
-def _with_cors(app: App, origins: Sequence[str]) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
-    if not origins:
-        return app
-    from starlette.middleware.cors import CORSMiddleware
-
-    listed = [origin.rstrip("/") for origin in ([origins] if isinstance(origins, str) else origins)]
-    exposed = ["A2A-Extensions", "X-A2A-Extensions", "ETag", "Retry-After", "WWW-Authenticate"]
-    return CORSMiddleware(app, listed, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
 
 def _path(path: str) -> str:

@@ -19,7 +19,7 @@ READ_BYTES = 64 * 1024
 class StoreError(Exception):
     """A store could not be opened, read or written."""
 
-    in_doubt = False  # the write was sent, so it may have taken effect
+    _in_doubt = False  # the write was sent, so it may have taken effect
 
 
 class UnreadableError(StoreError):

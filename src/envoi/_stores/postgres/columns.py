@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..._protocol.tasks import TERMINAL, TaskState
+from ..._protocol.tasks import TaskState
 from ..base import Head, Owner, Record, Webhook, Write
 
 _HEAD_COLUMNS = len(Head.__struct_fields__)
@@ -42,7 +42,7 @@ def row_for(namespace: str, write: Write) -> tuple[Any, ...]:
         *(write.guard or (None, None)),
         *(len(write.events), b"\n".join(write.events)),
         *(write.snapshot or (None, None)),
-        *(write.work, head.holder is None and head.state in TERMINAL),
+        *(write.work, head.is_over),
         *((key.digest, key.content, key.expires, key.keeps_task) if key else (None,) * 4),
         *((alias_digest(namespace, head.owner, alias.name), alias.replaces) if alias else (None,) * 2),
         *((webhook.id.encode(), webhook.config, webhook.version) if webhook else (None,) * 3),

@@ -35,7 +35,7 @@ FAILURES = (*_BROKEN, asyncpg.PostgresError)
 class Unreachable(StoreError):
     def __init__(self, message: str, *, in_doubt: bool, timed_out: bool) -> None:
         super().__init__(message)
-        self.in_doubt, self.timed_out = in_doubt, timed_out
+        self._in_doubt, self.timed_out = in_doubt, timed_out
 
 
 class Database:
@@ -101,7 +101,7 @@ class Database:
         try:
             return await self.run(statement, *args)
         except Unreachable as error:
-            if error.timed_out or not error.in_doubt:
+            if error.timed_out or not error._in_doubt:
                 raise
         return await self.run(statement, *args)
 

@@ -205,11 +205,11 @@ class PostgresStore:
             try:
                 return (await self._db.run(sql.COMMIT, self._space, self.holder, self._terms.log_grace, rows))[0]
             except Unreachable as error:
-                if give_up is None and not error.in_doubt:
+                if give_up is None and not error._in_doubt:
                     raise
                 give_up = give_up or time.monotonic() + _DOUBT_SECONDS
                 if time.monotonic() > give_up:
-                    self._may_have_strays = error.in_doubt = True
+                    self._may_have_strays = error._in_doubt = True
                     raise
             await asyncio.sleep(0.05)
 
