@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import runpy
 import shutil
 import sys
 import venv
@@ -35,6 +36,8 @@ def test_the_code_in_the_docs_runs_and_prints_what_it_says(page, tmp_path):
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    if not code:
+        return
     runner = (
         "import asyncio, sys\n"
         f"code = compile(sys.stdin.read(), {page.name!r}, 'exec', {ast.PyCF_ALLOW_TOP_LEVEL_AWAIT})\n"
@@ -46,8 +49,9 @@ def test_the_code_in_the_docs_runs_and_prints_what_it_says(page, tmp_path):
     assert result.stdout.splitlines() == re.findall(r"# prints: (.*)", code)
 
 
-def test_the_reference_is_that_of_todays_docstrings():
-    assert run(sys.executable, ROOT / "scripts/reference").stdout == (ROOT / "docs/reference.md").read_text()
+def test_the_reference_is_that_of_todays_docstrings(capsys):
+    runpy.run_path(str(ROOT / "scripts/reference"))
+    assert capsys.readouterr().out == (ROOT / "docs/reference.md").read_text()
 
 
 def test_only_the_listed_names_are_public():

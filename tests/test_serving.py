@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import socket
+import sys
+import uuid
 
 import fastapi
 import pytest
 import uvicorn
+from processes import run
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from support import Puppet, asker, collect, echo, message, rpc, shown
@@ -222,3 +225,19 @@ def test_a_server_that_is_never_stopped_outlives_its_event_loop(store):
             return await client.send(text, task_id=task_id)
 
     assert asyncio.run(send("green", asyncio.run(send("Tea")).task.id)).text == "Tea: green"
+
+
+def test_a_forked_process_makes_ids_of_its_own():
+    program = (
+        "import asyncio, os, envoi\n"
+        "async def task_id():\n"
+        "    async with envoi.Client(envoi.agent(lambda ctx: '')) as client:\n"
+        "        return (await client.send('hi')).task.id\n"
+        "asyncio.run(task_id())\n"
+        "child = os.fork()\n"
+        "child and os.wait()\n"
+        "print(asyncio.run(task_id()), flush=True)\n"
+    )
+    first, second = map(uuid.UUID, run(sys.executable, "-c", program).stdout.split())
+    assert (first.version, first.variant) == (7, uuid.RFC_4122)
+    assert first.node != second.node

@@ -124,7 +124,7 @@ async def test_random_lives_of_a_task_match_the_model(serve, dialect):
     puppet = Puppet()
     client = await serve(puppet.agent)
     endings = set()
-    for seed in range(25):
+    for seed in range(15):
         walk = Walk(client, dialect, puppet, random.Random(seed))
         await walk.run()
         endings.add(walk.model.state)

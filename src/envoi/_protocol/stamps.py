@@ -7,13 +7,21 @@ from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_VARIANTS = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+# The random parts of ids, drawn many at a time: a system call for each took 3% of a send.
+_endings: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_endings.clear)
 
 
 def new_id() -> str:
     """A version 7 UUID: ordered by time, so that a database appends it to the end of an index."""
-    noise = os.urandom(10)
-    digits = noise.hex()
-    return f"{_id_prefix(time.time_ns() // 1_000_000)}{digits[:3]}-{'89ab'[noise[9] & 3]}{digits[3:6]}-{digits[6:18]}"
+    try:
+        return _id_prefix(time.time_ns() // 1_000_000) + _endings.pop()
+    except IndexError:
+        noises = os.urandom(10 * 64).hex(" ", 10).split()
+        _endings.extend([f"{each[:3]}-{_VARIANTS[each[3]]}{each[4:7]}-{each[7:19]}" for each in noises])
+        return new_id()
 
 
 @functools.lru_cache(maxsize=1)

@@ -24,11 +24,13 @@ class Lifecycle:
         self.settings = settings
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
+        self._thread = 0
         self._stopped = False
 
     def running(self) -> Engine | None:
         engine = self._engine
-        return engine if engine is not None and engine.loop is asyncio.get_running_loop() else None
+        # Not by get_running_loop, which makes a system call before Python 3.12.
+        return engine if engine and self._thread == threading.get_ident() and engine.loop.is_running() else None
 
     async def engine(self) -> Engine:
         if engine := self.running():
@@ -64,7 +66,7 @@ class Lifecycle:
                 )
             engine = Engine(self.agent, self.store, self.settings)
             await engine.open()
-            self._engine = engine
+            self._engine, self._thread = engine, threading.get_ident()
             return engine
         finally:
             self._opening = None
