@@ -98,7 +98,7 @@ def calls_an_agent(command: Callable[..., Awaitable[None]]) -> Callable[..., Non
         remote = Remote(url, output == "json", options)
         try:
             options["tls"] = ca and TLS(ca=ca)
-            asyncio.run(command(remote, **given))  # type: ignore[arg-type]
+            asyncio.run(command(remote, **given))  # type: ignore[arg-type, unused-ignore]
         except A2AError as error:
             _fail(remote, explained(error), _exit_code(error), error)
         except BrokenPipeError:
