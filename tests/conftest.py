@@ -33,9 +33,8 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 def pytest_collection_finish():
-    """Or each full collection walks every framework that any test file has imported."""
-    gc.freeze()
-    gc.set_threshold(10_000)
+    """Fewer collections, since a full one walks every framework that any test file has imported."""
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

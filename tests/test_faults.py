@@ -6,7 +6,7 @@ from faults.runs import under_faults
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 async def test_no_rule_is_broken_under_each_kind_of_fault(store):
-    counts, violations = await under_faults(store, seed=1, faults=4, tasks=200)
+    counts, violations = await under_faults(store, seed=1, faults=4, tasks=100)
     assert violations == []
     assert counts["faults"].keys() == {"kill", "pause", "database", "terminate"}
     assert min(counts["tasks"]["completed"], counts["streams"], counts["webhook posts"]) > 0

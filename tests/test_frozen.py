@@ -1,4 +1,4 @@
-"""Programs rely on every line of samples/api.txt. A line may be added, or gain optional parameters, but never go.
+"""Programs rely on every line of api.txt. A line may be added, or gain optional parameters, but never go.
 
 Run this file to print today's lines.
 """
@@ -67,7 +67,7 @@ def todays_lines():
 
 
 def test_the_public_names_signatures_and_flags_are_the_pinned_ones():
-    assert list(todays_lines()) == (ROOT / "tests/samples/api.txt").read_text().splitlines()
+    assert list(todays_lines()) == (ROOT / "tests/api.txt").read_text().splitlines()
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ async def test_values_survive_messages_artifacts_state_and_the_store(serve, dial
 
 
 @pytest.mark.heavy
+@pytest.mark.filterwarnings("error")
 async def test_a_large_file_arrives_whole_both_ways(serve):
     content = random.Random(1).randbytes(5_000_000)  # above the 4 MiB that gRPC takes by default
 

@@ -23,6 +23,20 @@ encode = msgspec.json.Encoder().encode
 # Room for the envelope and the task around the deepest value that a server accepts.
 DOCUMENT_DEPTH = DEEPEST + 16
 _URL_SAFE_AS_STANDARD = str.maketrans("-_", "+/")
+_LEAD_TO_PARTS = frozenset(
+    {
+        "task",
+        "tasks",
+        "statusUpdate",
+        "artifactUpdate",
+        "status",
+        "history",
+        "message",
+        "artifact",
+        "artifacts",
+        "parts",
+    }
+)
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
@@ -97,6 +111,19 @@ def convert(value: Any, kind: type[T]) -> T:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         raise invalid_field(place.strip(".`"), problem[:300].replace(" | null", "")) from None
+
+
+def with_url_safe_files(value: Any) -> Any:
+    """Respells parsed ProtoJSON in place, for protobuf's parser, which makes Python 3.15 warn of standard base64."""
+    if isinstance(value, list):
+        for item in value:
+            with_url_safe_files(item)
+    elif isinstance(value, dict):
+        if isinstance(value.get("raw"), str):
+            value["raw"] = value["raw"].replace("+", "-").replace("/", "_")
+        for name in value.keys() & _LEAD_TO_PARTS:
+            with_url_safe_files(value[name])
+    return value
 
 
 def copied(model: T) -> T:

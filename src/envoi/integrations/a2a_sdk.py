@@ -128,4 +128,4 @@ def _ours(message: Any, kind: type[T]) -> T:
 
 
 def _theirs(model: object, empty: Any) -> Any:
-    return ParseDict(msgspec.to_builtins(model), empty)
+    return ParseDict(protojson.with_url_safe_files(msgspec.to_builtins(model)), empty)

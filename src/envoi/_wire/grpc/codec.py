@@ -41,7 +41,7 @@ _class_of = functools.cache(message_class)
 
 def write(document: bytes, kind: type[Model]) -> bytes:
     try:
-        data = _packed(protojson.parse(document), kind)
+        data = _packed(protojson.with_url_safe_files(protojson.parse(document)), kind)
         if nests_deeper(document, _SURELY_READABLE_DEPTH):
             _class_of(kind).FromString(data)
     except (json_format.ParseError, OverflowError, DecodeError):
