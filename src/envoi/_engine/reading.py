@@ -107,6 +107,7 @@ def _write_token(last: Head) -> str:
 
 def _read_token(token: str) -> tuple[int, str]:
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(token[:400] + "=="), type=_PageToken)
+        standard = token[:400].replace("-", "+").replace("_", "/")  # urlsafe_b64decode would warn of a stray slash
+        return msgspec.json.decode(base64.b64decode(standard + "=="), type=_PageToken)
     except (ValueError, msgspec.DecodeError):
         raise invalid_field("pageToken", "is not a nextPageToken of this server") from None
