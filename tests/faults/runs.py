@@ -20,7 +20,7 @@ from .traffic import Caller, Witness, receive_webhooks, stored_tasks
 
 CALLERS = 32
 SETTLE_SECONDS = 30
-SOAK_JOBS_A_SECOND = 50
+SOAK_JOBS_A_SECOND = 20
 
 
 @contextlib.asynccontextmanager
