@@ -19,8 +19,8 @@ from resilience import stalled_reader_megabytes, takeover_seconds, waiting_tasks
 OLDER = "Envoi, memory, 0.3"
 SENDS, P99, OPEN = "Sends a second", "p99 with 100,000 stored, ms", "Open stream, KB"
 IMPORTS = {
-    "a2a-sdk": "import a2a.client, a2a.server.request_handlers, a2a.server.routes",
-    "Envoi": "from envoi import Client, Server",
+    "a2a-sdk": "import uvicorn, a2a.client, a2a.server.request_handlers, a2a.server.routes",
+    "Envoi": "import uvicorn; from envoi import Client, Server",
 }
 
 

@@ -4,13 +4,13 @@ import asyncio
 import sys
 import time
 
-import uvicorn
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part
+from serve_asgi import serve
 from starlette.applications import Starlette
 
 
@@ -59,4 +59,4 @@ if __name__ == "__main__":
     card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True), supported_interfaces=[interface])
     handler = DefaultRequestHandler(agent_executor=Bench(), agent_card=card, **stores(*sys.argv[2:]))
     app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
-    uvicorn.run(app, port=port, loop="uvloop", http="httptools", access_log=False, log_level="warning")
+    serve(app, port)

@@ -1,5 +1,6 @@
 """The ceiling: a bare ASGI app on uvicorn that reads a send and echoes it, with no task behind it. Argument: PORT"""
 
+import gc
 import sys
 
 import msgspec
@@ -16,6 +17,12 @@ async def app(scope, receive, send):
     await send({"type": "http.response.body", "body": body})
 
 
-if __name__ == "__main__":
+def serve(app, port):
+    """With the settings that Envoi's `run` gives uvicorn and the garbage collector."""
+    gc.set_threshold(10_000)
     quiet = {"access_log": False, "log_level": "warning", "proxy_headers": False, "server_header": False}
-    uvicorn.run(app, port=int(sys.argv[1]), loop="uvloop", http="httptools", lifespan="off", **quiet)
+    uvicorn.run(app, port=port, loop="uvloop", http="httptools", lifespan="off", **quiet)
+
+
+if __name__ == "__main__":
+    serve(app, int(sys.argv[1]))

@@ -248,3 +248,14 @@ async def test_a_cookie_is_found_among_odd_ones(start, http):
     server = await start(echo, auth=ApiKey(TOKENS, name="sid", location="cookie"))
     cookies = 'a/b=1; prefs={"a":1, "b":2}; sid=alices-secret'
     assert (await http.get(f"{server.url}/tasks", headers={"cookie": cookies})).status_code == 200
+
+
+async def test_a_caller_id_that_cannot_be_stored_fails_only_its_own_request(start, connect):
+    class Name(str):
+        pass
+
+    ids = {"a": "alice", "b": Name("bob"), "c": "c\udc80"}
+    url = (await start(echo, auth=envoi.auth.Bearer(ids.get))).url
+    sends = [connect(url, token=token).send("hi") for token in ids]
+    alice, bob, broken = await asyncio.gather(*sends, return_exceptions=True)
+    assert (alice.text, bob.text, type(broken)) == ("hi", "hi", envoi.InternalError)

@@ -39,9 +39,11 @@ def describe(name, thing):
         yield f"{name}{signature(thing) if callable(thing) else ''}{' async' * inspect.iscoroutinefunction(thing)}"
     elif issubclass(thing, enum.Enum):
         yield from (f"{name}.{each.name} = {each.value}" for each in thing)
+        yield from (f"{name}.{member}" for member in sorted(vars(thing)) if member.startswith("is_"))
     elif issubclass(thing, envoi.A2AError):
         bases = [base.__name__ for base in thing.__mro__[1:] if base.__name__ in envoi.__all__]
         yield f"{name}{signature(thing)} is {', '.join([str(thing.code), *bases])}"
+        yield f"{name} has {', '.join(sorted(each for each in vars(thing()) if each[0] != '_' and each != 'code'))}"
     else:
         is_made = thing.__name__ in MADE_BY_ENVOI or issubclass(thing, Exception) or inspect.isabstract(thing)
         yield name + ("" if is_made or thing is envoi.TaskStore else signature(thing))
@@ -63,6 +65,10 @@ def todays_lines():
     for module in "envoi", "envoi.auth", *(f"envoi.integrations.{each}" for each in INTEGRATIONS):
         for name in (loaded := importlib.import_module(module)).__all__:
             yield from describe(f"{module}.{name}", getattr(loaded, name))
+    for member in "extensions", "sync":
+        kind = type(getattr(envoi.Context(None), member))
+        for name in sorted(members(kind)):
+            yield from describe(f"envoi.Context.{member}.{name}", getattr(kind, name))
     yield from commands("$ envoi", main)
 
 

@@ -47,10 +47,10 @@ async def test_a_structured_response_belongs_to_the_task_that_made_it(connect):
         structured_response: dict
 
     def order(state):
-        return {"structured_response": {"order": 1}} if len(state["messages"]) == 1 else says("No order")
+        return {"structured_response": {"order": 1}} if len(state["messages"]) == 1 else says(interrupt("Sure?"))
 
     chat = connect(langgraph.agent(chain(order, state=State))).conversation()
-    assert [(await chat.send(text)).data for text in "ab"] == [{"order": 1}, None]
+    assert [(await chat.send(text)).data for text in "abc"] == [{"order": 1}, None, None]
 
 
 async def test_each_message_is_said_once_and_a_tools_model_not_at_all(connect):

@@ -101,14 +101,17 @@ def _as_told(task, log, views, seen):
             yield "shown but never committed"
         elif not any(log[at : at + len(events)] == events for at in starts):
             yield "a stream missed or doubled an event"
-    handled, view = 0, views[0]
+    handled, view, taken = 0, views[0], set()
     for seq, event in seen.posts:
         if seq > handled:  # as receivers are told to do
             handled, view = seq, view.after(event)
+            taken.add(seq)
             if views[seq : seq + 1] != [view]:
                 yield "a webhook missed or doubled an event"
     if _jobs(task)[0]["webhook"] and handled < len(log):
         yield "a webhook was not told the end"
+    if handled and not taken >= {seq for seq, event in enumerate(log[:handled], 1) if "statusUpdate" in event}:
+        yield "a webhook missed or doubled an event"
 
 
 def _jobs(task):

@@ -63,7 +63,7 @@ class Caller:
             await asyncio.gather(*answers)
 
     async def _send(self, task_id, *, asks, waits):
-        """With a key, a send is repeated until it is answered. Returns the task's id, if it was told one."""
+        """With a key, a send is tried up to 20 times. Returns the task's id, if it was told one."""
         roll = self._chance.random
         self._sent += 1
         steps, pause = self._chance.choice([(1, 0), (1, 0), (4, 0), (5, 0.002), (8, 0.02)])
@@ -91,8 +91,10 @@ class Caller:
         patience = chance.uniform(0, 0.03) if chance.random() < 0.1 else 0.6  # then the connection is dropped
         with contextlib.suppress(httpx2.TransportError, TimeoutError, Unanswered):
             async with asyncio.timeout(patience), self.http.stream("POST", url, json=body, headers=headers) as response:
-                await self._read(method, response, results)
+                if await self._is_refused(method, params, response, results):
+                    return None
                 if not results:
+                    self._witness.surprises.append(f"{method} got HTTP {response.status_code} and no result")
                     return None
                 last = results[-1].get("statusUpdate") or results[-1].get("task") or results[-1]
                 if (
@@ -111,7 +113,10 @@ class Caller:
             seen.messages.add(params["message"]["messageId"])
         return task["id"]
 
-    async def _read(self, method, response, results):
+    async def _is_refused(self, method, params, response, results):
+        """Reads the answer into `results`. Only what comes too early or too late for its task may be refused."""
+        may_be_untimely = method == "SubscribeToTask" or params.get("message", {}).get("taskId")
+        expected = _NOT_CANCELABLE if method == "CancelTask" else _UNSUPPORTED if may_be_untimely else None
         async for line in response.aiter_lines():
             if not line.startswith(("{", "data:")):
                 continue
@@ -120,8 +125,11 @@ class Caller:
                 results.append(answer["result"])
             elif response.status_code == 503 or "resubscribe" in line:
                 raise Unanswered
-            elif answer["error"]["code"] not in (_NOT_CANCELABLE, _UNSUPPORTED):
-                self._witness.surprises.append(f"{method} was answered with {answer['error']}")
+            else:
+                if results or answer["error"]["code"] != expected:
+                    self._witness.surprises.append(f"{method} was answered with {answer['error']}")
+                return True
+        return False
 
 
 async def stored_tasks(http, port, **filters):

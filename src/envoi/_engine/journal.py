@@ -58,16 +58,21 @@ class Journal:
             await self._commit()
 
     async def _commit(self) -> None:
-        logs = [log for log in self._ready if not log.lost]
-        self._ready = {}
-        if not logs:
+        ready, self._ready, writes = self._ready, {}, {}
+        for log in ready:
+            try:
+                if not log.lost:
+                    writes[log] = log.take()
+            except Exception as error:  # what cannot be encoded must not take other tasks down with it
+                self._conclude(log, error)
+        if not writes:
             return
         results: Sequence[Outcome | asyncio.Future[Outcome]]
         try:
-            results = await self.store.commit([log.take() for log in logs])
+            results = await self.store.commit([*writes.values()])
         except Exception as error:
-            results = [error] * len(logs)
-        for log, result in zip(logs, results, strict=True):
+            results = [error] * len(writes)
+        for log, result in zip(writes, results, strict=True):
             if result is True:
                 log.committed()
             else:

@@ -54,7 +54,9 @@ class Guard:
             raise UnauthenticatedError(f"A caller's id may have {_MAX_ID_LENGTH} characters")
         if self._per_minute:
             self._count(caller.id or address, 60 / self._per_minute)
-        return validated(caller, "The caller", 32) if caller.claims or caller.scopes else caller
+        # It is stored, in a commit that other tasks share.
+        is_plain = type(caller.id) is str and caller.id.isascii() and not (caller.claims or caller.scopes)
+        return caller if is_plain else validated(caller, "The caller", 32)
 
     async def _identify(self, request: Request) -> Caller:
         refusal = None

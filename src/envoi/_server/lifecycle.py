@@ -24,13 +24,11 @@ class Lifecycle:
         self.settings = settings
         self._engine: Engine | None = None
         self._opening: asyncio.Task[Engine] | None = None
-        self._thread = 0
         self._stopped = False
 
     def running(self) -> Engine | None:
         engine = self._engine
-        # Not by get_running_loop, which makes a system call before Python 3.12.
-        return engine if engine and self._thread == threading.get_ident() and engine.loop.is_running() else None
+        return engine if engine is not None and engine.loop is asyncio.get_running_loop() else None
 
     async def engine(self) -> Engine:
         if engine := self.running():
@@ -66,7 +64,7 @@ class Lifecycle:
                 )
             engine = Engine(self.agent, self.store, self.settings)
             await engine.open()
-            self._engine, self._thread = engine, threading.get_ident()
+            self._engine = engine
             return engine
         finally:
             self._opening = None

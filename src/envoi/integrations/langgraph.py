@@ -69,7 +69,7 @@ class _Bridge:
             yield TaskStatus.failed("A later task of this context has moved the conversation on. Send this one again.")
         voice = _Voice(ctx.state.get("said", ()))
         given = None if is_under_way else self._input(ctx, now)
-        values, written, interrupts = dict[tuple[str, ...], Any](), set[str](), None
+        values, written, interrupts = dict[tuple[str, ...], Any](), set[str](ctx.state.get("written", ())), None
         options: dict[str, Any] = {"durability": "sync"} if self._graph.checkpointer else {}
         stream: Any = self._graph.astream(
             given, config, stream_mode=["messages", "custom", "updates", "values"], subgraphs=True, **options
@@ -92,8 +92,9 @@ class _Bridge:
                     values[path] = item
         if interrupts is not None:
             ctx.state = {"asked": interrupts[0].id if interrupts else None, "said": sorted(voice.said)}
+            ctx.state["written"] = sorted(written)
             yield TaskStatus.input_required(await self._question(interrupts, config))
-        result = self._result(values.get(()), is_fresh=is_continued or "structured_response" in written)
+        result = self._result(values.get(()), None if is_under_way else written)
         if result is not None:
             yield Part(data=to_jsonable_python(result))
 
@@ -138,15 +139,18 @@ class _Bridge:
         steps = ", ".join((await self._graph.aget_state(config)).next)
         return f"Paused before {steps}. Any message goes on with that. To stop here, cancel the task."
 
-    def _result(self, values: Any, *, is_fresh: bool) -> Any:
-        """A chat's state is private, but for an output schema. Its structured response stays from task to task."""
+    def _result(self, values: Any, written: set[str] | None) -> Any:
+        """A chat's state is private, but for its output, which counts if this task wrote it. A rerun cannot tell."""
         outputs = self._graph.output_channels
         if isinstance(outputs, str) or values is None:
             return values
         result = {name: values[name] for name in outputs if name in values and name != "messages"}
-        if self._chats and "structured_response" in result:
-            return result["structured_response"] if is_fresh else None
-        return None if self._chats and (not result or outputs == self._graph.stream_channels) else result
+        if not self._chats:
+            return result
+        result = {name: value for name, value in result.items() if written is None or name in written}
+        if "structured_response" in result or outputs == self._graph.stream_channels:
+            return result.get("structured_response")
+        return result or None
 
 
 class _Voice:
