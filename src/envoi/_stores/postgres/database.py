@@ -41,7 +41,7 @@ class Unreachable(StoreError):
 class Database:
     def __init__(self, url: str) -> None:
         self.reachable = True
-        self.is_direct = True  # not through a pooler
+        self.is_direct = False  # known not to be through a pooler
         self._url = url
         parts = urlsplit(url)
         if "@" in parts.path + parts.fragment or ("@" in parts.query and not parts.path):
@@ -49,8 +49,10 @@ class Database:
         self.name = f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}"  # with no password
 
     async def connect(self, *_: object, **__: object) -> "asyncpg.Connection[Any]":
+        # Compiling a statement takes seconds, and gains nothing here. A pooler would refuse the setting.
+        settings = {"jit": "off"} if self.is_direct else None
         connecting: asyncio.Task[asyncpg.Connection[Any]] = asyncio.ensure_future(
-            asyncpg.connect(self._url, **_OPTIONS)
+            asyncpg.connect(self._url, server_settings=settings, **_OPTIONS)
         )
         try:
             return await asyncio.shield(connecting)
@@ -61,6 +63,7 @@ class Database:
             raise
 
     async def open(self) -> None:
+        self.is_direct = False
         try:
             connection = await self.connect()
             try:

@@ -39,11 +39,12 @@ READ = f"""
 """
 
 # The holders are found by hopping along the index, so that the tasks of live replicas are never walked.
+# The second IS NOT NULL is for the planner, whose estimate would otherwise grow with the table and set off its JIT.
 CLAIM = f"""
     WITH RECURSIVE holders AS (
         SELECT min(holder) AS name FROM envoi.tasks WHERE namespace = $1 AND holder IS NOT NULL
         UNION ALL
-        SELECT (SELECT min(holder) FROM envoi.tasks WHERE namespace = $1 AND holder > name)
+        SELECT (SELECT min(holder) FROM envoi.tasks WHERE namespace = $1 AND holder IS NOT NULL AND holder > name)
         FROM holders WHERE name IS NOT NULL
     ), chosen AS (
         SELECT free.id
