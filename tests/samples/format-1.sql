@@ -284,3 +284,13 @@ CREATE INDEX tasks_held ON envoi.tasks USING btree (namespace, holder, updated) 
 CREATE INDEX tasks_with_log ON envoi.tasks USING btree (namespace, log_until) WHERE (log_until IS NOT NULL);
 
 CREATE INDEX webhooks_due ON envoi.webhooks USING btree (namespace, due) WHERE (due IS NOT NULL);
+
+CREATE FUNCTION envoi.holders(space text) RETURNS SETOF text LANGUAGE sql STABLE ROWS 10 SET jit = off AS $$
+    WITH RECURSIVE holders AS (
+        SELECT min(holder) AS name FROM envoi.tasks WHERE namespace = space AND holder IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(holder) FROM envoi.tasks WHERE namespace = space AND holder > name)
+        FROM holders WHERE name IS NOT NULL
+    )
+    SELECT name FROM holders WHERE name IS NOT NULL
+$$;

@@ -71,6 +71,18 @@ CREATE INDEX webhooks_due ON envoi.webhooks (namespace, due) WHERE due IS NOT NU
 
 CREATE TABLE envoi.leases (holder text COLLATE "C" PRIMARY KEY, expires bigint NOT NULL);
 
+-- Found by hopping along the index, so that the tasks of live replicas are never walked. The planner's estimate of
+-- that grows with the table, and would have it compiled for seconds at every call.
+CREATE FUNCTION envoi.holders(space text) RETURNS SETOF text LANGUAGE sql STABLE ROWS 10 SET jit = off AS $$
+    WITH RECURSIVE holders AS (
+        SELECT min(holder) AS name FROM envoi.tasks WHERE namespace = space AND holder IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(holder) FROM envoi.tasks WHERE namespace = space AND holder > name)
+        FROM holders WHERE name IS NOT NULL
+    )
+    SELECT name FROM holders WHERE name IS NOT NULL
+$$;
+
 -- A new webhook starts at `start`. One that is replaced keeps its place.
 CREATE FUNCTION envoi.put_webhook(space text, task text, name bytea, body bytea, spoken text, start bigint)
 RETURNS void LANGUAGE sql AS $$

@@ -38,17 +38,11 @@ READ = f"""
     ) sized WHERE before < {READ_BYTES} ORDER BY seq
 """
 
-# The holders are found by hopping along the index, so that the tasks of live replicas are never walked.
-# The second IS NOT NULL is for the planner, whose estimate would otherwise grow with the table and set off its JIT.
 CLAIM = f"""
-    WITH RECURSIVE holders AS (
-        SELECT min(holder) AS name FROM envoi.tasks WHERE namespace = $1 AND holder IS NOT NULL
-        UNION ALL
-        SELECT (SELECT min(holder) FROM envoi.tasks WHERE namespace = $1 AND holder IS NOT NULL AND holder > name)
-        FROM holders WHERE name IS NOT NULL
-    ), chosen AS (
+    WITH chosen AS (
         SELECT free.id
-        FROM (SELECT name FROM holders WHERE name NOT IN ({_ALIVE}) AND name <> $2 ORDER BY name DESC) gone,
+        FROM (SELECT name FROM envoi.holders($1) name WHERE name NOT IN ({_ALIVE}) AND name <> $2
+            ORDER BY name COLLATE "C" DESC) gone,
         LATERAL (
             SELECT id FROM envoi.tasks WHERE namespace = $1 AND holder = name ORDER BY updated LIMIT $5
             FOR NO KEY UPDATE SKIP LOCKED
