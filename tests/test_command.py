@@ -181,3 +181,11 @@ def test_a_mistake_gets_one_line(folder, arguments, exit_code, said):
         result = run(*ENVOI, *arguments.format(**ports).split(), cwd=folder)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (exit_code, "", 1)
     assert said in result.stderr
+
+
+def test_output_is_utf_8_in_any_locale(tmp_path):
+    (tmp_path / "card.json").write_text('{"name": "Zo\\u00eb"}')
+    result = run(
+        *ENVOI, "card", "get", tmp_path / "card.json", "-o", "json", env={**os.environ, "PYTHONIOENCODING": "ascii"}
+    )
+    assert json.loads(result.stdout)["name"] == "Zoë"

@@ -1,5 +1,8 @@
 """The entry point."""
 
+import io
+import sys
+
 import click
 from click.shell_completion import get_completion_class
 
@@ -17,6 +20,8 @@ from .tasks import task
 @click.version_option(None, "-v", "--version", package_name="envoi")
 def main() -> None:
     """Serve an agent, or call one, over the A2A protocol."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # an answer may be in any script, whatever the locale
 
 
 @main.command()
