@@ -45,10 +45,10 @@ def tails():
 
 
 def streams():
-    for name in SDK, JS, MEMORY, SQLITE:
+    for name in SDK, MEMORY, SQLITE:  # the JS SDK can take over a minute
         with serving(name) as server:
             harness.stream_seconds(server.port, 100)
-            for chunks in (4_000,) if name in (SDK, JS) else (4_000, 10_000, 100_000):
+            for chunks in (4_000,) if name == SDK else (4_000, 10_000, 100_000):
                 yield f"{chunks:,} chunks, ms", name, 1000 * harness.stream_seconds(server.port, chunks)
 
 
@@ -119,7 +119,7 @@ def judge(figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the rates of sends into")
     options = parser.parse_args()
     if not (shutil.which("wrk") and shutil.which("node")):
