@@ -150,7 +150,7 @@ def test_a_password_that_needs_encoding_is_not_echoed():
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("statement", [b"WITH RECURSIVE holders", b"envoi.cancel"], ids=["claim", "cancel"])
+@pytest.mark.parametrize("statement", [b"envoi.holders(", b"envoi.cancel"], ids=["claim", "cancel"])
 async def test_a_task_that_was_taken_with_an_answer_that_got_lost_is_not_stuck(
     start, connect, postgres, forgetful, statement
 ):
