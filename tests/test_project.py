@@ -81,8 +81,8 @@ def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
             with harness.open_stream(server.port, 5) as response:
                 body = response.read()
             assert crowds.paced(server.port, 2, 3).median_ms > 0
+            assert name in (harness.SDK, harness.JS) or harness.sends_per_second(server.port, 1, "0.3") > 0
             if name == harness.MEMORY:
-                assert harness.sends_per_second(server.port, 1, "0.3") > 0
                 assert all(harness.client_microseconds(each, server.port, "chunks", 5) for each in ("Envoi", "a2a-sdk"))
     harness.check_stream(body, 5)
     with pytest.raises(SystemExit, match="A wrong stream"):

@@ -27,7 +27,6 @@ class Seen:
 class Witness:
     tasks: dict = field(default_factory=lambda: defaultdict(Seen))
     surprises: list = field(default_factory=list)
-    jobs: int = 0
 
 
 class Unanswered(Exception):
@@ -46,7 +45,6 @@ class Caller:
 
     async def do_a_job(self):
         roll = self._chance.random
-        self._witness.jobs += 1
         asks, cancels = roll() < 0.2, roll() < 0.15
         task = await self._send(None, asks=asks, waits=not cancels and roll() < 0.8)
         if task is None:
@@ -132,8 +130,8 @@ class Caller:
         return False
 
 
-async def stored_tasks(http, port, **filters):
-    tasks, params = [], {"pageSize": 100, "includeArtifacts": True, **filters}
+async def stored_tasks(http, port):
+    tasks, params = [], {"pageSize": 100, "includeArtifacts": True}
     while params.get("pageToken") != "":
         page = (await http.post(f"http://127.0.0.1:{port}/", json=_request("ListTasks", params))).json()["result"]
         tasks += page["tasks"]

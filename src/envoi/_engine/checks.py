@@ -47,9 +47,8 @@ class Checks:
             raise invalid_field("message.parts", "needs at least one part")
         if max(len(message.parts), len(message.reference_task_ids)) > self._max_parts:
             raise invalid_field("message", f"may have {self._max_parts} parts, and as many references (max_parts)")
-        if message.context_id or message.task_id:
-            _short(message.context_id, "message.contextId")
-            _short(message.task_id, "message.taskId")
+        _short(message.context_id, "message.contextId")
+        _short(message.task_id, "message.taskId")
         if "*/*" in self._modes:
             return
         for at, part in enumerate(message.parts):

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from .._logs import logger
 from .._protocol.errors import UnavailableError
-from .._protocol.events import Change, in_envelope
+from .._protocol.events import Change
 from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import encode
 from .._protocol.stamps import micros, now
-from .._protocol.tasks import ENDS_TURN, TaskStatus, TaskStatusUpdateEvent
+from .._protocol.tasks import ENDS_TURN, TaskStatus, TaskStatusUpdateEvent, wrapped
 from .._stores.base import Alias, Head, Key, Outcome, Snapshot, Store, Webhook, Write
 from .._stores.work import Work
 from .feeds import Feeds
@@ -144,10 +144,9 @@ class TaskLog:
             self.live.apply(change)
         if not self._events:
             self._since = time.monotonic()
-        self._events.append(in_envelope(change))
+        self._events.append(wrapped(change))
         self.head.seq += 1
-        if not self._dirty:
-            self._touch()
+        self._touch()
 
     def save_snapshot(self) -> bytes:
         self._snapshot = Snapshot(self.head.seq, encode(self.live.task))
@@ -247,8 +246,7 @@ class TaskLog:
         self.held = True
         self.on_commit(write)
         self._journal.feeds.publish(write.head.id, write.head.seq, write.events)
-        if self._sent:
-            _wake(self._sent, True)
+        _wake(self._sent, True)
         if self._dirty:
             self._journal.enqueue(self)
 

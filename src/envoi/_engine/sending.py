@@ -187,6 +187,6 @@ def _bare(status: TaskStatus) -> bytes:
 
 
 def _outcome(task: bytes, status: TaskStatus, wishes: SendMessageConfiguration, *, bare: bool) -> bytes:
-    if status.message is not None and (error := failures.error_in(status)):
+    if error := failures.error_in(status):
         raise error
     return _bare(status) if bare else _wrapped(task, wishes)

@@ -4,19 +4,15 @@ from collections.abc import Iterable
 
 from .machine import LiveTask
 from .protojson import decode, encode
-from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
+from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent, wrapped
 
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 _STATUS = b'{"statusUpdate":'
 
 
-def in_envelope(change: Change) -> dict[str, Change]:
-    return {"statusUpdate" if type(change) is TaskStatusUpdateEvent else "artifactUpdate": change}
-
-
 def write_event(change: Change) -> bytes:
-    return encode(in_envelope(change))
+    return encode(wrapped(change))
 
 
 def read_event(event: bytes) -> Change:
