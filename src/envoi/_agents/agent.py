@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeVar, overload
 
 from msgspec.structs import replace
@@ -74,10 +75,10 @@ class Agent:
         if result is not None and not ctx._turn.ended:
             raise TypeError("execute returned a value, which nobody would see. Pass it to the updater.")
 
-    async def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> None:
-        await self._executor.cancel(ctx, updater)
-        for hook in self._cancel_hooks:
-            await call_hook(hook, ctx)
+    def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> list[Callable[[], Awaitable[None]]]:
+        """Each releases something of its own, so the engine calls each whatever became of the one before."""
+        hooks = [partial(call_hook, hook, ctx) for hook in self._cancel_hooks]
+        return [partial(self._executor.cancel, ctx, updater), *hooks]
 
 
 @overload

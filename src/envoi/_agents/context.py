@@ -111,9 +111,15 @@ class Context:
         """The tasks named in the message's `reference_task_ids`, leaving out those that cannot be found."""
         return await self._turn.related_tasks()
 
-    async def conversation(self) -> list[Task]:
-        """The earlier tasks of this context, oldest first."""
-        return await self._turn.conversation()
+    async def conversation(self, *, limit: int | None = None) -> list[Task]:
+        """The earlier tasks of this context, oldest first.
+
+        Args:
+            limit: Read only so many of the most recent. Without it, each turn of a long chat reads all before it.
+        """
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise ValueError(f"limit must be 0 or more, or None, not {limit!r}")
+        return await self._turn.conversation(limit)
 
     @property
     def sync(self) -> "_Blocking":
@@ -131,8 +137,8 @@ class _Blocking:
     def related_tasks(self) -> list[Task]:
         return self._wait(self._turn.related_tasks())
 
-    def conversation(self) -> list[Task]:
-        return self._wait(self._turn.conversation())
+    def conversation(self, *, limit: int | None = None) -> list[Task]:
+        return self._wait(Context(self._turn).conversation(limit=limit))
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         if asyncio._get_running_loop() is self._turn.loop:

@@ -48,8 +48,11 @@ class TurnPort(Protocol):
     state: dict[str, Any]
     activated: list[str]
     links: dict[str, Link]
-    ended: bool
     cancelled: bool
+
+    @property
+    def ended(self) -> bool:
+        """Whether the handler no longer speaks for the task."""
 
     @property
     def tenant(self) -> str: ...
@@ -87,4 +90,4 @@ class TurnPort(Protocol):
 
     async def related_tasks(self) -> list[Task]: ...
 
-    async def conversation(self) -> list[Task]: ...
+    async def conversation(self, limit: int | None) -> list[Task]: ...

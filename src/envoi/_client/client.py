@@ -13,7 +13,7 @@ from .._agents.agent import Agent
 from .._auth import keys
 from .._auth.keys import Key
 from .._auth.signing import verify_with
-from .._engine import repeats
+from .._engine import idempotency
 from .._protocol import requests as r
 from .._protocol.cards import AgentCard
 from .._protocol.errors import TaskNotCancelableError
@@ -369,9 +369,9 @@ class Client:
         if users_key is not None and not users_key.strip():
             raise ValueError("idempotency_key must not be empty")
         router = self._router or await self._routes(attempt)
-        attempt.repeatable = any(each.uri == repeats.EXTENSION for each in router.card.capabilities.extensions)
+        attempt.repeatable = any(each.uri == idempotency.EXTENSION for each in router.card.capabilities.extensions)
         attempt.key = users_key or (
-            repeats.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
+            idempotency.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
         )
         reply = Reply(closes_at=until)
         if message.task_id:

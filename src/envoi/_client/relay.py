@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .._agents.context import Context
 from .._agents.port import Link
 from .._engine.failures import error_in
-from .._engine.repeats import RETRY_PREFIX
+from .._engine.idempotency import RETRY_PREFIX
 from .._logs import logger
 from .._protocol.content import Artifact, Message, Part, as_message
 from .._protocol.drafts import is_draft, mark

@@ -16,7 +16,7 @@ from .._agents.card import is_http_url
 from .._agents.context import Context
 from .._agents.executor import AgentExecutor, TaskUpdater
 from .._agents.port import TurnPort
-from .._engine import repeats
+from .._engine import idempotency
 from .._logs import logger
 from .._protocol.cards import AgentCapabilities, AgentCard
 from .._protocol.content import Message
@@ -85,7 +85,7 @@ class RemoteAgent(Agent):
         except A2AError as error:
             logger.warning("The card of %s could not be fetched: %s", self._address, error)
         theirs = copied(self._last_card)
-        extensions = [each for each in theirs.capabilities.extensions if each.uri not in ("", repeats.EXTENSION)]
+        extensions = [each for each in theirs.capabilities.extensions if each.uri not in ("", idempotency.EXTENSION)]
         return replace(
             theirs,
             name=self._name or theirs.name or "Remote agent",

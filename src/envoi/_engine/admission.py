@@ -1,5 +1,7 @@
 """Turning a message into a turn, of a new task or of one that waits."""
 
+import asyncio
+import contextlib
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -7,119 +9,146 @@ from msgspec.structs import replace
 
 from .._agents.port import TurnRequest
 from .._protocol.content import Message
-from .._protocol.errors import UnsupportedOperationError, invalid_field
+from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError, invalid_field
 from .._protocol.machine import LiveTask
 from .._protocol.requests import SendMessageConfiguration, TaskPushNotificationConfig
 from .._protocol.stamps import micros, new_id, now
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus, in_words
-from .._stores.base import Alias, Head, Key, Owner, Record
+from .._stores.records import Alias, Head, Key, Owner, Record, Webhook
 from .._stores.work import Work
 from .._wire.versions import V01
 from .aliases import head_named
-from .journal import TaskLog
+from .log import TaskLog
+from .origin import Origin
 from .reading import Reading
-from .records import task_of, work_of
-from .runner import Runner
-from .turn import Shared, Turn
+from .records import live_task_of, work_of
+from .scheduler import Scheduler
+from .services import Services
+from .turn import Turn
 from .webhooks.configs import Configs
 
+_CATCHING_UP_SECONDS = 10
 
-class Errand(Struct):
+
+class Submission(Struct):
     """A send that has passed its checks."""
 
     owner: Owner
     version: str
     message: Message | None
     request: TurnRequest
-    wishes: SendMessageConfiguration
+    configuration: SendMessageConfiguration
     key: Key | None
     webhook: TaskPushNotificationConfig | None
 
 
 class Started(NamedTuple):
-    turn: Turn
+    """A turn that has been submitted, and may still be refused by the store."""
+
+    origin: Origin
+    log: TaskLog
     seq: int
-    task: bytes  # as of that event, before the handler has done anything
+    task: bytes  # As of that event, before the handler has done anything.
+    webhook: Webhook | None
 
 
 class Admission:
-    def __init__(self, shared: Shared, runner: Runner, reading: Reading, webhooks: Configs) -> None:
-        self._shared = shared
-        self._journal = shared.journal
-        self._store = shared.journal.store
-        self._runner = runner
+    """Nothing is awaited between the last check and the submission, so that what was checked still holds."""
+
+    def __init__(self, services: Services, scheduler: Scheduler, reading: Reading, webhooks: Configs) -> None:
+        self._services = services
+        self._store = services.store
+        self._scheduler = scheduler
         self._reading = reading
         self._webhooks = webhooks
 
-    async def admit(self, errand: Errand, *, may_be_bare: bool) -> Started:
-        message = errand.message
+    async def admit(self, submission: Submission, *, may_be_bare: bool) -> Started:
+        """Begin the turn that the message asks for."""
+        message, owner = submission.message, submission.owner
         assert message is not None
-        hidden = may_be_bare and self._shared.agent.direct_replies
+        hidden = may_be_bare and self._services.agent.direct_replies
+        if not self._scheduler.has_room(owner.caller):
+            await self._scheduler.queue.count()
         if not message.task_id:
-            return self._first_turn(message, errand, hidden=hidden)
-        head = await head_named(self._store, message.task_id, errand.owner, errand.version)
-        if errand.version == V01:
+            return self._first_turn(message, submission, hidden=hidden)
+        head = await head_named(self._store, message.task_id, owner, submission.version)
+        if submission.version == V01:
             # Some 0.1 clients make up a new session with every request, so a known id overrules it.
             message.context_id = head.context_id if head else message.context_id
             if head is None or head.state in TERMINAL:
-                return self._first_turn(
-                    message, errand, hidden=False, alias=Alias(message.task_id, head.id if head else "")
-                )
+                alias = Alias(message.task_id, head.id if head else "")
+                return self._first_turn(message, submission, hidden=False, alias=alias)
         if head is not None:
             _join(message, head)
-            if head.state in TERMINAL and self._shared.settings.continue_finished:
-                return self._first_turn(message, errand, hidden=hidden)
-        existing = await self._store.webhooks(message.task_id) if errand.webhook else []
-        record = await self.waiting_task(message.task_id, errand.owner)
-        if errand.webhook:
-            self._webhooks.check_room(existing, errand.webhook.id)
-        return self.next_turn(record, errand)
+            if head.state in TERMINAL and self._services.settings.continue_finished:
+                return self._first_turn(message, submission, hidden=hidden)
+        return self.next_turn(await self.waiting_task(message.task_id, owner), submission)
 
     async def waiting_task(self, task_id: str, owner: Owner | None) -> Record:
-        """The caller must start the next turn without awaiting anything first."""
+        """The record of a task that can take a message. Pass it to `next_turn` without awaiting anything."""
         record = await self._reading.record(task_id, owner)
-        if record.head.state not in INTERRUPTED:
-            raise _refusal(record.head)
-        self._runner.changed(task_id, record.head.seq)
-        if (turn := self._runner.turns.get(task_id)) and turn.log.head.epoch <= record.head.epoch:
-            # The turn that asked the question. The store has its end, and is about to tell us so.
-            await turn.settled()
-        if rival := self._runner.turns.get(task_id):
-            await rival.log.flush()  # a refusal tells of the rival, so that must be committed first
-            raise await self.why_outrun(task_id)
+        head, turns = record.head, self._scheduler.turns
+        if head.state not in INTERRUPTED:
+            raise _refusal(head)
+        if not self._scheduler.has_room(head.caller):
+            await self._scheduler.queue.count()
+        self._scheduler.changed(task_id, head.seq, head.epoch)
+        if (turn := turns.get(task_id)) and turn.head.epoch <= head.epoch:
+            # This is the turn that asked the question. The store has its end, and is about to tell us so.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(turn.vacated(), _CATCHING_UP_SECONDS)
+            if turns.get(task_id) is turn:
+                raise UnavailableError("The task store is not available, so the message was not accepted")
+        if rival := turns.get(task_id):
+            if rival.log is not None:
+                with contextlib.suppress(UnavailableError):
+                    await rival.log.flush()  # A refusal tells of the rival, so that must be committed first.
+            raise await self.why_refused(task_id, head.seq)
         return record
 
-    def next_turn(self, record: Record, errand: Errand) -> Started:
-        head, task, before, message = record.head, task_of(record), work_of(record), errand.message
+    def next_turn(self, record: Record, submission: Submission) -> Started:
+        """Begin another turn of a task that waits."""
+        head, before, message = record.head, work_of(record), submission.message
+        log = TaskLog(self._services.journal, head, live_task_of(record), record)
+        work = Work(request=submission.request, state=before.state, links=before.links, message=None)
+        self._scheduler.check_room(head.caller)
         if message is not None:
             _join(message, head)
-            task.history.append(message)
-        self._runner.check_room()
-        log = TaskLog(self._journal, head, LiveTask(task), stored=True)
-        head.holder, head.epoch, head.turn = self._store.holder, head.epoch + 1, head.turn + 1
+            work.message = len(log.live.task.history)
+            log.add_message(message)
+        head.holder = self._store.holder
+        head.epoch += 1
+        head.turn += 1
         log.set_status(TaskStatus(state=TaskState.WORKING))
-        work = Work(request=errand.request, state=before.state, links=before.links, checkpoint=head.seq)
-        work.message = None if message is None else len(task.history) - 1
+        work.checkpoint = head.seq
         # The commit decides between racing messages, so the handler must wait for it.
-        return self._submit(log, work, errand, commit_first=True)
+        return self._submit(log, work, submission, commit_first=True)
 
-    async def why_outrun(self, task_id: str) -> UnsupportedOperationError:
+    async def why_refused(self, task_id: str, seq: int | None = None, webhook: Webhook | None = None) -> A2AError:
+        """The error for a message that lost to another write. `seq` is where the task stood, if that is in question."""
         head = await self._store.head(task_id)
         if head is not None and head.state in TERMINAL:
             return _refusal(head)
+        if head is not None and head.seq == seq:  # The rival did not get in either.
+            return UnavailableError("The task store cannot be written, so the message was not accepted")
+        if webhook is not None:
+            await self._webhooks.check_room(webhook)
         return UnsupportedOperationError(f"Task {task_id} has taken another message, which got there first")
 
-    def _first_turn(self, message: Message, errand: Errand, *, hidden: bool, alias: Alias | None = None) -> Started:
-        self._runner.check_room()
-        message.task_id, message.context_id = new_id(), message.context_id or new_id()
+    def _first_turn(
+        self, message: Message, submission: Submission, *, hidden: bool, alias: Alias | None = None
+    ) -> Started:
+        self._scheduler.check_room(submission.owner.caller)
+        message.task_id = new_id()
+        message.context_id = message.context_id or new_id()
         moment = now()
         status = TaskStatus(state=TaskState.SUBMITTED, timestamp=moment)
         task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
         created = micros(moment)
         head = Head(
             id=task.id,
-            caller=errand.owner.caller,
-            tenant=errand.owner.tenant,
+            caller=submission.owner.caller,
+            tenant=submission.owner.tenant,
             context_id=task.context_id,
             created=created,
             updated=created,
@@ -130,20 +159,26 @@ class Admission:
             holder=self._store.holder,
             hidden=hidden,
         )
-        log = TaskLog(self._journal, head, LiveTask(task), stored=False)
+        log = TaskLog(self._services.journal, head, LiveTask(task), None)
         log.alias = alias
         # The commit decides who gets a key or an alias, and must outlast a crash, before the handler has any effect.
-        return self._submit(log, Work(request=errand.request), errand, commit_first=bool(errand.key or alias))
+        return self._submit(
+            log, Work(request=submission.request), submission, commit_first=bool(submission.key or alias)
+        )
 
-    def _submit(self, log: TaskLog, work: Work, errand: Errand, *, commit_first: bool) -> Started:
-        if errand.key is not None:
-            log.key = replace(errand.key, task_id=log.head.id, turn=log.head.turn)
-        if errand.webhook is not None:
-            log.webhook = self._webhooks.stored_form(errand.webhook, log.head.id, errand.version)
-        snapshot = log.save_snapshot()
-        turn = Turn(self._shared, log, work, len(snapshot))
-        self._runner.submit(turn, commit_first=commit_first)
-        return Started(turn, log.head.seq, snapshot)
+    def _submit(self, log: TaskLog, work: Work, submission: Submission, *, commit_first: bool) -> Started:
+        head = log.head
+        if submission.key is not None:
+            log.key = replace(submission.key, task_id=head.id, turn=head.turn)
+        if submission.webhook is not None:
+            log.webhook = self._webhooks.stored_form(submission.webhook, head.id, submission.version)
+        origin = Origin(self._services.journal.loop, hidden=head.hidden)
+        started = Started(origin, log, head.seq, log.mark_boundary(), log.webhook)
+        turn = Turn(self._services, self._scheduler, head, origin)
+        turn.commit_first = commit_first
+        turn.attach(log, work)
+        self._scheduler.submit(turn)
+        return started
 
 
 def _join(message: Message, head: Head) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from .._protocol.errors import TaskNotFoundError
-from .._stores.base import Head, Owner, Store
+from .._stores.base import Store
+from .._stores.records import Head, Owner
 from .._wire import operations as op
 from .._wire.versions import V01
 from .call import Call

@@ -9,7 +9,7 @@ from .._protocol.errors import (
     invalid_field,
     quoted,
 )
-from .._stores.base import Owner
+from .._stores.records import Owner
 from .call import Call
 
 # These are indexed, and a context id is repeated in every event.

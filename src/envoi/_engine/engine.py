@@ -7,57 +7,62 @@ from typing import Any
 
 from .. import _telemetry
 from .._agents.agent import Agent
-from .._protocol.errors import TaskNotCancelableError, UnavailableError
-from .._protocol.events import write_event
-from .._protocol.requests import CancelTaskRequest
-from .._protocol.stamps import micros, now
-from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
-from .._stores.base import Canceled, Head, Store, Terms
+from .._protocol.errors import UnavailableError
+from .._stores.base import Store, StoreOptions
 from .._wire import operations as op
-from . import aliases
+from . import aliases, handlers
 from .admission import Admission
 from .call import Call
-from .checks import Checks, owner_of
+from .canceling import Canceling
+from .checks import Checks
 from .feeds import Cursor, Feeds
+from .health import StoreHealth
 from .journal import Journal
-from .reading import Reading, owned
-from .records import task_json
-from .runner import Runner
+from .reading import Reading
+from .scheduler import Scheduler
 from .sending import Sending
+from .services import Services
 from .settings import Settings
-from .turn import Shared
-from .upkeep import Upkeep
+from .supervisor import Supervisor
 from .webhooks.configs import Configs
-from .webhooks.courier import Courier
+from .webhooks.delivery import Delivery
 
 _LAST_WORDS_SECONDS = 2.0
+_FROZEN_AFTER_LEASES = 5
+_SHORTEST_SWEEP_PAUSE, _LONGEST_POLL_PAUSE = 0.05, 2.0
 
 
 class Engine:
-    """Results are ProtoJSON, or a cursor over it, so that a binding has nothing left to encode."""
+    """Results are ProtoJSON, or a cursor over it, so that a binding has nothing left to encode.
+
+    It is also its store's `Listener`.
+    """
 
     def __init__(self, agent: Agent, store: Store, settings: Settings) -> None:
         self.loop = asyncio.get_running_loop()
         self.telemetry = _telemetry.current()
+        self._agent = agent
         self._store = store
         self._settings = settings
-        self._feeds = Feeds(store, settings.max_open_streams)
-        self._journal = Journal(store, self._feeds)
-        self._shared = Shared(agent, self._journal, settings, self.telemetry)
-        self._runner = Runner(self._shared)
+        self._supervisor = supervisor = Supervisor()
+        self._feeds = feeds = Feeds(store, settings.max_open_streams)
+        self._health = StoreHealth(store, supervisor)
+        journal = Journal(store, feeds, self._health, supervisor, settings.lease)
+        services = Services(agent, settings, store, journal, feeds, supervisor, self.telemetry)
+        self._scheduler = scheduler = Scheduler(services)
+        self._delivery = Delivery(store, settings, supervisor)
         checks = Checks(agent.card, agent.extended_card, settings.max_parts)
-        self._reading = reading = Reading(self._journal, self._runner, checks)
-        self._courier = Courier(store, settings)
+        reading = Reading(services, scheduler, checks)
         webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
-        admission = Admission(self._shared, self._runner, reading, webhooks)
-        self.sending = Sending(self._shared, admission, reading, checks, webhooks)
+        admission = Admission(services, scheduler, reading, webhooks)
+        self.sending = Sending(services, admission, reading, checks, webhooks)
         self.operations: dict[op.Operation, Callable[[Any, Call], Awaitable[bytes | Cursor]]] = {
             op.SEND: self.sending.send,
             op.STREAM: self.sending.stream,
             op.GET: reading.get,
             op.LIST: reading.list,
             op.SUBSCRIBE: reading.subscribe,
-            op.CANCEL: self._cancel,
+            op.CANCEL: Canceling(services, scheduler, reading).cancel,
             op.CREATE_WEBHOOK: webhooks.create,
             op.GET_WEBHOOK: webhooks.get,
             op.LIST_WEBHOOKS: webhooks.page,
@@ -68,114 +73,118 @@ class Engine:
         if settings.role == "turns":
             self.operations = dict.fromkeys(self.operations, _refuse)
         self._stop_asked = asyncio.Event()
-
-    @property
-    def trouble(self) -> str:
-        """Why new work would be refused, if it would."""
-        if self._stop_asked.is_set():
-            return "stopping"
-        if not self._store.reachable:
-            return "the store cannot be reached"
-        return "the store cannot be written" if self._journal.failing else ""
-
-    @property
-    def activity(self) -> tuple[bool, float]:
-        """Whether any turn is running, and since when that has been so."""
-        return bool(self._runner.turns), self._runner.changed_at
-
-    def gauges(self) -> tuple[dict[str, str], dict[str, int]]:
-        return {"a2a.agent": self._shared.agent.card.name}, {
-            "envoi.turns.running": self._runner.running,
-            "envoi.turns.waiting": self._runner.waiting,
-            "envoi.webhooks.backlog": self._upkeep.webhook_backlog,
-        }
+        self._poll_seconds = 0.0
+        self._webhook_backlog = 0
 
     async def open(self) -> None:
-        settings = self._settings
-        self._terms = Terms(
-            settings.namespace,
-            settings.lease,
-            settings.keep_finished,
-            settings.keep_waiting,
-            settings.max_tasks_in_memory,
+        """Open the store, and begin the background loops."""
+        settings, supervisor = self._settings, self._supervisor
+        options = StoreOptions(
+            namespace=settings.namespace,
+            lease=settings.lease,
+            # A turn that is within its `turn_timeout` may block the loop for as long as it likes.
+            freeze_limit=max(_FROZEN_AFTER_LEASES * settings.lease, settings.turn_timeout or 0),
+            keep_finished=settings.keep_finished,
+            keep_waiting=settings.keep_waiting,
+            max_tasks_in_memory=settings.max_tasks_in_memory,
+            max_webhooks_per_task=settings.max_webhooks_per_task,
         )
-        await self._store.open(self._terms, self)
-        self._upkeep = Upkeep(self._shared, self._runner, self._terms)
+        await self._store.open(options, self)
+        supervisor.add("Polling tasks", self._poll, self._poll_pause)
+        supervisor.add("Sweeping", self._sweep, lambda: max(_SHORTEST_SWEEP_PAUSE, options.sweep_interval))
         if self.telemetry:
+            supervisor.add("Counting webhooks", self._count_webhooks, lambda: 1)
             self.telemetry.measured.add(self)
-        # In a context of its own, not that of the request that happened to come first.
+        handlers.contain_exits(self.loop)
+        supervisor.start()
         self._life = self.loop.create_task(self._live(), context=contextvars.Context())
 
     async def stop(self) -> None:
+        """Take no new work, end the turns that are here, and close the store."""
         if self.telemetry:
             self.telemetry.measured.discard(self)
-        self._runner.stopping = True
+        self._scheduler.is_stopping = True
         self._stop_asked.set()
         await asyncio.wait([self._life])
 
+    async def trouble(self) -> str:
+        """Why this server is not ready for work, or the empty string."""
+        if self._stop_asked.is_set():
+            return "stopping"
+        if trouble := await self._health.trouble():
+            return trouble
+        return f"{loop.lower()} fails" if (loop := self._supervisor.failing) else ""
+
+    @property
+    def activity(self) -> tuple[bool, float]:
+        """Whether any turn is here, and since when that has been so."""
+        return bool(self._scheduler.turns), self._scheduler.changed_at
+
+    def gauges(self) -> tuple[dict[str, str], dict[str, int]]:
+        """Attributes, and a value for each gauge."""
+        return {"a2a.agent": self._agent.card.name}, {
+            "envoi.turns.running": self._scheduler.running,
+            "envoi.turns.waiting": self._scheduler.queue.length,
+            "envoi.webhooks.backlog": self._webhook_backlog,
+        }
+
+    # What the store reports. See `Listener`.
+
     def changed(self, task_id: str, seq: int) -> None:
-        self._runner.changed(task_id, seq)
-        self._feeds.publish(task_id, seq, [])
+        self._scheduler.changed(task_id, seq)
+        self._feeds.publish(task_id, seq)
+
+    def work_due(self) -> None:
+        self._scheduler.claiming.wake()
+
+    def webhooks_due(self) -> None:
+        self._delivery.wake()
 
     def followed(self) -> Collection[str]:
         return self._feeds.followed()
 
-    def held(self) -> Collection[str]:
-        return self._runner.held()
+    def supervise(self, name: str, step: Callable[[], Awaitable[None]], interval: float) -> None:
+        self._supervisor.add(name, step, lambda: interval)
 
-    def work_due(self) -> None:
-        self._runner.may_claim.set()
-
-    def webhooks_due(self) -> None:
-        self._courier.wake()
+    # The loops.
 
     async def _live(self) -> None:
-        """Also ends, by cancellation, when a host closes its loop without having stopped us."""
-        writing = self.loop.create_task(self._journal.run())
-        upkeep = self.loop.create_task(self._upkeep.run())
-        delivering = self.loop.create_task(self._courier.run())
+        """It also ends, by cancellation, when a host closes its loop without having stopped us."""
         try:
             await self._stop_asked.wait()
-            upkeep.cancel()
-            await self._runner.stop(self._settings.grace_period)
+            await self._scheduler.stop(self._settings.grace_period)
             self._feeds.cut_all("The server is stopping. Subscribe again to follow the task.")
             await asyncio.gather(
-                self._feeds.until_empty(_LAST_WORDS_SECONDS), self._courier.finish(_LAST_WORDS_SECONDS)
+                self._feeds.until_empty(_LAST_WORDS_SECONDS), self._delivery.finish(_LAST_WORDS_SECONDS)
             )
         finally:
-            for loop in upkeep, writing, delivering:
-                if not loop.cancelling():
-                    loop.cancel()
-            await asyncio.wait([upkeep, writing, delivering])
-            await self._store.close()
+            try:
+                await self._supervisor.stop()
+                await self._delivery.close()
+            finally:
+                await self._store.close()
 
-    async def _cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
-        owner = owner_of(call, request.tenant)
-        if (turn := self._runner.turns.get(request.id)) and turn.log.released and not turn.log.held:
-            await turn.log.flush()  # a handler can pass its id on before the store has it
-        head = owned(await self._store.head(request.id), request.id, owner)
-        committing = self._runner.spawn(self._commit_cancel(head))
-        try:
-            # Shielded: once committed, a cancel must be carried out even if its request is dropped.
-            canceled = await asyncio.shield(committing)
-        except asyncio.CancelledError:
-            if not committing.cancelled():
-                raise
-            raise UnavailableError("The server is stopping, and may not have canceled the task. Ask again.") from None
-        if canceled is None:
-            head = owned(await self._store.head(request.id), request.id, owner)
-            raise TaskNotCancelableError(f"Task {head.id} is already {in_words(head.state)}")
-        return task_json(canceled.record)
+    async def _poll(self) -> None:
+        """Hints can be lost, so the store is also asked about every task that a turn or a reader here cares for."""
+        began = self.loop.time()
+        if watched := {*self._feeds.followed(), *self._scheduler.turns}:
+            for position in await self._store.positions(watched):
+                self._scheduler.changed(position.id, position.seq, position.epoch)
+                self._feeds.publish(position.id, position.seq, hidden=position.hidden)
+        self._poll_seconds = self.loop.time() - began
 
-    async def _commit_cancel(self, head: Head) -> Canceled | None:
-        moment = now()
-        status = TaskStatus(state=TaskState.CANCELED, timestamp=moment)
-        event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
-        canceled = await self._store.cancel(head.id, event, micros(moment))
-        if canceled is not None:
-            self._runner.canceled(canceled)
-            self._feeds.publish(head.id, canceled.record.head.seq, [event])
-        return canceled
+    def _poll_pause(self) -> float:
+        """Polling takes a tenth of the time at most, however many tasks there are to ask about."""
+        return max(self._store.poll_interval, min(10 * self._poll_seconds, _LONGEST_POLL_PAUSE))
+
+    async def _sweep(self) -> None:
+        self._feeds.let_stalled_go(self._settings.request_timeout)
+        self._scheduler.look_for_strays()  # A write that was given up on may have landed long after.
+        self._delivery.look_for_strays()
+        await self._store.sweep()
+
+    async def _count_webhooks(self) -> None:
+        self._webhook_backlog = await self._store.webhook_backlog()
 
 
 async def _refuse(request: Any, call: Call) -> bytes:

@@ -2,25 +2,35 @@
 
 import contextlib
 import os
-from typing import Any
+import traceback
+from typing import TYPE_CHECKING, Any
 
 from .._logs import about, logger
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, VersionNotSupportedError, error_for
-from .._protocol.tasks import Task, TaskState, TaskStatus
+from .._protocol.protojson import encode
+from .._protocol.tasks import TaskState, TaskStatus
 from .._protocol.values import to_json_value
+from .._stores.records import Kind
+
+if TYPE_CHECKING:
+    from .log import TaskLog
+
+_TRACEBACK_CHARACTERS = 8000
 
 
 def notice(text: str, metadata: dict[str, Any] | None = None) -> Message:
+    """A failed status's message with this text."""
     return Message(parts=[Part(text=text.encode(errors="replace").decode())], metadata=metadata)
 
 
-def explain(error: BaseException, task: Task, max_depth: int) -> Message:
-    """An A2AError that the handler raised is for the caller. Anything else stays in the log."""
+def explain(error: BaseException, log: "TaskLog", max_depth: int) -> Message:
+    """An A2AError that the handler raised is for the caller. Anything else is logged and recorded for operators."""
+    task = log.live.task
     if isinstance(error, A2AError) and not error._from_client:
         try:
             told = {"error": error._reason, "code": int(error.code), "details": error.details}
-            if isinstance(error, VersionNotSupportedError):  # clients take it to mean that nothing has run
+            if isinstance(error, VersionNotSupportedError):  # Clients take it to mean that nothing has run.
                 told["details"] = {"taskId": task.id, "details": error.details}
             metadata = to_json_value(told, "the error", max_depth - 2)
             return notice(error.message, metadata)
@@ -28,7 +38,10 @@ def explain(error: BaseException, task: Task, max_depth: int) -> Message:
             flaw.__cause__ = error
             error = flaw
     reference = os.urandom(6).hex()
-    with contextlib.suppress(Exception):  # a faulty log filter must not leave the task working
+    with contextlib.suppress(Exception):  # Neither an odd exception nor a faulty log filter may leave the task working.
+        story = "".join(traceback.format_exception(error))[-_TRACEBACK_CHARACTERS:]
+        log.add_entry(Kind.ERROR, reference, encode({"traceback": story.encode(errors="replace").decode()}))
+    with contextlib.suppress(Exception):
         logger.error(
             "Task %s failed (reference %s): %r",
             task.id,

@@ -1,77 +1,129 @@
-"""Reading task logs as they grow. A reader is only a position in a log."""
+"""Reading task logs as they grow.
+
+A reader is only a position in a log. One that keeps up is handed the batch that was just committed, and one that is
+behind reads from the store. So the store keeps a task and its log while it has a reader, unless they have all stalled.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Iterator
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
 from .._protocol.errors import UnavailableError
 from .._protocol.events import state_in
 from .._protocol.tasks import TaskState
 from .._stores.base import Store, StoreError
+from . import fairness
 
 
 class _Feed:
-    __slots__ = ("cursors", "newest", "seq")
+    __slots__ = ("cursors", "is_hidden", "newest", "seq")
 
     def __init__(self) -> None:
-        self.seq = 0  # the newest event known to be committed
-        self.newest: list[bytes] = []  # the batch that ends there, which saves readers that keep up a read
+        self.seq = 0  # The newest event that is known to be committed.
+        self.newest: Sequence[bytes] = ()  # The batch that ends there.
+        self.is_hidden = False  # A reader waits for the task to be revealed, which takes no event.
         self.cursors: dict[Cursor, None] = {}
 
 
 class Feeds:
-    def __init__(self, store: Store, max_readers: int) -> None:
+    """All of one engine's readers."""
+
+    def __init__(self, store: Store, max_streams: int) -> None:
         self.store = store
-        self._readers = 0
-        self._max_readers = max_readers
+        self.loop = asyncio.get_running_loop()
+        self._streams: Counter[str] = Counter()  # By caller.
+        self._stream_count = 0
+        self._max_streams = max_streams
         self._feeds: dict[str, _Feed] = {}
+        self._followed: set[str] = set()
         self._ending: str | None = None
         self._emptied = asyncio.Event()
 
     def followed(self) -> Collection[str]:
-        return self._feeds
+        """The tasks with a reader who has not stalled."""
+        return self._followed
 
-    def check_room(self) -> None:
-        if self._readers >= self._max_readers:
-            raise UnavailableError(f"The agent is busy: {self._readers} streams are open (max_open_streams)")
+    def has_readers(self, task_id: str) -> bool:
+        """Whether it has any, stalled or not."""
+        return task_id in self._feeds
 
-    def follow(self, task_id: str, ends_at: Collection[TaskState]) -> "Cursor":
-        """Call this before reading the task, so that nothing committed in between goes unnoticed."""
+    def check_room(self, caller: str) -> None:
+        """Raise unless the caller may open another stream."""
+        limit = self._max_streams
+        if self._stream_count >= limit and not fairness.has_room(self._streams, caller, limit):
+            raise UnavailableError(f"The agent is busy: {self._stream_count} streams are open (max_open_streams)")
+
+    def follow(self, task_id: str, ends_at: Collection[TaskState], caller: str | None = None) -> "Cursor":
+        """Call this before reading the task, so that nothing committed in between goes unnoticed.
+
+        With a `caller`, the cursor counts as one of that caller's streams.
+        """
         feed = self._feeds.get(task_id) or self._feeds.setdefault(task_id, _Feed())
-        cursor = Cursor(self, feed, task_id, ends_at)
+        cursor = Cursor(self, feed, task_id, ends_at, caller)
         feed.cursors[cursor] = None
-        self._readers += 1
+        self._followed.add(task_id)
+        if caller is not None:
+            self._streams[caller] += 1
+            self._stream_count += 1
         if self._ending is not None:
             cursor.cut(self._ending)
         return cursor
 
-    def publish(self, task_id: str, seq: int, events: list[bytes]) -> None:
+    def publish(self, task_id: str, seq: int, events: Sequence[bytes] = (), *, hidden: bool = True) -> None:
+        """The log is committed up to `seq`. Any `events` are its newest. `hidden` is False if it is known to be so."""
         feed = self._feeds.get(task_id)
-        if feed is not None and seq > feed.seq:
+        if feed is None:
+            return
+        if seq > feed.seq:
             feed.seq, feed.newest = seq, events
-            for cursor in feed.cursors:
-                cursor.wake()
+        elif hidden or not feed.is_hidden:
+            return
+        feed.is_hidden = False
+        for cursor in feed.cursors:
+            cursor.wake()
+
+    def let_stalled_go(self, seconds: float) -> None:
+        """Keep nothing for readers that have been away for so long. One that comes back gets what is still there."""
+        since = self.loop.time() - seconds
+        for task_id in list(self._followed):
+            feed = self._feeds[task_id]
+            if all(cursor.left_at < since for cursor in feed.cursors):
+                self._followed.discard(task_id)
+                feed.newest = ()
 
     def cut(self, task_id: str, why: str) -> None:
+        """End the task's streams with an error."""
         if feed := self._feeds.get(task_id):
             for cursor in feed.cursors:
                 cursor.cut(why)
 
     def cut_all(self, why: str) -> None:
+        """End every stream with an error, and those that open later too."""
         self._ending = why
         for task_id in self._feeds:
             self.cut(task_id, why)
 
-    def leave(self, task_id: str, cursor: "Cursor") -> None:
+    def returned(self, task_id: str) -> None:
+        """A reader has come back for more."""
+        self._followed.add(task_id)
+
+    def leave(self, task_id: str, cursor: "Cursor", caller: str | None) -> None:
+        """A reader is gone."""
         cursors = self._feeds[task_id].cursors
         del cursors[cursor]
-        self._readers -= 1
+        if caller is not None:
+            fairness.count_out(self._streams, caller)
+            self._stream_count -= 1
         if not cursors:
             del self._feeds[task_id]
+            self._followed.discard(task_id)
         if not self._feeds:
             self._emptied.set()
 
     async def until_empty(self, timeout: float) -> None:
+        """Wait for the readers to leave."""
         if self._feeds:
             self._emptied.clear()
             with contextlib.suppress(TimeoutError):
@@ -82,6 +134,7 @@ class Cursor:
     """One reader's stream of StreamResponses. It must be closed."""
 
     __slots__ = (
+        "_caller",
         "_ends_at",
         "_error",
         "_feed",
@@ -93,11 +146,16 @@ class Cursor:
         "_waiter",
         "done",
         "fresh",
+        "left_at",
     )
 
-    def __init__(self, feeds: Feeds, feed: _Feed, task_id: str, ends_at: Collection[TaskState]) -> None:
+    def __init__(
+        self, feeds: Feeds, feed: _Feed, task_id: str, ends_at: Collection[TaskState], caller: str | None
+    ) -> None:
         self.done = False
-        self.fresh = False  # the opening holds no output of the turn that is followed
+        self.fresh = False  # The opening holds no output of the turn that is followed.
+        self.left_at = math.inf  # When the reader was last given events, unless it is here for more.
+        self._caller = caller
         self._feeds = feeds
         self._feed = feed
         self._task_id = task_id
@@ -114,6 +172,15 @@ class Cursor:
 
     async def next(self, timeout: float | None = None) -> list[bytes]:
         """The next events, or none if `timeout` passes. Raises if the stream is cut short."""
+        if self._open:
+            self._feeds.returned(self._task_id)
+        self.left_at = math.inf
+        try:
+            return await self._next(timeout)
+        finally:
+            self.left_at = self._feeds.loop.time()
+
+    async def _next(self, timeout: float | None) -> list[bytes]:
         if self._opening is not None:
             (opening, self.done), self._opening = self._opening, None
             return [opening]
@@ -142,15 +209,17 @@ class Cursor:
             raise self._cut_short(f"This stream fell behind the log of task {self._task_id}. Read the task again.")
         return events
 
-    async def skip(self, after: int, *, to_the_end: bool) -> None:
-        """Wait for an event beyond `after`, or for one that ends this stream, and throw them away."""
+    async def skip(self, after: int, *, hidden: bool) -> None:
+        """Throw away the events beyond `after` until the stream ends or, for a hidden task, until anything changes."""
         self._seq, self.done = after, False
+        self._feed.is_hidden = self._feed.is_hidden or hidden
         await self.next()
-        while to_the_end and not self.done:
+        while not (hidden or self.done):
             await self.next()
 
     @contextlib.contextmanager
     def closed_on_error(self) -> Iterator[None]:
+        """For the block that prepares the stream."""
         try:
             yield
         except BaseException:
@@ -158,6 +227,7 @@ class Cursor:
             raise
 
     def wake(self) -> None:
+        """There may be something new."""
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
@@ -167,16 +237,17 @@ class Cursor:
         self.wake()
 
     def close(self) -> None:
+        """It may be called more than once."""
         if self._open:
             self._open, self.done = False, True
-            self._feeds.leave(self._task_id, self)
+            self._feeds.leave(self._task_id, self, self._caller)
             self.wake()
 
     def _cut_short(self, why: str) -> UnavailableError:
         return UnavailableError.about(self._task_id, why)
 
-    def _advance(self, seq: int, batch: list[bytes]) -> list[bytes]:
-        unseen = batch[self._seq - seq :]
+    def _advance(self, seq: int, batch: Sequence[bytes]) -> list[bytes]:
+        unseen = list(batch[self._seq - seq :])
         self._seq = seq
         self.done = state_in(batch[-1]) in self._ends_at
         return unseen

@@ -1,6 +1,7 @@
 """The operations that look at tasks: get, list and subscribe."""
 
 import base64
+import contextlib
 from typing import Annotated
 
 import msgspec
@@ -10,15 +11,16 @@ from .._protocol.protojson import encode
 from .._protocol.requests import GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
 from .._protocol.stamps import micros
 from .._protocol.tasks import TERMINAL, TaskState, in_words
-from .._stores.base import Head, Owner, Query, Record
+from .._stores.records import Head, Owner, Query, Record
 from .call import Call
 from .checks import Checks, owner_of
 from .feeds import Cursor
-from .journal import Journal
-from .records import task_json, trimmed
-from .runner import Runner
+from .records import completed, task_json, trimmed
+from .scheduler import Scheduler
+from .services import Services
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 50, 100
+_PAGE_BYTES = 8 * 1024 * 1024  # A page ends with the task that takes it beyond this.
 _PageToken = tuple[Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)], str]
 
 
@@ -32,17 +34,21 @@ def owned(head: Head | None, task_id: str, owner: Owner | None) -> Head:
 
 
 class Reading:
-    def __init__(self, journal: Journal, runner: Runner, checks: Checks) -> None:
-        self._journal = journal
-        self._store = journal.store
-        self._runner = runner
+    """Only what is committed is shown."""
+
+    def __init__(self, services: Services, scheduler: Scheduler, checks: Checks) -> None:
+        self._feeds = services.feeds
+        self._store = services.store
+        self._scheduler = scheduler
         self._checks = checks
 
     async def get(self, request: GetTaskRequest, call: Call) -> bytes:
+        """GetTask."""
         _, _, task = await self.current(request.id, owner_of(call, request.tenant))
         return trimmed(task, request.history_length)
 
     async def list(self, request: ListTasksRequest, call: Call) -> bytes:
+        """ListTasks."""
         size = _DEFAULT_PAGE if request.page_size is None else request.page_size
         if not 1 <= size <= _LARGEST_PAGE:
             raise invalid_field("pageSize", f"must be from 1 to {_LARGEST_PAGE}")
@@ -52,23 +58,30 @@ class Reading:
             request.context_id,
             None if request.status is TaskState.UNSPECIFIED else request.status,
             None if since is None else micros(since),
-            _read_token(request.page_token) if request.page_token else None,
-            size + 1,  # one more shows whether another page follows
         )
+        before = _read_token(request.page_token) if request.page_token else None
 
-        def view(record: Record) -> tuple[Head, msgspec.Raw]:
-            task = task_json(record, request.history_length, artifacts=bool(request.include_artifacts))
-            return record.head, msgspec.Raw(task)
+        def view(record: Record) -> bytes:
+            return task_json(record, request.history_length, artifacts=bool(request.include_artifacts))
 
-        found, total = await self._store.find(query, view)
-        token = _write_token(found[size - 1][0]) if len(found) > size else ""
-        tasks = [task for _, task in found[:size]]
+        found = await self._store.find(query, before, size + 1)  # One more shows whether another page follows.
+        tasks, taken, page_bytes = [], 0, 0
+        for listed in found[:size]:
+            taken += 1
+            if task := await completed(self._store, listed, view):
+                tasks.append(msgspec.Raw(task))
+                page_bytes += len(task)
+            if page_bytes > _PAGE_BYTES:
+                break
+        token = _write_token(found[taken - 1].head) if len(found) > taken else ""
+        total = await self._store.count(query) if before or len(found) > size else len(found)
         return encode({"tasks": tasks, "nextPageToken": token, "pageSize": size, "totalSize": total})
 
     async def subscribe(self, request: SubscribeToTaskRequest, call: Call) -> Cursor:
+        """SubscribeToTask."""
         self._checks.streaming()
-        self._journal.feeds.check_room()
-        cursor = self._journal.feeds.follow(request.id, TERMINAL)
+        self._feeds.check_room(call.caller.id)
+        cursor = self._feeds.follow(request.id, TERMINAL, call.caller.id)
         with cursor.closed_on_error():
             seq, state, task = await self.current(request.id, owner_of(call, request.tenant))
             if state in TERMINAL:
@@ -80,21 +93,20 @@ class Reading:
 
     async def current(self, task_id: str, owner: Owner) -> tuple[int, TaskState, bytes]:
         """The committed task, with its seq. One that runs here is not replayed from its log."""
-        if (turn := self._runner.turns.get(task_id)) and turn.log.released and not self._journal.failing:
-            log = turn.log
+        turn = self._scheduler.turns.get(task_id)
+        if turn is not None and (log := turn.log) is not None and log.is_flowing and not turn.is_cleaned_up:
             head = owned(log.head, task_id, owner)
             seq, state, task = head.seq, head.state, encode(log.live.task)
-            try:
+            with contextlib.suppress(UnavailableError):
                 # Asked afterwards, the store shows a cancel or takeover that we have not heard of yet.
                 stored = await log.flush() and await self._store.head(task_id)
                 if stored and stored.epoch == head.epoch and stored.seq <= log.sent_seq and stored.state is state:
                     return seq, state, task
-            except UnavailableError:
-                pass
         record = await self.record(task_id, owner)
         return record.head.seq, record.head.state, task_json(record)
 
     async def record(self, task_id: str, owner: Owner | None) -> Record:
+        """The stored record of a task that this owner may see."""
         record = await self._store.load(task_id)
         owned(record.head if record else None, task_id, owner)
         assert record is not None

@@ -1,27 +1,62 @@
-"""Reading what stores keep: snapshots and the engine's own state."""
+"""Reading what stores keep. Whatever cannot be read raises UnreadableError, so that it is one task's trouble only."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from .._protocol.events import is_status, replayed
+from .._logs import about, logger
+from .._protocol.errors import A2AError
+from .._protocol.events import is_artifact, replayed
+from .._protocol.machine import LiveTask
 from .._protocol.protojson import encode
 from .._protocol.tasks import Task
-from .._stores.base import Record
+from .._stores.base import Store, UnreadableError
+from .._stores.records import Listed, Record
 from .._stores.work import Work
+
+T = TypeVar("T")
 
 
 def work_of(record: Record) -> Work:
-    return msgspec.json.decode(record.work or b"", type=Work)
+    """The engine's state for a task that is not over."""
+    with _decoding():
+        return msgspec.json.decode(record.work or b"", type=Work)
+
+
+def live_task_of(record: Record) -> LiveTask:
+    """The task, ready for more events."""
+    with _decoding():
+        return replayed(record.snapshot, record.tail)
 
 
 def task_of(record: Record) -> Task:
-    return replayed(record.snapshot, record.tail).task
+    """The task as of the record's end."""
+    return live_task_of(record).task
 
 
 def task_json(record: Record, history_length: int | None = None, *, artifacts: bool = True) -> bytes:
-    events = record.tail if artifacts else list(filter(is_status, record.tail))
-    whole = encode(replayed(record.snapshot, events).task) if events else record.snapshot
-    return trimmed(whole, history_length, artifacts=artifacts)
+    """The same as ProtoJSON, with no more than is asked for."""
+    with _decoding():
+        tail = record.tail if artifacts else [entry for entry in record.tail if not is_artifact(entry)]
+        if tail:
+            return trimmed(encode(replayed(record.snapshot, tail).task), history_length, artifacts=artifacts)
+        if history_length is None and artifacts:
+            _outline(record.snapshot)  # Damaged bytes must not go out as they are.
+        return trimmed(record.snapshot, history_length, artifacts=artifacts)
+
+
+async def completed(store: Store, listed: Listed, view: Callable[[Record], T]) -> T | None:
+    """A view of a task in a list, which is loaded if it did not come whole. None if it is gone or damaged."""
+    head = listed.head
+    try:
+        record = await store.load(head.id) if listed.snapshot is None else Record(head, listed.snapshot, None)
+        return None if record is None else view(record)
+    except UnreadableError as error:
+        logger.error("Task %s was left out of a list: %s", head.id, error, extra=about(head.id, head.context_id))
+        return None
 
 
 class _Outline(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -39,6 +74,7 @@ _outline = msgspec.json.Decoder(_Outline).decode
 
 
 def trimmed(task: bytes, history_length: int | None, *, artifacts: bool = True) -> bytes:
+    """A task's ProtoJSON with only the end of its history, or without its artifacts."""
     if history_length is None and artifacts:
         return task
     outline = _outline(task)
@@ -47,3 +83,11 @@ def trimmed(task: bytes, history_length: int | None, *, artifacts: bool = True) 
     if not artifacts:
         outline.artifacts = []
     return encode(outline)
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (A2AError, ValueError, msgspec.DecodeError) as error:
+        raise UnreadableError(f"the task's record is damaged ({error})") from None

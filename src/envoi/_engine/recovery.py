@@ -1,66 +1,76 @@
-"""Carrying on with a task whose process died or stopped."""
+"""What is owed to a task that this process has found under its name in the store.
 
-from .._logs import logger
+That is one which was queued, was handed over, has lost its process, or has ended and is not cleaned up after yet.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
 from .._protocol.content import Artifact, Part
-from .._protocol.events import read_event, replayed
+from .._protocol.machine import LiveTask
 from .._protocol.protojson import copied
 from .._protocol.tasks import TERMINAL, TaskArtifactUpdateEvent, TaskState, TaskStatus
-from .._stores.base import Record
+from .._stores.base import UnreadableError
+from .._stores.records import Head
 from .._stores.work import Work
-from . import failures
-from .journal import TaskLog
-from .records import work_of
-from .runner import Runner
-from .turn import Shared, Turn
+from .log import TaskLog
+
+# How often processes try to clean up after one task, since its cancel hook may be what kills them.
+CLEANUP_TRIES = 3
 
 
-def recover(shared: Shared, runner: Runner, record: Record) -> None:
-    """`record` has just been claimed."""
-    if record.head.state in TERMINAL:
-        runner.wind_up(record)  # canceled, and its hook may not have run
-        return
-    work = work_of(record)
-    if work.begun and shared.telemetry:
-        cause = "stop" if work.handed_over else "crash"
-        shared.telemetry.recoveries.add(1, {"a2a.agent": shared.agent.card.name, "envoi.cause": cause})
-    if work.begun and not work.handed_over:
-        work.crashes += 1
-    if work.crashes > shared.agent.retries:
-        turn = _given_up(shared, record, work)
-    elif not work.begun:  # it was only waiting
-        log = TaskLog(shared.journal, record.head, replayed(record.snapshot, record.tail), stored=True)
-        turn = Turn(shared, log, work, len(record.snapshot))
-    else:
-        turn = _rolled_back(shared, record, work)
-        logger.info("Task %s was taken up again (attempt %d)", record.head.id, work.attempt, extra=turn.ids)
-    runner.submit(turn, commit_first=True)
+class Action(Enum):
+    """What to do with it."""
+
+    RUN = auto()
+    RERUN = auto()
+    GIVE_UP = auto()
+    CLEAN_UP = auto()
+    LET_GO = auto()
 
 
-def _given_up(shared: Shared, record: Record, work: Work) -> Turn:
-    log = TaskLog(shared.journal, record.head, replayed(record.snapshot, record.tail), stored=True)
-    turn = Turn(shared, log, work, 0)
-    retries = shared.agent.retries
-    why = "The process running this task died, and " + (
-        f"it has used up its retries (retries={retries})" if retries else "the agent does not rerun turns (retries=0)"
-    )
-    logger.warning("Task %s failed: %s", record.head.id, why, extra=turn.ids)
-    turn.fail(failures.notice(why))
-    return turn
+class Plan(NamedTuple):
+    """An action, and how much care it needs. See `Probation`."""
+
+    action: Action
+    is_suspect: bool = False  # It may be what killed its process.
+    is_last_chance: bool = False
 
 
-def _rolled_back(shared: Shared, record: Record, work: Work) -> Turn:
-    kept = max(0, len(record.tail) - (record.head.seq - work.checkpoint))
-    log = TaskLog(shared.journal, record.head, replayed(record.snapshot, record.tail[:kept]), stored=True)
+def plan_for(head: Head, work: Work, retries: int) -> Plan:
+    """There is no I/O here, and nothing is changed. So a crash is counted once, however often this is asked."""
+    if head.state in TERMINAL:
+        if work.cleanups >= CLEANUP_TRIES:
+            return Plan(Action.LET_GO)
+        return Plan(Action.CLEAN_UP, is_suspect=work.cleanups > 0)
+    if head.state not in (TaskState.SUBMITTED, TaskState.WORKING):
+        raise UnreadableError("the task's record is damaged (it is held, but its state is not a running one)")
+    if not work.begun:
+        return Plan(Action.RUN)
+    if work.handed_over:
+        return Plan(Action.RERUN)
+    crashes = work.crashes + 1
+    if crashes > retries:
+        return Plan(Action.GIVE_UP)
+    return Plan(Action.RERUN, is_suspect=crashes > 1 or crashes == retries, is_last_chance=crashes == retries)
+
+
+def roll_back(log: TaskLog, work: Work, newest: LiveTask) -> None:
+    """Begin the next attempt. `log` has the task as of its checkpoint, and `newest` as its readers last saw it."""
+    head = log.head
     log.set_status(TaskStatus(state=TaskState.WORKING))
-    undone = (change for change in map(read_event, record.tail[kept:]) if isinstance(change, TaskArtifactUpdateEvent))
-    for artifact_id in dict.fromkeys(change.artifact.artifact_id for change in undone):
-        # The protocol cannot withdraw an artifact. Readers are sent an empty one, which the task does not keep.
-        artifact = copied(log.live.artifact(artifact_id) or Artifact(artifact_id=artifact_id, parts=[Part(text="")]))
-        head = record.head
-        log.append(TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact), apply=False)
+    for shown in newest.task.artifacts:
+        kept = log.live.artifact(shown.artifact_id)
+        if kept != shown:
+            # The protocol cannot withdraw an artifact. Readers are sent an empty one, which the task does not keep.
+            artifact = copied(kept or Artifact(artifact_id=shown.artifact_id, parts=[Part(text="")]))
+            log.append(
+                TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact), apply=False
+            )
+    if not work.handed_over:
+        work.crashes += 1
     work.attempt += 1
     work.begun = work.handed_over = False
-    work.checkpoint = log.head.seq
-    size = len(log.save_snapshot())
+    work.checkpoint = head.seq
+    log.save_snapshot()
     log.save_work(work)
-    return Turn(shared, log, work, size)

@@ -12,16 +12,17 @@ from .._protocol.protojson import decode, encode, validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Task, TaskStatus
-from .._stores.base import Key, Owner, Record
+from .._stores.base import StoreError, UnreadableError
+from .._stores.records import Key, Owner, Record
 from .._wire.versions import V10
-from . import failures, repeats
-from .admission import Admission, Errand
+from . import failures, idempotency
+from .admission import Admission, Started, Submission
 from .call import Call
 from .checks import Checks, owner_of
 from .feeds import Cursor
 from .reading import Reading, owned
 from .records import task_json, task_of, trimmed, work_of
-from .turn import Shared, Turn
+from .services import Services
 from .webhooks.configs import Configs
 
 T = TypeVar("T")
@@ -30,155 +31,173 @@ _DEFAULTS = SendMessageConfiguration()
 
 
 class Sending:
+    """A caller is told nothing that is not committed."""
+
     def __init__(
-        self, shared: Shared, admission: Admission, reading: Reading, checks: Checks, webhooks: Configs
+        self, services: Services, admission: Admission, reading: Reading, checks: Checks, webhooks: Configs
     ) -> None:
-        self._shared = shared
-        self._store = shared.journal.store
-        self._feeds = shared.journal.feeds
+        self._settings = services.settings
+        self._store = services.store
+        self._feeds = services.feeds
         self._admission = admission
         self._reading = reading
         self._checks = checks
         self._webhooks = webhooks
 
     def send(self, request: SendMessageRequest, call: Call) -> Awaitable[bytes]:
-        errand = self._errand(request, call)
-        if errand.key is None:
-            return self._send(errand, call)
-        return self._once(errand.key, errand, call, self._send, self._send_again)
+        """SendMessage."""
+        submission = self._checked(request, call)
+        if submission.key is None:
+            return self._send(submission, call)
+        return self._once(submission.key, submission, call, self._send, self._send_again)
 
     def stream(self, request: SendMessageRequest, call: Call) -> Awaitable[Cursor]:
+        """SendStreamingMessage."""
         self._checks.streaming()
-        errand = self._errand(request, call)
-        if errand.key is None:
-            return self._stream(errand, call)
-        return self._once(errand.key, errand, call, self._stream, self._stream_again)
+        submission = self._checked(request, call)
+        if submission.key is None:
+            return self._stream(submission, call)
+        return self._once(submission.key, submission, call, self._stream, self._stream_again)
 
     async def resume(self, task_id: str, content: Content | Message | None) -> Task:
+        """See `Server.resume`."""
         message = None
         if content is not None:
-            message = validated(as_message(content), "message", self._shared.settings.max_json_depth)
+            message = validated(as_message(content), "message", self._settings.max_json_depth)
             message.message_id, message.role = message.message_id or new_id(), Role.USER
             self._checks.message(message)
         record = await self._admission.waiting_task(task_id, None)
-        errand = Errand(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None)
-        turn, _, task = self._admission.next_turn(record, errand)
-        await self._accepted(turn)
-        return decode(task, Task)
+        submission = Submission(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None)
+        started = self._admission.next_turn(record, submission)
+        await self._accepted(started)
+        return decode(started.task, Task)
 
-    def _errand(self, request: SendMessageRequest, call: Call) -> Errand:
+    def _checked(self, request: SendMessageRequest, call: Call) -> Submission:
         self._checks.message(request.message)
         self._checks.extensions(call)
-        owner, wishes = owner_of(call, request.tenant), request.configuration or _DEFAULTS
-        webhook, settings = wishes.task_push_notification_config, self._shared.settings
-        return Errand(
+        owner, configuration = owner_of(call, request.tenant), request.configuration or _DEFAULTS
+        webhook, settings = configuration.task_push_notification_config, self._settings
+        return Submission(
             owner,
             call.version,
             request.message,
             call.for_turn(request, settings.secret_headers, settings.vault if settings.pass_token else None),
-            wishes,
-            repeats.key_of(request, call, owner, by_message_id=settings.dedupe_messages),
+            configuration,
+            idempotency.key_of(request, call, owner, by_message_id=settings.dedupe_messages),
             webhook and self._webhooks.checked(webhook, "configuration.taskPushNotificationConfig."),
         )
 
-    async def _send(self, errand: Errand, call: Call) -> bytes:
-        wishes = errand.wishes
-        turn, _, task = await self._admission.admit(errand, may_be_bare=not wishes.return_immediately)
-        call.activated = turn.activated
-        if wishes.return_immediately:
-            await self._accepted(turn)
-            return _wrapped(task, wishes)
-        await turn.answered
-        if turn.result is not None:
-            return _outcome(turn.result, turn.task.status, wishes, bare=turn.log.head.hidden)
-        if turn.error is not None or not turn.log.held:
-            raise await self._refusal(turn)
-        # It was canceled, or is carried on by another process.
-        return await self._send_again(turn.task.id, turn.log.head.turn, errand)
+    async def _send(self, submission: Submission, call: Call) -> bytes:
+        configuration = submission.configuration
+        started = await self._admission.admit(submission, may_be_bare=not configuration.return_immediately)
+        origin, log = started.origin, started.log
+        call.activated = origin.activated
+        if configuration.return_immediately:
+            await self._accepted(started)
+            return _wrapped(started.task, configuration)
+        await origin.answered
+        if origin.result is not None:
+            return _outcome(origin.result, log.live.task.status, configuration, bare=log.head.hidden)
+        if origin.error is not None or not log.is_accepted:
+            raise await self._refusal(started)
+        # It was queued or canceled, or is carried on by another process.
+        task_id, turn = log.head.id, log.head.turn
+        del started, log  # A task that waits in the store must take no memory here.
+        return await self._send_again(task_id, turn, submission)
 
-    async def _stream(self, errand: Errand, call: Call) -> Cursor:
-        self._feeds.check_room()
-        turn, seq, task = await self._admission.admit(errand, may_be_bare=True)
-        call.activated = turn.activated
-        # The handler has not run yet: nothing has been awaited since the turn was submitted.
-        cursor = self._feeds.follow(turn.task.id, ENDS_TURN)
+    async def _stream(self, submission: Submission, call: Call) -> Cursor:
+        self._feeds.check_room(submission.owner.caller)
+        started = await self._admission.admit(submission, may_be_bare=True)
+        origin, log = started.origin, started.log
+        call.activated = origin.activated
+        # The handler has not run yet, since nothing has been awaited after the turn was submitted.
+        cursor = self._feeds.follow(log.head.id, ENDS_TURN, submission.owner.caller)
         with cursor.closed_on_error():
-            await self._accepted(turn)
-            if not turn.log.head.hidden:
-                cursor.start(_wrapped(task, errand.wishes), seq)
+            await self._accepted(started)
+            if not log.head.hidden:
+                cursor.start(_wrapped(started.task, submission.configuration), started.seq)
                 cursor.fresh = True
-            elif turn.result is not None:
-                cursor.start(_bare(turn.task.status), seq, last=True)
+            elif origin.result is not None:
+                cursor.start(_bare(log.live.task.status), started.seq, last=True)
             else:
                 cursor.close()
-                return await self._stream_again(turn.task.id, turn.log.head.turn, errand)
+                return await self._stream_again(log.head.id, log.head.turn, submission)
         return cursor
 
-    async def _accepted(self, turn: Turn) -> None:
+    async def _accepted(self, started: Started) -> None:
         """Wait until there is something committed to show."""
-        turn.watched = True
-        if turn.log.head.hidden:
-            await turn.decided
-        if not await turn.log.flush() and turn.result is None and not turn.log.held:
-            raise await self._refusal(turn)
+        origin, log = started.origin, started.log
+        origin.is_waiting_to_show = True
+        if log.head.hidden:
+            await origin.decided
+        if not await log.flush() and origin.result is None and not log.is_accepted:
+            raise await self._refusal(started)
 
-    async def _refusal(self, turn: Turn) -> A2AError:
-        return turn.error or await self._admission.why_outrun(turn.task.id)
+    async def _refusal(self, started: Started) -> A2AError:
+        return started.origin.error or await self._admission.why_refused(started.log.head.id, webhook=started.webhook)
 
     async def _once(
         self,
         key: Key,
-        errand: Errand,
+        submission: Submission,
         call: Call,
-        first: Callable[[Errand, Call], Awaitable[T]],
-        again: Callable[[str, int, Errand], Awaitable[T]],
+        first: Callable[[Submission, Call], Awaitable[T]],
+        again: Callable[[str, int, Submission], Awaitable[T]],
     ) -> T:
-        used = await repeats.first_use(self._store, key)
+        used = await idempotency.first_use(self._store, key)
         if used is None:
             try:
-                return await first(errand, call)
+                return await first(submission, call)
             except UnsupportedOperationError:
                 # The message that got there first may be this very one, from another connection.
-                used = await repeats.first_use(self._store, key)
+                used = await idempotency.first_use(self._store, key)
                 if used is None:
                     raise
-        return await again(used.task_id, used.turn, errand)
+        return await again(used.task_id, used.turn, submission)
 
-    async def _send_again(self, task_id: str, turn: int, errand: Errand) -> bytes:
-        record = await self._showable(task_id, turn, errand.owner, blocking=not errand.wishes.return_immediately)
+    async def _send_again(self, task_id: str, turn: int, submission: Submission) -> bytes:
+        record = await self._showable(
+            task_id, turn, submission.owner, blocking=not submission.configuration.return_immediately
+        )
         # A later turn's error is not this send's.
-        if record.head.turn > turn or (errand.wishes.return_immediately and not record.head.hidden):
-            return _wrapped(task_json(record), errand.wishes)
-        return _outcome(task_json(record), task_of(record).status, errand.wishes, bare=record.head.hidden)
+        if record.head.turn > turn or (submission.configuration.return_immediately and not record.head.hidden):
+            return _wrapped(task_json(record), submission.configuration)
+        return _outcome(task_json(record), task_of(record).status, submission.configuration, bare=record.head.hidden)
 
-    async def _stream_again(self, task_id: str, turn: int, errand: Errand) -> Cursor:
-        self._feeds.check_room()
-        cursor = self._feeds.follow(task_id, ENDS_TURN)
+    async def _stream_again(self, task_id: str, turn: int, submission: Submission) -> Cursor:
+        self._feeds.check_room(submission.owner.caller)
+        cursor = self._feeds.follow(task_id, ENDS_TURN, submission.owner.caller)
         with cursor.closed_on_error():
-            record = await self._showable(task_id, turn, errand.owner, blocking=False)
+            record = await self._showable(task_id, turn, submission.owner, blocking=False)
             head = record.head
-            opening = _bare(task_of(record).status) if head.hidden else _wrapped(task_json(record), errand.wishes)
+            opening = (
+                _bare(task_of(record).status) if head.hidden else _wrapped(task_json(record), submission.configuration)
+            )
             cursor.start(opening, head.seq, last=head.state in ENDS_TURN)
         return cursor
 
     async def _showable(self, task_id: str, turn: int, owner: Owner, *, blocking: bool) -> Record:
         """Wait, on whichever process the task runs, until this turn ends or, if that is enough, it is not hidden."""
         with contextlib.closing(self._feeds.follow(task_id, ENDS_TURN)) as cursor:
-            while (head := await self._store.head(task_id)) and head.state not in ENDS_TURN:
-                if head.turn > turn or not (blocking or head.hidden):
-                    break
-                try:
-                    await cursor.skip(head.seq, to_the_end=not head.hidden)
-                except UnavailableError as error:
-                    raise UnavailableError.about(task_id, f"{error.message} Its id is {task_id}.") from None
-            record = await self._store.load(task_id)
+            try:
+                while (head := await self._store.head(task_id)) and head.state not in ENDS_TURN:
+                    if head.turn > turn or not (blocking or head.hidden):
+                        break
+                    await cursor.skip(head.seq, hidden=head.hidden)
+                record = await self._store.load(task_id)
+            except UnreadableError:
+                raise
+            except (UnavailableError, StoreError) as error:
+                # The message was accepted, so its caller must come back for the task and not send it again.
+                why = error.message if isinstance(error, A2AError) else "The task store is not available."
+                raise UnavailableError.about(task_id, f"{why} Its id is {task_id}.") from None
         owned(replace(record.head, hidden=False) if record else None, task_id, owner)
         assert record is not None
         return record
 
 
-def _wrapped(task: bytes, wishes: SendMessageConfiguration) -> bytes:
-    return b'{"task":' + trimmed(task, wishes.history_length) + b"}"
+def _wrapped(task: bytes, configuration: SendMessageConfiguration) -> bytes:
+    return b'{"task":' + trimmed(task, configuration.history_length) + b"}"
 
 
 def _bare(status: TaskStatus) -> bytes:
@@ -186,7 +205,7 @@ def _bare(status: TaskStatus) -> bytes:
     return b'{"message":' + encode(replace(status.message, task_id="")) + b"}"
 
 
-def _outcome(task: bytes, status: TaskStatus, wishes: SendMessageConfiguration, *, bare: bool) -> bytes:
+def _outcome(task: bytes, status: TaskStatus, configuration: SendMessageConfiguration, *, bare: bool) -> bytes:
     if error := failures.error_in(status):
         raise error
-    return _bare(status) if bare else _wrapped(task, wishes)
+    return _bare(status) if bare else _wrapped(task, configuration)

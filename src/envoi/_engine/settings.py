@@ -27,6 +27,7 @@ class Settings:
     continue_finished: bool
     max_parts: int
     max_open_streams: int
+    request_timeout: float
     pass_token: bool
     vault: Vault
     secret_headers: frozenset[str]

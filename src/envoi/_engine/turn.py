@@ -1,372 +1,323 @@
-"""One message's run of the handler: the rules for what it may do to its task."""
+"""A turn in this process. It follows the table in `phases`, and carries out that table's effects.
+
+Effects never wait. What takes time is a step: a task of the turn's own that ends by raising the next event. A turn has
+one step at a time, which is cancelled when the phase changes. The handler is no step, since it may outlive its turn.
+"""
 
 import asyncio
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
-import msgspec
-from msgspec.structs import replace
-
-from .._agents.agent import DELEGATED_CANCELS, Agent
-from .._agents.context import Context
-from .._agents.executor import TaskUpdater
-from .._agents.port import Caller
 from .._logs import about, logger
-from .._protocol.content import Artifact, Message, Part, Role
-from .._protocol.drafts import DRAFT
-from .._protocol.errors import A2AError
-from .._protocol.protojson import copied, validated_with_size
-from .._protocol.stamps import new_id
-from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, in_words
-from .._protocol.values import check_json, to_json_text
-from .._stores.base import ANYONE, Query, Record
-from .._stores.work import NO_STATE, Work
-from .._telemetry import Telemetry, as_agent_invocation
-from .._wire.versions import V10
-from . import failures
-from .aliases import head_named
-from .journal import Journal, TaskLog
-from .records import task_of
-from .settings import Settings
+from .._protocol.errors import UnavailableError
+from .._protocol.tasks import TERMINAL, TaskState
+from .._stores.base import StoreError, UnreadableError
+from .._stores.records import QUEUED, Head, Write
+from .._stores.work import Work
+from . import endings, failures, handlers, loading
+from .attempt import Attempt
+from .log import TaskLog
+from .origin import Origin
+from .phases import TRANSITIONS, Effect, Event, Phase
+from .services import Services
+from .supervisor import backoff
 
-# What an artifact costs beyond its content, so that the output limit also ends a flood of tiny ones.
-_EVENT_BYTES = 64
-_STEPS_AT_ONCE = 4096
-# Python 3.11 is slow to look up a member of an enum.
-_SUBMITTED, _WORKING, _FAILED = TaskState.SUBMITTED, TaskState.WORKING, TaskState.FAILED
+if TYPE_CHECKING:
+    from .scheduler import Scheduler
 
-
-class Shared(NamedTuple):
-    """What all of an engine's turns have in common."""
-
-    agent: Agent
-    journal: Journal
-    settings: Settings
-    telemetry: Telemetry | None
+_DAMAGED = "The stored record of this task is damaged, so it cannot go on"
+_UNWRITABLE = "The task store refuses this task's newest output, which may be too large for it"
 
 
 class Turn:
-    """Implements TurnPort."""
+    """One that a request began is given its log at once. One that was claimed has only its head until it is loaded."""
 
-    def __init__(self, shared: Shared, log: TaskLog, work: Work, size: int) -> None:
-        self.log = log
-        self.work = work
-        self.loop = shared.journal.loop
-        self.task = log.live.task
-        self.request = work.request
-        self.state: dict[str, Any] = {} if work.state is NO_STATE else msgspec.json.decode(work.state)
-        self.links = work.links
-        self.activated: list[str] = []
-        self.ended = self.cancelled = False
-        self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]
-        # For the request that started the turn:
-        self.watched = False  # it is waiting to show the task
-        self.result: bytes | None = None  # the task at the turn's end, once that is committed
-        self.error: A2AError | None = None
-        self.answered = self.loop.create_future()  # there is a result or an error, or the task has moved on
-        self.decided = self.loop.create_future() if log.head.hidden else self.answered  # that, or it is shown
-        self._shared = shared
-        self._size = size
-        self._artifacts = work.artifacts
-        self._last_artifact = work.last_artifact
-        self._text_id = f"text-{log.head.turn}"
-        self._text_open = log.live.artifact(self._text_id) is not None
-        self._evicted = self._settled = False
-        self._settling: asyncio.Event | None = None  # made only for the few turns that are waited for
-        self._steps = 0
+    def __init__(self, services: Services, scheduler: "Scheduler", head: Head, origin: Origin) -> None:
+        self.services = services
+        self.phase = Phase.NEW
+        self.head = head
+        self.origin = origin
+        self.log: TaskLog | None = None
+        self.final_task = b""  # The task at the turn's end. It becomes the result once that is committed.
+        self.commit_first = True  # The handler must not start before the first write is committed.
+        self.attempt: Attempt | None = None
+        self.is_claimed = False  # It came from the queue, or was found as a stray.
+        self.is_cleaned_up = False
+        self._scheduler = scheduler
+        self._handler: asyncio.Task[None] | None = None
+        self._step: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_vacated = False
+        self._vacating: asyncio.Event | None = None  # It is made only for the few turns that are waited for.
 
-    @property
-    def tenant(self) -> str:
-        return self.log.head.tenant
+    def attach(self, log: TaskLog, work: Work | None) -> None:
+        """Give the turn a log to write to and, with `work`, a new attempt."""
+        self.log, self.head = log, log.head
+        log.listener = self
+        if work is not None:
+            self.attempt = Attempt(self, log, work)
 
-    @property
-    def attempt(self) -> int:
-        return self.work.attempt
-
-    @property
-    def number(self) -> int:
-        return self.log.head.turn
-
-    @property
-    def ids(self) -> dict[str, Any]:
-        """For a log record."""
-        return about(self.task.id, self.task.context_id)
-
-    def caller(self) -> Caller:
-        caller = copied(self.request.caller)
-        return replace(caller, token=self._shared.settings.vault.open(caller.token.encode()).decode())
-
-    def artifact(self, artifact_id: str) -> Artifact | None:
-        return self.log.live.artifact(artifact_id)
-
-    # The engine's side.
-
-    def begin(self) -> None:
-        self.work.begun = True
-        if self.log.head.state is _SUBMITTED:
-            self.log.set_status(TaskStatus(state=_WORKING))
-        self.log.save_work(self.work)
-
-    async def execute(self) -> None:
-        try:
-            await self._shared.agent._execute(Context(self), TaskUpdater(self))
-            if not self.ended:
-                self.set_status(TaskState.COMPLETED, None)
-        except BaseException as error:  # even SystemExit: one handler must not end the server
-            if not (self.ended or self.log.lost):
-                self.fail(failures.explain(error, self.task, self._shared.settings.max_json_depth))
-            elif not isinstance(error, asyncio.CancelledError):
-                logger.error(
-                    "The handler of task %s raised after its turn had ended",
-                    self.task.id,
-                    exc_info=error,
-                    extra=self.ids,
-                )
-
-    async def execute_traced(self, telemetry: Telemetry) -> None:
-        name, task = self._shared.agent.card.name, self.task
-        attributes = {"a2a.agent": name, "a2a.task.id": task.id, "a2a.context.id": task.context_id}
-        attributes |= as_agent_invocation(name, task.context_id)
-        with telemetry.span(f"turn {name}", "INTERNAL", attributes, self.request.headers) as span:
-            await self.execute()
-            state = TaskState.CANCELED if self.cancelled else task.status.state
-            span.set_attributes(
-                {"a2a.task.state": in_words(state), "envoi.turn": self.number, "envoi.attempt": self.attempt}
-            )
-            if state is TaskState.FAILED:
-                telemetry.fail(span, "failed")
-
-    async def run_cancel_hook(self) -> None:
-        try:
-            await self._shared.agent._after_cancel(Context(self), TaskUpdater(self))
-        except (Exception, SystemExit):
-            logger.exception("The cancel hook of task %s failed", self.task.id, extra=self.ids)
-
-    async def cancel_links(self) -> None:
-        await asyncio.gather(*(cancel(Context(self)) for cancel in DELEGATED_CANCELS))
-
-    def fail(self, why: Message) -> None:
-        self._reveal()
-        self._end(TaskState.FAILED, self._spoken(why))
-
-    def hand_over(self) -> None:
-        self.work.handed_over = self.work.begun
-        self.leave_to_anyone()
-        self._reveal()  # its caller is told to come back for it
-
-    def leave_to_anyone(self) -> None:
-        self.log.head.holder = ANYONE
-        self.log.save_work(self.work)
-        self.ended = True
-        self.log.release()
-
-    def release(self) -> None:
-        """Let the log be written, unless the turn may yet turn out to need no task."""
-        log = self.log
-        if not log.head.hidden or log.key is not None or log.held:
-            log.release()
-
-    def answer(self) -> None:
-        for outcome in self.answered, self.decided:
-            if not outcome.done():
-                outcome.set_result(None)
-
-    def settle(self) -> None:
-        """This process has let go of the turn."""
-        self._settled = True
-        if self._settling is not None:
-            self._settling.set()
-
-    async def settled(self) -> None:
-        if not self._settled:
-            self._settling = self._settling or asyncio.Event()
-            await self._settling.wait()
-
-    def evict(self) -> None:
-        """The handler no longer speaks for the task. It did nothing wrong, so its updates are just dropped."""
-        self.ended = self._evicted = True
-
-    # The handler's side.
-
-    def add_text(self, text: str, *, last: bool) -> None:
-        if self._accepts() and text:
-            self._count(len(text.encode()))  # which refuses a lone surrogate
-            self._add_chunk(str.__str__(text), last)  # msgspec refuses subclasses of str
-
-    def add_plain(self, text: str, artifact_id: str, *, append: bool, last_chunk: bool) -> str:
-        if not self._accepts():
-            return artifact_id
-        self._count(len(text.encode()) + len(artifact_id.encode()))
-        return self._place(Artifact(artifact_id=artifact_id, parts=[Part(text=text)]), append, last_chunk)
-
-    def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool, draft: bool = False) -> str:
-        if not self._accepts():
-            return artifact.artifact_id
-        artifact, size = validated_with_size(artifact, "artifact", self._shared.settings.max_json_depth)
-        if not artifact.parts:
-            raise ValueError("An artifact needs at least one part")
-        self._count(size)
-        return self._place(artifact, append, last_chunk, draft)
-
-    def set_status(self, state: TaskState, message: Message | None) -> None:
-        if not self._accepts():
+    def handle(self, event: Event) -> None:
+        """Make the transition that the table has for this event."""
+        phase, effects = TRANSITIONS[self.phase][event]
+        if phase is self.phase and not effects:
             return
-        if type(state) is not TaskState:
-            state = TaskState(state)
-        if state is not _WORKING and state not in ENDS_TURN:
-            raise ValueError(f"A handler cannot set the state {in_words(state)}. Use working, or a final state.")
-        if message is not None:
-            message = self._spoken(self._checked(message))
-        if state is _WORKING:
-            self._reveal()
-            if message is not None or self.task.status.message is not None:  # else it would say nothing new
-                self.log.set_status(TaskStatus(state=state, message=message))
-            return
-        if state is _FAILED:
-            message = message and failures.passed_on(message)
+        self.phase = phase
+        if self._step is not None:
+            self._step.cancel()
+            self._step = None
+        try:
+            for effect in effects:
+                _EFFECTS[effect](self)
+        except Exception:
+            self.handle(Event.DROP)  # A turn that is half way into a phase might never leave it.
+            logger.exception("Task %s will be taken up again, as after a crash", self.head.id, extra=self._ids)
+
+    def reconcile(self, stored: Head | None) -> None:
+        """The store shows the task like this, after somebody else's write."""
+        if stored is not None and stored.state is TaskState.CANCELED and self.attempt is not None:
+            self.attempt.cancelled = True
+        if stored is None or (stored.holder, stored.epoch) != (self.services.store.holder, self.head.epoch):
+            if stored is not None and stored.state not in TERMINAL and self._handler is not None:
+                why = "Task %s was taken over by another process, so its handler was stopped"
+                logger.warning(why, stored.id, extra=self._ids)
+            self.handle(Event.DROP)
+        elif stored.state in TERMINAL:
+            self.head = stored
+            self.handle(Event.TERMINATED)
         else:
-            self._keep_state()
-            if self._text_open:
-                self._add_chunk("", last=True)  # some clients show an artifact only at its last chunk
-        self._reveal()
-        self._end(state, message)
+            self.handle(Event.DROP)  # The store has other events than we wrote, as after a failover that lost some.
 
-    def reply(self, message: Message) -> None:
-        log = self.log
-        if not log.head.hidden:
-            self.set_status(TaskState.COMPLETED, message)
-        elif self._accepts():
-            self._end(TaskState.COMPLETED, self._spoken(self._checked(message)))
-            if not log.released:  # there is no idempotency key, so nothing needs to be kept
-                self.result = b""
-                log.lose()
-
-    async def pace(self) -> None:
-        log = self.log
-        if self.watched and not log.head.hidden:
-            # Once, so that a handler which goes on to block the loop has let its caller see the task.
-            self.watched = False
-            await log.drain()
-        elif not self.ended and log.backlogged:
-            await log.drain()
-        if log.lost:
-            await self.settled()  # by then `cancelled` says why
-        self._steps += 1
-        # A handler that ignores its cancellation, or whose updates say nothing, must not hold the loop.
-        if self._evicted or not self._steps % _STEPS_AT_ONCE:
-            await asyncio.sleep(0)
-
-    async def checkpoint(self) -> None:
-        if self._accepts():
-            self._keep_state()
-            work = self.work
-            work.checkpoint = self.log.head.seq
-            work.artifacts, work.last_artifact = self._artifacts, self._last_artifact
-            if self._shared.journal.store.rewrites_tasks:
-                self.log.save_snapshot()  # or each save would also hold every event of the turn
-        await self.save_links()
-
-    async def save_links(self) -> None:
-        if self._accepts():
-            self.log.save_work(self.work)
-            self._reveal()
-            if await self.log.drain():
-                return
-        # Returning would tell the handler that it is safe to go on.
-        await self.settled()
-        raise asyncio.CancelledError
-
-    async def related_tasks(self) -> list[Task]:
-        store, owner = self._shared.journal.store, self.log.head.owner
-        heads = [await head_named(store, name, owner, V10) for name in dict.fromkeys(self.message.reference_task_ids)]
-        return [task_of(record) for head in heads if head and (record := await store.load(head.id))]
-
-    async def conversation(self) -> list[Task]:
-        def order(record: Record) -> tuple[int, str]:
-            return record.head.created, record.head.id
-
-        head = self.log.head
-        records, _ = await self._shared.journal.store.find(Query(head.owner, head.context_id), lambda each: each)
-        return [task_of(record) for record in sorted(records, key=order) if order(record) < (head.created, head.id)]
-
-    def _accepts(self) -> bool:
-        if self.ended and not self._evicted:
-            ending = "a direct reply" if self.log.head.hidden else f"the state {in_words(self.log.head.state)}"
-            raise RuntimeError(f"This turn ended with {ending}, so the task can no longer be updated")
-        return not (self.ended or self.log.lost)
-
-    def _reveal(self) -> None:
-        if self.log.head.hidden:
-            self.log.reveal()
-            if not self.decided.done():
-                self.decided.set_result(None)
-
-    def _add_chunk(self, text: str, last: bool) -> None:
-        self._add(Artifact(artifact_id=self._text_id, parts=[Part(text=text)]), True, last)
-        self._text_open = not last
-
-    def _add(self, artifact: Artifact, append: bool, last_chunk: bool, draft: bool = False) -> None:
-        log = self.log
-        # Some clients drop a chunk that has nothing to be appended to.
-        append = append and log.live.artifact(artifact.artifact_id) is not None
-        log.append(
-            TaskArtifactUpdateEvent(
-                task_id=log.head.id,
-                context_id=log.head.context_id,
-                artifact=artifact,
-                append=append,
-                last_chunk=last_chunk,
-                metadata=DRAFT if draft else None,
-            )
-        )
-        self._reveal()
-
-    def _place(self, artifact: Artifact, append: bool, last_chunk: bool, draft: bool = False) -> str:
-        name = artifact.artifact_id or (self._last_artifact if append else "")
-        if not name:  # counted, not random, so that a rerun replaces what the attempt before it made
-            self._artifacts += 1
-            name = f"artifact-{self.log.head.turn}-{self._artifacts}"
-        self._last_artifact = artifact.artifact_id = name
-        self._add(artifact, append, last_chunk, draft)
-        return name
-
-    def _count(self, size: int) -> None:
-        self._size += size + _EVENT_BYTES
-        self.log.unsent_bytes += size + _EVENT_BYTES
-        if self._size > (limit := self._shared.settings.max_output_bytes):
-            raise A2AError(f"The task and this turn's updates came to more than {limit} bytes (max_output_bytes)")
-
-    def _checked(self, message: Message) -> Message:
-        if not isinstance(message, Message):
-            raise TypeError(f"A status's message must be a Message, not {type(message).__name__}")
-        message, size = validated_with_size(message, "message", self._shared.settings.max_json_depth)
-        if not message.parts:
-            raise ValueError("A message needs at least one part")
-        self._count(size)
-        return message
-
-    def _spoken(self, message: Message) -> Message:
-        if message.role is Role.USER:  # the caller's own message, sent back, must not repeat its id
-            message.message_id = ""
-        message.message_id = message.message_id or new_id()
-        message.role, message.task_id, message.context_id = Role.AGENT, self.task.id, self.task.context_id
-        return message
-
-    def _keep_state(self) -> None:
-        if self.state == {}:
-            self.work.state = NO_STATE
+    def stop(self) -> None:
+        """The server stops. A turn that has begun can go on elsewhere only if it may be run again."""
+        if self.head.state in TERMINAL:
             return
-        if not isinstance(self.state, dict):
-            raise TypeError(f"ctx.state must be a dict, not {type(self.state).__name__}")
-        check_json(self.state, "ctx.state", self._shared.settings.max_json_depth)
-        self.work.state = msgspec.Raw(to_json_text(self.state, "ctx.state"))
+        may_run_again = self.phase is not Phase.RUNNING or self.services.agent.retries > 0
+        self.handle(Event.HAND_OVER if self.services.store.durable and may_run_again else Event.STOP)
 
-    def _end(self, state: TaskState, message: Message | None) -> None:
-        log = self.log
-        log.set_status(TaskStatus(state=state, message=message))
-        log.head.holder = None
-        log.save_snapshot()
-        if state not in TERMINAL:
-            log.save_work(self.work)
-        self.ended = True
-        if not log.head.hidden:
-            log.release()
+    def abandon(self, why: str) -> None:
+        """The server cannot wait for the store any longer."""
+        if self.log is not None and not self.log.is_accepted:
+            self.origin.error = UnavailableError(f"{why}, so the message may or may not have been accepted")
+        else:
+            self.origin.error = UnavailableError.about(self.head.id, why)
+        self.handle(Event.DROP)
+
+    def finish(self, event: Event) -> None:
+        """The handler has ended the turn."""
+        if event is Event.REPLY:
+            self.origin.result = self.final_task
+        self.handle(event)
+
+    async def vacated(self) -> None:
+        """Wait until the turn has given up its slot, and its caller has been answered."""
+        if not self._has_vacated:
+            self._vacating = self._vacating or asyncio.Event()
+            await self._vacating.wait()
+
+    # What the log reports. See `LogListener`.
+
+    def on_commit(self, write: Write) -> None:
+        if self.phase is Phase.ENDING and (write.head.holder is None or write.head.state in TERMINAL):
+            self.origin.result = self.final_task
+            if write.head.holder is not None:
+                self.handle(Event.CLEAN)
+        if write.head.holder in (None, QUEUED):
+            self.handle(Event.RELEASED)
+
+    def on_refusal(self) -> None:
+        assert self.log is not None
+        self.handle(Event.CONFLICT if self.log.is_accepted else Event.NOT_ACCEPTED)
+
+    def on_failure(self, error: UnavailableError) -> None:
+        assert self.log is not None
+        self.origin.error = error
+        self.origin.answer()
+        if not self.log.is_accepted:
+            self.handle(Event.NOT_ACCEPTED)
+
+    def on_unwritable(self) -> None:
+        self.handle(Event.UNWRITABLE)
+
+    # The effects.
+
+    def _launch(self) -> None:
+        """Start the task that the handler will run in."""
+        loop = self.services.journal.loop
+        self._handler = loop.create_task(self._run(self._own), context=self.origin.context)
+
+    def _start_timer(self) -> None:
+        """Count towards `turn_timeout`."""
+        if (seconds := self.services.settings.turn_timeout) is not None:
+            self._timer = self.services.journal.loop.call_later(seconds, self.handle, Event.TIME_OUT)
+
+    def _enqueue(self) -> None:
+        """Write the task to the queue, from which any process with a slot claims it."""
+        attempt = self._own
+        attempt.log.head.holder = QUEUED
+        attempt.log.save_work(attempt.work)
+        attempt.log.open()
+
+    def _hand_over(self) -> None:
+        """The same for a turn that was under way. Its caller is told to come back for it, so it must be visible."""
+        attempt = self._own
+        attempt.work.begun = attempt.work.handed_over = attempt.has_run
+        self._enqueue()
+        attempt.reveal()
+
+    def _load(self) -> None:
+        """Read the record, and decide what is owed."""
+        self._take_step(lambda: loading.take_up(self, self._scheduler))
+
+    def _check(self) -> None:
+        """Ask the store who holds the task."""
+        self._take_step(self._read_head)
+
+    def _clean_up(self) -> None:
+        """Run the cancel hooks and cancel the remote tasks."""
+        self._take_step(self._run_cleanup)
+
+    def _let_go(self) -> None:
+        """Write that nobody holds the task any more."""
+        assert self.log is not None
+        self.is_cleaned_up = True
+        self.log.head.holder = None
+        if self.log.tail_bytes:
+            self.log.save_snapshot()
+        self.log.touch()
+        self.log.open()
+
+    def _fail_for_crashes(self) -> None:
+        """Fail the task, which keeps the output that it has."""
+        retries = self.services.agent.retries
+        limit = (
+            f"it has used up its retries (retries={retries})"
+            if retries
+            else "the agent does not rerun turns (retries=0)"
+        )
+        self._fail(f"The process running this task died, and {limit}")
+
+    def _fail_for_time(self) -> None:
+        """The same for `turn_timeout`."""
+        self._fail(f"The agent took longer than {self.services.settings.turn_timeout:g} seconds (turn_timeout)")
+
+    def _fail_for_stop(self) -> None:
+        """The same for a stop."""
+        self._fail("The server stopped before this task had finished")
+
+    def _fail_as_damaged(self) -> None:
+        """Fail the task without a log, since there is no record to build one on."""
+        self._take_step(lambda: self._fail_in_the_store(_DAMAGED))
+
+    def _fail_as_unwritable(self) -> None:
+        """Fail the task with a write that leaves out what the store refuses."""
+        self._take_step(lambda: self._fail_in_the_store(_UNWRITABLE))
+
+    def _cancel_remote_tasks(self) -> None:
+        """A handler may have delegated before its own task was refused. If that is in doubt, a rerun may rejoin."""
+        attempt = self._own
+        if attempt.has_run and not attempt.log.is_in_doubt:
+            self.services.supervisor.spawn(handlers.cancel_remote_tasks(self.services, attempt))
+
+    def _close_log(self) -> None:
+        """Drop whatever is not written yet."""
+        if self.log is not None:
+            self.log.close()
+
+    def _interrupt(self) -> None:
+        """Cancel the handler."""
+        if self._handler is not None and not self._handler.cancelling():
+            self._handler.cancel()
+
+    def _vacate(self) -> None:
+        """Give up the slot and answer the caller. A handler that is still there is left to the scheduler."""
+        self._has_vacated = True
+        if self._vacating is not None:
+            self._vacating.set()
+        if self._timer is not None:
+            self._timer.cancel()
+        self.origin.answer()
+        handler, self._handler = self._handler, None
+        self._scheduler.vacate(self, handler)
+
+    def _look_for_strays(self) -> None:
+        """The store has not said that the task is no longer ours."""
+        self._scheduler.suspect_stray(self.head.id)
+
+    def _retire(self) -> None:
+        """Leave the scheduler."""
+        self.attempt = None  # The cycle would leave every finished turn to the garbage collector.
+        self._scheduler.retire(self)
+
+    def _fail(self, why: str) -> None:
+        self._own.fail(failures.notice(why))
+        logger.warning("Task %s failed: %s", self.head.id, why, extra=self._ids)
+
+    @property
+    def _own(self) -> Attempt:
+        """The attempt, in the phases that have one."""
+        assert self.attempt is not None
+        return self.attempt
+
+    @property
+    def _ids(self) -> dict[str, tuple[str, str]]:
+        return about(self.head.id, self.head.context_id)
+
+    # The handler's task, and the steps.
+
+    async def _run(self, attempt: Attempt) -> None:
+        log, services = attempt.log, self.services
+        try:
+            if previous := self._scheduler.lingering.get(log.head.id):
+                log.save_work(attempt.work)
+                log.open()
+                await handlers.outlast(previous)
+            if self.phase is Phase.STARTING:
+                attempt.begin()
+                # It is woken ahead of the caller, so that no turn is acknowledged as begun before its handler has.
+                if self.commit_first and log.is_open:
+                    await log.drain(first=True)
+                self.handle(Event.READY)
+            if not attempt.ended:
+                await handlers.execute(services, attempt)
+        except (Exception, asyncio.CancelledError):
+            if self.phase in (Phase.STARTING, Phase.RUNNING):  # Nobody is left to end the turn.
+                self.handle(Event.DROP)
+            raise
+
+    def _take_step(self, step: Callable[[], Awaitable[None]]) -> None:
+        self._step = self.services.supervisor.spawn(self._persist(step))
+
+    async def _persist(self, step: Callable[[], Awaitable[None]]) -> None:
+        """A step is tried until the store lets it through. Any other error means that this task's data is at fault."""
+        for tries, pause in enumerate(backoff()):
+            try:
+                return await step()
+            except Exception as error:
+                if not isinstance(error, StoreError) or isinstance(error, UnreadableError):
+                    logger.exception("Task %s cannot go on: %s", self.head.id, error, extra=self._ids)
+                    return self.handle(Event.DAMAGED)
+                if not tries:
+                    logger.warning("Task %s waits for the store: %s", self.head.id, error, extra=self._ids)
+            await asyncio.sleep(pause)
+
+    async def _read_head(self) -> None:
+        self.reconcile(await self.services.store.head(self.head.id))
+
+    async def _fail_in_the_store(self, why: str) -> None:
+        stored = await endings.fail(self.services, self.head, why)
+        if stored is not None:
+            logger.error("Task %s failed: %s", stored.id, why, extra=self._ids)
+        self.reconcile(stored or await self.services.store.head(self.head.id))
+
+    async def _run_cleanup(self) -> None:
+        attempt = self._own
+        if attempt.cancelled and (handler := self._scheduler.lingering.get(self.head.id)):
+            await handlers.outlast(handler)
+        # The count of tries must be safe before a hook gets the chance to kill the process.
+        if self.log is not None and await self.log.drain():
+            await handlers.clean_up(self.services, attempt)
+        self.handle(Event.CLEANED)
+
+
+_EFFECTS: dict[Effect, Callable[[Turn], None]] = {effect: getattr(Turn, f"_{effect}") for effect in Effect}

@@ -8,7 +8,7 @@ from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, Tas
 
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
-_STATUS = b'{"statusUpdate":'
+_STATUS, _ARTIFACT, _MESSAGE = b'{"statusUpdate":', b'{"artifactUpdate":', b'{"message":'
 
 
 def write_event(change: Change) -> bytes:
@@ -27,13 +27,21 @@ def is_status(event: bytes) -> bool:
     return event.startswith(_STATUS)
 
 
+def is_artifact(event: bytes) -> bool:
+    return event.startswith(_ARTIFACT)
+
+
 def state_in(event: bytes) -> TaskState | None:
     change = read_event(event) if is_status(event) else None
     return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
 
 
-def replayed(snapshot: bytes, events: Iterable[bytes]) -> LiveTask:
+def replayed(snapshot: bytes, tail: Iterable[bytes]) -> LiveTask:
+    """The task after a record's tail, which may have callers' messages among its events."""
     live = LiveTask(decode(snapshot, Task))
-    for event in events:
-        live.apply(read_event(event))
+    for entry in tail:
+        if entry.startswith(_MESSAGE) and (message := decode(entry, StreamResponse).message):
+            live.task.history.append(message)
+        else:
+            live.apply(read_event(entry))
     return live

@@ -30,7 +30,7 @@ def _id_prefix(milliseconds: int) -> str:
 
 
 def now() -> datetime:
-    moment = datetime.now(UTC)
+    moment = datetime.fromtimestamp(time.time(), UTC)
     # ProtoJSON writes whole milliseconds with three digits and msgspec with six. Never land on one.
     return moment if moment.microsecond % 1000 else moment + _MICROSECOND
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .._auth import keys
 from .._auth.keys import Key
 from .._auth.signing import signed_with
-from .._engine import repeats
+from .._engine import idempotency
 from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnauthenticatedError, UnsupportedOperationError
 from .._protocol.protojson import decode, encode, parse
@@ -23,7 +23,7 @@ from .guard import Guard
 from .lifecycle import Lifecycle
 
 _REPEATS = AgentExtension(
-    uri=repeats.EXTENSION,
+    uri=idempotency.EXTENSION,
     description="A send that is repeated within 24 hours with the same Idempotency-Key header runs only once.",
 )
 

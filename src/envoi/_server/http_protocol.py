@@ -1,6 +1,7 @@
 """uvicorn's HTTP/1.1 connection, with two things added.
 
 Limits: uvicorn limits neither a head, nor trailers, nor the rest of a body that it has answered, in size or in time.
+Nor does it limit how long an answer that its caller does not read stays in memory.
 
 Upgrades: Java's HttpClient offers an upgrade to h2c, on a POST too. uvicorn declines it, but by then its parser has
 taken the body for the start of the other protocol, and it is lost. So a head with such an offer is parsed a second
@@ -42,6 +43,8 @@ class HttpProtocol(HttpToolsProtocol):
     _head_since: float | None = None
     _discarding_since: float | None = None
     _head_without_offer: bytes | None = None
+    unread_bytes = 0  # Of the answer, when `seconds_unread` last looked.
+    _read_at = 0.0
 
     def connection_made(self, transport: Any) -> None:
         self._head_since = time.monotonic()
@@ -87,6 +90,13 @@ class HttpProtocol(HttpToolsProtocol):
             now - (self._head_since or now) > request_timeout
             or now - (self._discarding_since or now) > _DISCARD_SECONDS
         )
+
+    def seconds_unread(self) -> float:
+        """For how long the caller has taken none of what waits to be sent. It must be asked regularly."""
+        now, unread = time.monotonic(), self.transport.get_write_buffer_size()
+        if not unread or unread != self.unread_bytes:
+            self.unread_bytes, self._read_at = unread, now
+        return now - self._read_at
 
     def _parse_again(self, head: bytes, rest: Any) -> None:
         self._head_without_offer = None

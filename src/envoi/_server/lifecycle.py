@@ -71,10 +71,13 @@ class Lifecycle:
 
 
 @contextlib.contextmanager
-def on_stop_signal(callback: Callable[[], Any], *, share: bool) -> Iterator[None]:
+def on_stop_signal(
+    callback: Callable[[], Any], *, share: bool, at_once: Callable[[], None] | None = None
+) -> Iterator[None]:
     """Call back, on the loop, at the first SIGINT or SIGTERM. The second has its usual effect.
 
     With `share`, the signals are a host server's: it hears them too, and if it does not listen, nor do we.
+    `at_once` is called in the signal handler itself, so it runs even if the loop is blocked.
     """
     loop = asyncio.get_running_loop()
     previous: dict[int, Any] = {}
@@ -87,6 +90,8 @@ def on_stop_signal(callback: Callable[[], Any], *, share: bool) -> Iterator[None
 
     def heard(number: int, frame: FrameType | None) -> None:
         restore()
+        if at_once is not None:
+            at_once()
         if active:
             loop.call_soon_threadsafe(callback)
         if share:

@@ -16,6 +16,9 @@ from .tls import TLS
 # Longer than the idle limit of common load balancers, which would otherwise send into a closing connection.
 _IDLE_SECONDS = 75
 _LAST_BYTES_SECONDS = 2
+# What all the callers who have stopped reading may keep in memory together.
+_UNREAD_BYTES = 64 * 1024 * 1024
+_UNREAD_SECONDS = 2
 
 
 def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
@@ -76,7 +79,19 @@ class Listener(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 if isinstance(connection, HttpProtocol) and connection.is_stalled(self._request_timeout):
                     connection.transport.abort()
+            self._drop_stalled_readers()
         return await super().on_tick(counter)
+
+    def _drop_stalled_readers(self) -> None:
+        """While too much is unread, cut off the caller with the most. One alone may stall until `request_timeout`."""
+        connections = [each for each in self.server_state.connections if isinstance(each, HttpProtocol)]
+        stalled = [each for each in connections if each.seconds_unread() > _UNREAD_SECONDS]
+        stalled.sort(key=lambda connection: connection.unread_bytes)
+        unread = sum(connection.unread_bytes for connection in stalled)
+        while unread > _UNREAD_BYTES and (len(stalled) > 1 or stalled[0].seconds_unread() > self._request_timeout):
+            connection = stalled.pop()
+            unread -= connection.unread_bytes
+            connection.transport.abort()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

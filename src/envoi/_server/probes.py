@@ -24,4 +24,6 @@ async def _readiness(path: str, lifecycle: Lifecycle) -> tuple[int, dict[str, An
     if path == PING:  # as Bedrock AgentCore wants it, which ends a session that is not busy
         busy, since = engine.activity
         return 200, {"status": "HealthyBusy" if busy else "Healthy", "time_of_last_update": int(since)}
-    return (503, {"status": "unavailable", "reason": engine.trouble}) if engine.trouble else (200, {"status": "ok"})
+    if trouble := await engine.trouble():
+        return 503, {"status": "unavailable", "reason": trouble}
+    return 200, {"status": "ok"}

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import socket
+import threading
 from typing import TYPE_CHECKING
 
 from .._logs import logger
@@ -15,6 +17,35 @@ if TYPE_CHECKING:
     from .server import Server
 
 _GC_THRESHOLD = 10_000
+_STOP_SECONDS = 20  # What a stop may take beyond `grace_period`, if each of its waits runs out.
+_UNWIND_SECONDS = 1
+
+
+class _Watchdog:
+    """Ends the process if it has not ended by itself in time.
+
+    A handler can keep it alive for ever: by blocking the event loop, by swallowing its cancellation, or by leaving a
+    thread behind. None of that loses a task, since an exit is no worse than a crash.
+    """
+
+    def __init__(self) -> None:
+        self._timer: threading.Timer | None = None
+
+    def arm(self, seconds: float, code: int) -> None:
+        self.disarm()
+        self._timer = threading.Timer(seconds, self._exit, [code])
+        self._timer.daemon = True
+        self._timer.start()
+
+    def disarm(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _exit(self, code: int) -> None:
+        try:
+            logger.error("A handler or one of its threads will not stop, so the process ends without waiting for it")
+        finally:
+            os._exit(code)
 
 
 def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket | None = None) -> None:
@@ -25,8 +56,13 @@ def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket 
     # At Python's default the objects of requests in flight set off collections that find no garbage.
     if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
         gc.set_threshold(_GC_THRESHOLD)
-    with asyncio.Runner(loop_factory=fastest_loop()) as runner:
-        runner.run(_serve(server, ports, lifeline))
+    watchdog = _Watchdog()
+    try:
+        with asyncio.Runner(loop_factory=fastest_loop()) as runner:
+            runner.run(_serve(server, ports, lifeline, watchdog))
+            watchdog.arm(_UNWIND_SECONDS + server._lifecycle.settings.cleanup_timeout, code=0)
+    finally:
+        watchdog.disarm()
 
 
 def set_up_logging() -> None:
@@ -35,9 +71,13 @@ def set_up_logging() -> None:
         logger.setLevel(logger.level or logging.INFO)
 
 
-async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None) -> None:
+async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None, watchdog: _Watchdog) -> None:
     asked = asyncio.Event()
-    with on_stop_signal(asked.set, share=False):
+
+    def watch() -> None:
+        watchdog.arm(server._lifecycle.settings.grace_period + _STOP_SECONDS, code=1)
+
+    with on_stop_signal(asked.set, share=False, at_once=watch):
         await server._start_on(ports)
         if lifeline is None:
             logger.info("Serving %r at %s", server.agent.card.name, server.url)

@@ -159,6 +159,7 @@ class Server:
         settings = Settings(
             max_parts=max_parts,
             max_open_streams=max_open_streams,
+            request_timeout=request_timeout,
             pass_token=pass_token,
             vault=Vault(encryption_key),
             secret_headers=frozenset(place.name.lower() for place in key_places if place),
@@ -185,7 +186,6 @@ class Server:
         check_positive(
             keep_alive=keep_alive,
             max_body_bytes=max_body_bytes,
-            request_timeout=request_timeout,
             max_requests_per_minute=1 if max_requests_per_minute is None else max_requests_per_minute,
         )
         self.agent = agent

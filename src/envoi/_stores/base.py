@@ -1,25 +1,31 @@
-"""The contract between the engine and every store."""
+"""The contract between the engine and every store. `tests/test_store_contract.py` holds each store to it.
+
+Any call may fail, and one that fails may still have taken effect. So every write is either safe to repeat, or leaves
+something that the engine finds again through `held` and `held_webhooks`. No call waits for ever.
+"""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import NamedTuple, Protocol
 
-import msgspec
+from .._protocol.tasks import TaskState
+from .records import Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
 
-from .._protocol.tasks import TERMINAL, TaskState
-
-T = TypeVar("T")
-
-# As a holder: the task has work to do, and any process may take it.
-ANYONE = ""
-# What one read of a log returns, about. It is all the memory that a reader who is behind costs.
+# About what one read of a log returns. It is all the memory that a reader who is behind costs.
 READ_BYTES = 64 * 1024
 
 
 class StoreError(Exception):
     """A store could not be opened, read or written."""
 
-    _in_doubt = False  # the write was sent, so it may have taken effect
+
+class UnreachableError(StoreError):
+    """The fault is the store's as a whole, whatever was asked of it."""
+
+
+class InDoubtError(UnreachableError):
+    """The call was sent and its answer was lost, so it may have taken effect."""
 
 
 class UnreadableError(StoreError):
@@ -30,125 +36,20 @@ class UnreadableError(StoreError):
         self.reason = reason or message
 
 
-class Owner(NamedTuple):
-    caller: str
-    tenant: str
-
-
-class Head(msgspec.Struct, kw_only=True, gc=False):
-    """What a store knows about a task without reading it. Times are microseconds since 1970."""
-
-    id: str
-    caller: str
-    tenant: str
-    context_id: str
-    created: int
-    updated: int  # the time of the status
-    state: TaskState
-    seq: int  # the number of the newest event
-    turn: int  # counted from 1
-    epoch: int  # rises whenever a process takes the task
-    holder: str | None  # the process with work to do on it; None while it waits for input or has ended
-    hidden: bool  # the answer may be, or was, a bare message: the task is kept only for its idempotency key
-
-    @property
-    def owner(self) -> Owner:
-        return Owner(self.caller, self.tenant)
-
-    @property
-    def is_over(self) -> bool:
-        """It has ended, and any cancel hook has run."""
-        return self.holder is None and self.state in TERMINAL
-
-
-class Record(msgspec.Struct, gc=False):
-    head: Head
-    snapshot: bytes  # the Task, as ProtoJSON
-    work: bytes | None  # the engine's own state; gone once the task has ended
-    tail: Sequence[bytes] = ()  # the events that are newer than the snapshot
-
-
-class Snapshot(NamedTuple):
-    seq: int
-    task: bytes
-
-
-class Key(msgspec.Struct, frozen=True, gc=False):
-    """An idempotency key."""
-
-    digest: str  # of the key and its owner
-    content: str  # a digest of what was sent
-    task_id: str
-    turn: int  # the one that the send began
-    expires: int
-    keeps_task: bool  # until it expires; otherwise it goes when its task does
-
-
-class Alias(NamedTuple):
-    """An id that a caller chose. It stands for the newest of that caller's tasks that was begun under it."""
-
-    name: str
-    replaces: str  # the task that it stood for, if any
-
-
-class Webhook(msgspec.Struct, frozen=True, gc=False):
-    task_id: str
-    id: str
-    config: bytes
-    version: str  # of the protocol, in which its notifications are written
-    cursor: int = 0  # the last event that has been delivered
-    until: int = 0  # where the current round ends; kept, so that a round is repeated exactly
-    due: int | None = None  # when to try next; None while there is nothing to send
-    failing_since: int | None = None
-    holder: str | None = None
-
-
-class Write(msgspec.Struct, gc=False):
-    """One task's share of a commit. It is applied whole, or not at all."""
-
-    head: Head
-    guard: tuple[int, int] | None  # the epoch and seq that the stored task must have; None for a new task
-    events: list[bytes]  # StreamResponses as ProtoJSON, which has no line breaks; the last is number head.seq
-    snapshot: Snapshot | None
-    work: bytes | None  # None leaves it as it is
-    key: Key | None = None  # a second guard: it must not be in use
-    webhook: Webhook | None = None  # to be told of these events and all later ones
-    alias: Alias | None = None  # a third guard: it must not have moved on to another task
-
-
-# Of a write: True once it is safe, False if its guard failed, or what kept it from the store.
+# Of a write: True once it is safe, False if a guard refused it, or the error that kept it from the store.
 Outcome = bool | Exception
 
 
-class Batch(NamedTuple):
-    """The events of one write. Only the last of them can end a turn."""
-
-    seq: int  # of the last event
-    events: bytes  # one to a line
-
-
-class Query(NamedTuple):
-    owner: Owner
-    context_id: str = ""
-    state: TaskState | None = None
-    since: int | None = None
-    before: tuple[int, str] | None = None  # `updated` and `id` of the last task on the page before
-    limit: int | None = None
-
-
-class Canceled(NamedTuple):
-    record: Record
-    adopted: bool  # nobody held the task, so now the canceling process does
-
-
-class Terms(NamedTuple):
-    """Settings that a store carries out. Durations are in seconds."""
+class StoreOptions(NamedTuple):
+    """The server's settings that a store carries out. Durations are in seconds."""
 
     namespace: str
     lease: float
+    freeze_limit: float  # How long the event loop may stand still before the lease is no longer renewed.
     keep_finished: float | None
     keep_waiting: float | None
     max_tasks_in_memory: int
+    max_webhooks_per_task: int
 
     @property
     def sweep_interval(self) -> float:
@@ -161,82 +62,145 @@ class Terms(NamedTuple):
 
 
 class Listener(Protocol):
+    """The engine, as a store sees it. What a store tells it is a hint: the engine also polls."""
+
     def changed(self, task_id: str, seq: int) -> None:
         """A log has reached `seq`, perhaps through another process."""
 
-    def followed(self) -> Collection[str]:
-        """Tasks with a reader in this process. They and their logs must stay."""
-
-    def held(self) -> Collection[str]:
-        """Tasks that this process is working on."""
-
     def work_due(self) -> None:
-        """A task may be free to claim."""
+        """The queue may have something new."""
 
     def webhooks_due(self) -> None:
         """A webhook may have something new to send."""
 
+    def followed(self) -> Collection[str]:
+        """The tasks that have a reader in this process. They and their logs must stay."""
+
+    def supervise(self, name: str, step: Callable[[], Awaitable[None]], interval: float) -> None:
+        """Run `step` again and again, `interval` seconds apart, until the store is closed."""
+
 
 class Store(Protocol):
-    holder: str  # this process, as named in heads; new with every `open`
+    """Where the tasks of one namespace are kept."""
+
+    holder: str  # This process, as heads name it. It is new with every `open`.
     durable: bool
-    shared: bool  # several processes can use it at once
-    rewrites_tasks: bool  # each save writes the whole task
+    shared: bool  # Several processes can use it at once.
+    rewrites_tasks: bool  # Each save writes the whole task, so snapshots cost nothing more.
+    has_old_replicas: bool  # A process of format 1 may be using it. Those read messages only from snapshots.
 
     @property
-    def reachable(self) -> bool:
-        """As far as is known without asking."""
+    def poll_interval(self) -> float:
+        """How often `positions` should be asked, given how good this store's hints are."""
 
-    async def open(self, terms: Terms, listener: Listener) -> None: ...
+    async def open(self, options: StoreOptions, listener: Listener) -> None:
+        """Create or migrate what is stored, and take a lease."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Give up the lease, so that whatever this process still holds is free at once."""
+
+    async def check(self) -> None:
+        """Raise StoreError if a small write would fail now."""
+
+    # Writing.
 
     async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
-        """A store that saves tasks one by one returns futures, so that a slow save holds up no other task."""
+        """Apply each write. A store that saves tasks one by one returns futures, so that none waits for another.
 
-    async def head(self, task_id: str) -> Head | None: ...
+        A write that sets `wake_at` without having seen all `inputs` leaves the task awake.
+        """
 
-    async def load(self, task_id: str) -> Record | None: ...
+    async def end(
+        self, task_id: str, state: TaskState, event: bytes, updated: int, *, adopter: str, epoch: int | None = None
+    ) -> Head | None:
+        """Append a terminal status, whoever holds the task. None if it has ended, is gone or has left `epoch`.
+
+        It needs no seq, so it cannot starve behind a busy writer, whose guard it breaks instead. The holder keeps
+        the task until it has cleaned up. A task that no process holds goes to `adopter` for that.
+        """
+
+    async def append(self, task_id: str, kind: Kind, name: str, body: bytes) -> bool:
+        """Add an input and wake the task, without breaking its holder's guard. False if it has ended or is gone."""
+
+    # Reading.
+
+    async def head(self, task_id: str) -> Head | None:
+        """The task's head, if there is such a task."""
+
+    async def load(self, task_id: str, until: int | None = None) -> Record | None:
+        """The task's record, up to the event `until` if that is given. It must not be before the last checkpoint."""
 
     async def read(self, task_id: str, after: int) -> list[Batch]:
         """The first batches that end beyond event `after`."""
 
-    async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
-        """Matches by newest status, and their number on all pages. `view` shrinks each as it is read."""
+    async def entries(self, task_id: str) -> list[Entry]:
+        """The task's entries other than events, in order."""
 
-    async def find_key(self, digest: str) -> Key | None: ...
+    async def positions(self, task_ids: Collection[str]) -> list[Position]:
+        """Where each of these tasks stands, leaving out those that do not exist."""
 
-    async def find_alias(self, owner: Owner, name: str) -> Head | None: ...
+    async def find(self, query: Query, before: tuple[int, str] | None, limit: int) -> list[Listed]:
+        """The matches whose `updated` and `id` are below `before`, from the highest down."""
 
-    async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
-        """Append the canceled status, whoever holds the task. None if it has ended or is gone.
+    async def count(self, query: Query) -> int:
+        """How many tasks match."""
 
-        There is no guard, so a cancel cannot starve behind a busy writer. It breaks the holder's guard instead,
-        and the holder keeps the task until it has run the cancel hook.
-        """
+    async def earlier(self, head: Head, limit: int) -> list[Listed]:
+        """The owner's tasks that were created before this one in its context, the newest first."""
 
-    async def claim(self, limit: int) -> list[Record]:
-        """Take tasks that were handed over, or whose holder's lease ran out, the oldest first."""
+    async def find_key(self, digest: str) -> Key | None:
+        """The idempotency key, unless it has expired."""
 
-    async def backlog(self) -> int:
-        """How many tasks wait for any process to take them."""
+    async def find_alias(self, owner: Owner, name: str) -> Head | None:
+        """The task that an alias stands for."""
+
+    # The queue.
+
+    async def queued_callers(self, after: str, limit: int) -> list[str]:
+        """The callers who have tasks queued and awake, by name. It starts behind `after` and wraps round."""
+
+    async def queued(self, caller: str, limit: int) -> list[str]:
+        """The ids of the caller's tasks that may be claimed, the oldest first."""
+
+    async def queue_lengths(self) -> Counter[str]:
+        """How many tasks each caller has queued and awake."""
+
+    async def claim(self, task_ids: Sequence[str]) -> list[Head]:
+        """Take those of the tasks that are still queued and awake."""
+
+    async def held(self) -> list[str]:
+        """The ids of the tasks that the store has under this process's name."""
+
+    async def requeue(self, *, orphans: bool) -> None:
+        """Wake the tasks whose time has come, and free the webhooks, and if asked the tasks, of dead processes."""
+
+    # Webhooks.
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
-        """In the order of their ids."""
+        """The task's webhooks, in the order of their ids."""
 
-    async def put_webhook(self, webhook: Webhook) -> None:
-        """A new one starts after the task's newest event. One that is replaced keeps its place."""
+    async def put_webhook(self, webhook: Webhook) -> bool:
+        """A new one starts after the task's newest event, and one that is replaced keeps its place.
 
-    async def delete_webhook(self, task_id: str, webhook_id: str) -> None: ...
+        False if the task is gone or has no room for it.
+        """
+
+    async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
+        """It is no error if there is none."""
 
     async def webhook_backlog(self) -> int:
         """How many have events to deliver."""
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
-        """Take webhooks that are due and that no live process holds."""
+        """Take webhooks that are due and that nobody holds."""
+
+    async def held_webhooks(self) -> list[Webhook]:
+        """Those that the store has under this process's name."""
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
         """Save `cursor`, `failing_since` and, if there are more events, `due`."""
 
+    # Retention.
+
     async def sweep(self) -> None:
-        """Drop logs that every reader has passed, and tasks that have expired."""
+        """Drop the logs that every reader has passed, and the tasks that have expired."""

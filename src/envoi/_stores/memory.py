@@ -1,212 +1,259 @@
-"""Tasks in this process's memory."""
+"""Tasks in this process's memory. The methods are those of `Store`, which describes them."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from heapq import nlargest
 from itertools import islice, takewhile
 
+from msgspec.structs import replace
+
 from .._protocol.stamps import clock, new_id
-from .._protocol.tasks import TERMINAL
+from .._protocol.tasks import TaskState
 from . import rows
-from .base import Batch, Canceled, Head, Key, Listener, Outcome, Owner, Query, Record, T, Terms, Webhook, Write
+from .base import Listener, Outcome, StoreOptions
+from .records import QUEUED, Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
 from .rows import Change, Row
+from .table import Table
 
 
 class MemoryStore:
-    """Rows and the indexes over them. `_whole` and `_change` are where a subclass can keep rows elsewhere."""
+    """A subclass that keeps rows elsewhere too overrides `_restore`, `_whole`, `_change` and `_delete`."""
 
     durable = False
     shared = False
     rewrites_tasks = False
-    reachable = True
+    has_old_replicas = False
+    poll_interval = 0.5
 
     def __init__(self) -> None:
         self.holder = ""
-        self._rows: dict[str, Row] = {}
-        self._keys: dict[str, Key] = {}
-        self._aliases: dict[tuple[Owner, str], Head] = {}
-        self._orphans: list[str] = []
-        # Dicts as ordered sets of task ids. The last two are in the order in which tasks came to rest.
-        self._contexts: dict[str, dict[str, None]] = {}
-        self._with_log: dict[str, None] = {}
-        self._awaiting_delivery: dict[str, None] = {}
-        self._finished: OrderedDict[str, None] = OrderedDict()
-        self._waiting: OrderedDict[str, None] = OrderedDict()
+        self._table = Table()
 
-    async def open(self, terms: Terms, listener: Listener) -> None:
+    async def open(self, options: StoreOptions, listener: Listener) -> None:
         self.holder = new_id()
-        self._terms = terms
+        self._options = options
         self._listener = listener
         await self._restore()
-        # One process serves this store, so whoever held a task before is gone.
-        self._orphans = [task_id for task_id, row in self._rows.items() if row.head.holder is not None]
 
     async def close(self) -> None:
         """The tasks stay, for a server that is started again."""
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
-        results = [self._apply(write) for write in writes]
-        self._make_room(spare=writes)
-        return results
+    async def check(self) -> None:
+        """Memory cannot fail."""
 
-    async def head(self, task_id: str) -> Head | None:
-        row = self._rows.get(task_id)
+    # Writing.
+
+    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
+        outcomes = [self._apply(write) for write in writes]
+        self._make_room(spare=writes)
+        return outcomes
+
+    async def end(
+        self, task_id: str, state: TaskState, event: bytes, updated: int, *, adopter: str, epoch: int | None = None
+    ) -> Head | None:
+        row = await self._end(task_id, lambda old: rows.ended(old, state, event, updated, adopter, epoch))
         return copy(row.head) if row else None
 
-    async def load(self, task_id: str) -> Record | None:
+    async def append(self, task_id: str, kind: Kind, name: str, body: bytes) -> bool:
+        return await self._change(task_id, partial(rows.with_input, kind=kind, name=name, body=body)) is not None
+
+    # Reading.
+
+    async def head(self, task_id: str) -> Head | None:
+        row = self._table.rows.get(task_id)
+        return copy(row.head) if row else None
+
+    async def load(self, task_id: str, until: int | None = None) -> Record | None:
         row = await self._whole(task_id)
-        return row.record() if row else None
+        return row.record(until) if row else None
 
     async def read(self, task_id: str, after: int) -> list[Batch]:
-        row = self._rows.get(task_id)
+        row = self._table.rows.get(task_id)
         return row.read(after) if row else []
 
-    async def find(self, query: Query, view: Callable[[Record], T]) -> tuple[list[T], int]:
+    async def entries(self, task_id: str) -> list[Entry]:
+        row = await self._whole(task_id)
+        return list(row.entries) if row else []
+
+    async def positions(self, task_ids: Collection[str]) -> list[Position]:
+        heads = [row.head for row in map(self._table.rows.get, task_ids) if row]
+        return [Position(head.id, head.epoch, head.seq, head.hidden) for head in heads]
+
+    async def find(self, query: Query, before: tuple[int, str] | None, limit: int) -> list[Listed]:
         places = [(head.updated, head.id) for head in self._matches(query)]
-        total = len(places)
-        if query.before is not None:
-            places = [place for place in places if place < query.before]
-        page = nlargest(query.limit or total, places)
-        return [view(record) for _, task_id in page if (record := await self._listed(task_id))], total
+        if before is not None:
+            places = [place for place in places if place < before]
+        return [self._listed(task_id) for _, task_id in nlargest(limit, places)]
+
+    async def count(self, query: Query) -> int:
+        return sum(1 for _ in self._matches(query))
+
+    async def earlier(self, head: Head, limit: int) -> list[Listed]:
+        context = self._table.contexts.get(head.context_id, [])
+        places = reversed(range(bisect_left(context, (head.created, head.id))))
+        others = (self._table.rows[context[at][1]].head for at in places)
+        shown = (other for other in others if other.owner == head.owner and not other.hidden)
+        return [self._listed(other.id) for other in islice(shown, limit)]
 
     async def find_key(self, digest: str) -> Key | None:
         return self._live_key(digest)
 
     async def find_alias(self, owner: Owner, name: str) -> Head | None:
-        first_seen = self._aliases.get((owner, name))
+        first_seen = self._table.aliases.get((owner, name))
         return await self.head(first_seen.id) if first_seen else None
 
-    async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
-        epochs = []
+    # The queue.
 
-        def cancel(row: Row) -> Row | None:
-            epochs.append(row.head.epoch)
-            return rows.canceled(row, self.holder, event, updated)
+    async def queued_callers(self, after: str, limit: int) -> list[str]:
+        return list(islice(self._table.queued_callers(after), limit))
 
-        row = await self._change(task_id, cancel)
-        return Canceled(row.record(), adopted=row.head.epoch not in epochs) if row else None
+    async def queued(self, caller: str, limit: int) -> list[str]:
+        return list(islice(self._table.queued(caller), limit))
 
-    async def claim(self, limit: int) -> list[Record]:
-        claimed: list[Record] = []
-        while self._orphans and len(claimed) < limit:
-            # Nothing is saved here: whoever opens the store next takes up every held task anyway.
-            if row := await self._change_unsaved(self._orphans.pop(), partial(rows.taken, me=self.holder)):
-                claimed.append(row.record())
-        return claimed
+    async def queue_lengths(self) -> Counter[str]:
+        return self._table.queue_lengths.copy()
 
-    async def backlog(self) -> int:
-        return len(self._orphans)
+    async def claim(self, task_ids: Sequence[str]) -> list[Head]:
+        # Nothing is saved here, since whoever opens the store next puts every held task back into the queue.
+        claimed = [self._change_unsaved(task_id, partial(rows.claimed, me=self.holder)) for task_id in task_ids]
+        return [copy(row.head) for row in claimed if row]
+
+    async def held(self) -> list[str]:
+        return list(self._table.held)
+
+    async def requeue(self, *, orphans: bool) -> None:
+        now = clock()
+        for _, task_id in list(takewhile(lambda timer: timer[0] <= now, self._table.sleeping)):
+            self._change_unsaved(task_id, rows.woken)
+
+    # Webhooks.
 
     async def webhooks(self, task_id: str) -> list[Webhook]:
-        row = self._rows.get(task_id)
+        row = self._table.rows.get(task_id)
         return sorted(row.webhooks, key=lambda webhook: webhook.id) if row else []
 
-    async def put_webhook(self, webhook: Webhook) -> None:
-        await self._change(webhook.task_id, partial(rows.with_webhook, new=webhook))
+    async def put_webhook(self, webhook: Webhook) -> bool:
+        def put(row: Row) -> Row | None:
+            has_room = rows.has_room_for(row, webhook, self._options.max_webhooks_per_task)
+            return rows.with_webhook(row, webhook) if has_room else None
+
+        return await self._change(webhook.task_id, put) is not None
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
         await self._change(task_id, partial(rows.without_webhook, webhook_id=webhook_id))
 
-    async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        await self._note_all([(each.task_id, partial(rows.with_webhook_released, done=each)) for each in done])
-
     async def webhook_backlog(self) -> int:
-        return sum(each.due is not None for task_id in self._awaiting_delivery for each in self._rows[task_id].webhooks)
+        return sum(1 for _ in self._webhooks_with_events())
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         now = clock()
-        waiting = (webhook for task_id in self._awaiting_delivery for webhook in self._rows[task_id].webhooks)
-        ready = (each for each in waiting if each.due is not None and each.due <= now and each.holder != self.holder)
-        due = list(islice(ready, limit))
-        await self._note_all(
-            [(each.task_id, partial(rows.with_webhook_held, webhook_id=each.id, me=self.holder)) for each in due]
+        due = [(task_id, name) for when, task_id, name in self._table.due_webhooks[:limit] if when <= now]
+        await self._note_progress(
+            [(task_id, partial(rows.with_webhook_held, webhook_id=name, me=self.holder)) for task_id, name in due]
         )
-        return [each for wanted in due for each in await self.webhooks(wanted.task_id) if each.id == wanted.id]
+        found = [each for task_id, name in due for each in await self.webhooks(task_id) if each.id == name]
+        return [each for each in found if each.holder == self.holder]
+
+    async def held_webhooks(self) -> list[Webhook]:
+        return [each for each in self._webhooks_with_events() if each.holder == self.holder]
+
+    async def release_webhooks(self, done: Sequence[Webhook]) -> None:
+        await self._note_progress([(each.task_id, partial(rows.with_webhook_released, done=each)) for each in done])
+
+    # Retention.
 
     async def sweep(self) -> None:
-        for task_id in list(self._with_log):
-            row = self._rows[task_id]
+        table = self._table
+        for task_id in list(table.with_log):
+            row = table.rows[task_id]
             if row.head.holder is None and not self._in_use(row):
-                row.log = None
-                del self._with_log[task_id]
+                row.log = row.batches(row.snapshot_seq) or None
+                del table.with_log[task_id]
         for task_id in self._expired():
             await self._delete(task_id)
 
+    # What a subclass overrides.
+
     async def _restore(self) -> None:
-        pass
+        """One process serves this store, so whoever held a task or a webhook before is gone."""
+        for row in list(self._table.rows.values()):
+            head = replace(row.head, holder=QUEUED) if row.head.holder else row.head
+            webhooks = tuple(replace(each, holder=None) for each in row.webhooks)
+            self._table.put(replace(row, head=head, webhooks=webhooks, last_write=0))
 
     async def _whole(self, task_id: str) -> Row | None:
-        return self._rows.get(task_id)
-
-    async def _listed(self, task_id: str) -> Record | None:
-        return await self.load(task_id)
+        return self._table.rows.get(task_id)
 
     async def _change(self, task_id: str, change: Change) -> Row | None:
-        return await self._change_unsaved(task_id, change)
+        return self._change_unsaved(task_id, change)
 
-    async def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
-        row = self._rows.get(task_id)
-        if row and (row := change(row)):
-            self._install(row)
-        return row
+    async def _end(self, task_id: str, ending: Change) -> Row | None:
+        return await self._change(task_id, ending)
 
-    async def _note_all(self, changes: Sequence[tuple[str, Change]]) -> None:
+    async def _note_progress(self, changes: Sequence[tuple[str, Change]]) -> None:
         """For the progress of webhooks, which a store may forget at the cost of a repeated post."""
         for task_id, change in changes:
-            await self._change(task_id, change)
+            self._change_unsaved(task_id, change)
 
     async def _delete(self, task_id: str) -> None:
-        self._forget(task_id)
+        self._table.drop(task_id)
 
-    def _live_key(self, digest: str) -> Key | None:
-        key = self._keys.get(digest)
-        return key if key and key.expires > clock() else None
+    # The rest.
 
-    def _is_outrun(self, write: Write) -> bool:
-        """Whether another write has taken this one's key or alias."""
-        if write.key is not None and self._live_key(write.key.digest):
-            return True
-        if write.alias is None:
-            return False
-        current = self._aliases.get((write.head.owner, write.alias.name))
-        return current is not None and current.id != write.alias.replaces
+    def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
+        old = self._table.rows.get(task_id)
+        row = None if old is None else change(old)
+        if row is not None:
+            self._put(row)
+        return row
 
     def _apply(self, write: Write, *, notify: bool = True) -> bool:
-        if self._is_outrun(write):
-            return False
-        row = rows.written(self._rows.get(write.head.id), write, notify=notify)
+        old = self._table.rows.get(write.head.id)
+        verdict = self._verdict(old, write)
+        if verdict is not None:
+            return verdict
+        row = rows.written(old, write, notify=notify)
         if row is not None:
-            self._install(row)
+            self._put(row)
         return row is not None
 
-    def _install(self, row: Row) -> None:
-        head = row.head
-        old, self._rows[head.id] = self._rows.get(head.id), row
-        if old is None:
-            self._contexts.setdefault(head.context_id, {})[head.id] = None
-            if row.alias and self._aliases.get((head.owner, row.alias), head).created <= head.created:
-                self._aliases[head.owner, row.alias] = head
-        elif head.holder is not None:
-            self._waiting.pop(head.id, None)
-        if head.holder is None:
-            (self._finished if head.state in TERMINAL else self._waiting)[head.id] = None
-        if row.log:
-            self._with_log[head.id] = None
-        for key in row.keys:
-            self._keys[key.digest] = key
+    def _verdict(self, old: Row | None, write: Write) -> bool | None:
+        """True for a repeat, False if the write's key, alias or webhook is refused, and otherwise None."""
+        if old is not None and old.last_write >= write.number:
+            return True
+        if write.key is not None and self._live_key(write.key.digest):
+            return False
+        if write.webhook and old and not rows.has_room_for(old, write.webhook, self._options.max_webhooks_per_task):
+            return False
+        if write.alias is not None:
+            current = self._table.aliases.get((write.head.owner, write.alias.name))
+            if current is not None and current.id != write.alias.replaces:
+                return False
+        return None
+
+    def _put(self, row: Row) -> None:
+        self._table.put(row)
         if row.webhooks and row.awaits_delivery:
-            self._awaiting_delivery[head.id] = None
             self._listener.webhooks_due()
-        else:
-            self._awaiting_delivery.pop(head.id, None)
+
+    def _live_key(self, digest: str) -> Key | None:
+        key = self._table.keys.get(digest)
+        return key if key and key.expires > clock() else None
+
+    def _listed(self, task_id: str) -> Listed:
+        row = self._table.rows[task_id]
+        is_whole = row.snapshot and row.snapshot_seq == row.head.seq
+        return Listed(copy(row.head), row.snapshot if is_whole else None)
 
     def _matches(self, query: Query) -> Iterator[Head]:
-        candidates: Iterable[Row] = reversed(self._rows.values())
+        table = self._table
+        candidates: Iterable[Row] = reversed(table.rows.values())
         if query.context_id:
-            candidates = [self._rows[task_id] for task_id in self._contexts.get(query.context_id, ())]
+            candidates = [table.rows[task_id] for _, task_id in table.contexts.get(query.context_id, ())]
         (caller, tenant), state, since = query.owner, query.state, query.since
         return (
             head
@@ -218,44 +265,47 @@ class MemoryStore:
             and (since is None or head.updated >= since)
         )
 
+    def _webhooks_with_events(self) -> Iterator[Webhook]:
+        for task_id in self._table.awaiting_delivery:
+            yield from (each for each in self._table.rows[task_id].webhooks if each.due is not None)
+
     def _expired(self) -> list[str]:
-        expired: list[Row] = []
-        for resting, keep in (self._finished, self._terms.keep_finished), (self._waiting, self._terms.keep_waiting):
-            if keep is not None:
-                expired += takewhile(partial(_is_older, clock() - keep * 1e6), map(self._rows.__getitem__, resting))
-        return [row.head.id for row in expired if self._may_expire(row)]
+        table, options = self._table, self._options
+        # A task that only its key keeps is moved aside, or every sweep until the key expires would look at it again.
+        for row in self._older_than(options.keep_finished, table.finished):
+            if _is_kept_by_key(row):
+                table.kept_for_keys[row.head.id] = table.finished.pop(row.head.id)
+        candidates = [
+            *takewhile(lambda row: not _is_kept_by_key(row), map(table.rows.__getitem__, table.kept_for_keys)),
+            *self._older_than(options.keep_finished, table.finished),
+            *self._older_than(options.keep_waiting, table.waiting),
+        ]
+        return [row.head.id for row in candidates if self._may_expire(row)]
+
+    def _older_than(self, seconds: float | None, resting: Iterable[str]) -> list[Row]:
+        if seconds is None:
+            return []
+        cutoff = clock() - seconds * 1e6
+        return list(takewhile(lambda row: row.head.updated < cutoff, map(self._table.rows.__getitem__, resting)))
 
     def _may_expire(self, row: Row) -> bool:
-        kept = any(key.keeps_task and key.expires > clock() for key in row.keys)
-        return row.head.holder is None and not (kept or self._in_use(row))
-
-    def _make_room(self, spare: Sequence[Write]) -> None:
-        """Finished tasks go first: one that waits for input still has a caller who means to come back."""
-        for resting in self._finished, self._waiting:
-            excess = len(self._finished) + len(self._waiting) - self._terms.max_tasks_in_memory
-            if excess <= 0:
-                return
-            fresh, followed = {write.head.id for write in spare}, self._listener.followed()
-            unused = (each for each in resting if each not in fresh and each not in followed)
-            for task_id in list(islice(unused, excess)):
-                self._forget(task_id)
+        return row.head.holder is None and not (_is_kept_by_key(row) or self._in_use(row))
 
     def _in_use(self, row: Row) -> bool:
         return row.head.id in self._listener.followed() or row.awaits_delivery
 
-    def _forget(self, task_id: str) -> None:
-        row = self._rows.pop(task_id)
-        context = self._contexts[row.head.context_id]
-        for index in self._finished, self._waiting, self._with_log, self._awaiting_delivery, context:
-            index.pop(task_id, None)
-        if not context:
-            del self._contexts[row.head.context_id]
-        if self._aliases.get((row.head.owner, row.alias), row.head).id == task_id:
-            self._aliases.pop((row.head.owner, row.alias), None)
-        for key in row.keys:
-            if self._keys.get(key.digest) == key:
-                del self._keys[key.digest]
+    def _make_room(self, spare: Sequence[Write]) -> None:
+        """Finished tasks go first: one that waits for input still has a caller who means to come back."""
+        table = self._table
+        excess = len(table.kept_for_keys) + len(table.finished) + len(table.waiting) - self._options.max_tasks_in_memory
+        if excess <= 0:
+            return
+        fresh, followed = {write.head.id for write in spare}, self._listener.followed()
+        resting = (task_id for index in (table.kept_for_keys, table.finished, table.waiting) for task_id in index)
+        unused = (task_id for task_id in resting if task_id not in fresh and task_id not in followed)
+        for task_id in list(islice(unused, excess)):
+            table.drop(task_id)
 
 
-def _is_older(cutoff: float, row: Row) -> bool:
-    return row.head.updated < cutoff
+def _is_kept_by_key(row: Row) -> bool:
+    return any(key.keeps_task and key.expires > clock() for key in reversed(row.keys))

@@ -1,18 +1,24 @@
-"""All that is kept about one task in memory, and the changes to it. Each change returns a new row, or None."""
+"""All that is kept about one task in memory, and the changes to it.
+
+Each change returns a new row, or None if a guard refuses it. The old row stays as it was, so that a store which has
+to save the new one first can go on showing the old one meanwhile.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable
 from copy import copy
+from itertools import dropwhile
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
 
-from .._protocol.content import Message, Part, Role
-from .._protocol.events import replayed, write_event
-from .._protocol.protojson import encode
-from .._protocol.stamps import clock, micros, new_id, now
-from .._protocol.tasks import TERMINAL, TaskState, TaskStatus, TaskStatusUpdateEvent
-from .base import ANYONE, READ_BYTES, Batch, Head, Key, Record, Snapshot, Webhook, Write
+from .._protocol.stamps import clock
+from .._protocol.tasks import TERMINAL, TaskState
+from .base import READ_BYTES
+from .records import QUEUED, Batch, Entry, Head, Key, Kind, Record, Snapshot, Webhook, Write, tail_of
+
+_SEQ = attrgetter("seq")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -22,28 +28,44 @@ class Row(msgspec.Struct, gc=False):
     snapshot: bytes = b""
     snapshot_seq: int = 0
     work: bytes | None = None
-    log: list[Batch] | None = None  # shared between a row and its successor, so that appending stays cheap
+    interim: Snapshot | None = None
+    # A row shares this list with its successor, so that appending stays cheap. It may run beyond `head.seq`.
+    log: list[Batch] | None = None
+    entries: tuple[Entry, ...] = ()
     alias: str = ""
     keys: tuple[Key, ...] = ()
     webhooks: tuple[Webhook, ...] = ()
-    notified: int = 0  # the newest event that webhooks have been told of
+    notified: int = 0  # The newest event that webhooks have been told of.
+    last_write: int = 0  # The number of this process's newest write to it.
 
     @property
     def awaits_delivery(self) -> bool:
         return any(webhook.due is not None for webhook in self.webhooks)
 
-    def record(self) -> Record:
-        missing = self.head.seq - self.snapshot_seq
-        lines = b"\n".join([batch.events for batch in self.batches(self.snapshot_seq)]) if missing else b""
-        return Record(copy(self.head), self.snapshot, self.work, lines.split(b"\n")[-missing:] if missing else ())
+    def record(self, until: int | None = None) -> Record:
+        """The task up to event `until`, or else its newest."""
+        last = self.head.seq if until is None else until
+        start, snapshot = self.snapshot_seq, self.snapshot
+        if self.interim is not None and self.interim.seq <= last:
+            start, snapshot = self.interim
+        if start >= last:
+            return Record(copy(self.head), snapshot, self.work)
+        batches = self.batches(start)
+        lines = b"\n".join([batch.events for batch in batches]).split(b"\n")
+        events = lines[start - self.head.seq :][: last - start]
+        messages = [(each.seq, each.body) for each in self.entries if each.kind is Kind.MESSAGE and each.seq >= start]
+        return Record(copy(self.head), snapshot, self.work, tail_of(start, events, messages))
 
     def batches(self, after: int) -> list[Batch]:
-        return self.log[bisect_right(self.log, after, key=_seq) :] if self.log else []
+        """All the batches that end beyond event `after`."""
+        log = self.log or []
+        return log[bisect_right(log, after, key=_SEQ) : bisect_right(log, self.head.seq, key=_SEQ)]
 
     def read(self, after: int) -> list[Batch]:
+        """The first of those."""
         log = self.log or []
         batches, size = [], 0
-        for at in range(bisect_right(log, after, key=_seq), len(log)):
+        for at in range(bisect_right(log, after, key=_SEQ), bisect_right(log, self.head.seq, key=_SEQ)):
             batches.append(log[at])
             size += len(log[at].events)
             if size >= READ_BYTES:
@@ -54,28 +76,34 @@ class Row(msgspec.Struct, gc=False):
 Change = Callable[[Row], Row | None]
 
 
-def written(row: Row | None, write: Write, *, notify: bool = True) -> Row | None:
-    """`notify` tells the task's webhooks of the new events."""
-    if write.guard != (row and (row.head.epoch, row.head.seq)):
+def written(old: Row | None, write: Write, *, notify: bool = True) -> Row | None:
+    """The row after a write. `notify` tells the task's webhooks of the new events."""
+    if write.guard != (old and (old.head.epoch, old.head.seq)):
         return None
     head = write.head
+    if old is not None and old.head.inputs != head.inputs:
+        head = replace(head, inputs=old.head.inputs, wake_at=None)
     if write.webhook is not None:
-        row = with_webhook(row or Row(replace(head, seq=0)), write.webhook)
-    row = Row(head) if row is None else replace(row, head=head)
+        old = with_webhook(old or Row(replace(head, seq=0)), write.webhook)
+    row = Row(head, last_write=write.number) if old is None else replace(old, head=head, last_write=write.number)
     if write.events:
-        row.log = row.log or []
-        row.log.append(Batch(head.seq, b"\n".join(write.events)))
+        _log(row, b"\n".join(write.events), len(write.events))
     if row.webhooks and notify and not head.hidden:
-        row.notified = head.seq
-        row.webhooks = tuple(
-            replace(each, due=each.due or clock()) if each.cursor < head.seq else each for each in row.webhooks
-        )
+        _notify(row)
     if write.alias is not None:
         row.alias = write.alias.name
     if write.snapshot is not None:
         row.snapshot_seq, row.snapshot = write.snapshot
+        row.interim = None
+        if row.entries:
+            row.entries = tuple(each for each in row.entries if each.kind is not Kind.MESSAGE)
+    if write.interim is not None:
+        row.interim = write.interim
+    if write.entries:
+        row.entries += tuple(write.entries)
     if write.key is not None:
-        row.keys = (*(key for key in row.keys if key.expires > clock()), write.key)
+        now = clock()
+        row.keys = (*dropwhile(lambda key: key.expires <= now, row.keys), write.key)
     if head.is_over:
         row.work = None
     elif write.work is not None:
@@ -83,48 +111,47 @@ def written(row: Row | None, write: Write, *, notify: bool = True) -> Row | None
     return row
 
 
-def canceled(row: Row, me: str, event: bytes, updated: int) -> Row | None:
+def ended(old: Row, state: TaskState, event: bytes, updated: int, adopter: str, epoch: int | None) -> Row | None:
+    """The row with a terminal status that its holder did not write."""
+    if old.head.state in TERMINAL or epoch not in (None, old.head.epoch):
+        return None
+    head = replace(old.head, state=state, updated=updated, seq=old.head.seq + 1, hidden=False, wake_at=None)
+    if head.holder in (None, QUEUED):
+        head.holder = adopter
+        head.epoch += 1
+    row = replace(old, head=head)
+    _log(row, event, 1)
+    _notify(row)
+    return row
+
+
+def with_input(row: Row, kind: Kind, name: str, body: bytes) -> Row | None:
+    """The row with an entry that its holder did not write."""
     if row.head.state in TERMINAL:
         return None
-    head = replace(row.head, state=TaskState.CANCELED, updated=updated, seq=row.head.seq + 1)
-    if head.holder in (None, ANYONE):
-        head.holder, head.epoch = me, head.epoch + 1
-    return written(row, Write(head, (row.head.epoch, row.head.seq), [event], None, None))
+    head = replace(row.head, inputs=row.head.inputs + 1, wake_at=None)
+    return replace(row, head=head, entries=(*row.entries, Entry(kind, name, head.seq, clock(), body)))
 
 
-def cut_back(row: Row, saved: Row) -> Row:
-    """The row without the output that has come since `saved`. Its readers keep their place in the log."""
-    record, seq = saved.record(), row.head.seq
-    return replace(
-        row,
-        snapshot=encode(replayed(record.snapshot, record.tail).task),
-        snapshot_seq=seq,
-        webhooks=tuple(replace(each, cursor=seq) for each in row.webhooks),
-    )
-
-
-def failed(row: Row, why: str) -> Row | None:
-    head, moment = row.head, now()
-    message = Message(
-        message_id=new_id(), role=Role.AGENT, parts=[Part(text=why)], task_id=head.id, context_id=head.context_id
-    )
-    status = TaskStatus(state=TaskState.FAILED, message=message, timestamp=moment)
-    event, record = (
-        write_event(TaskStatusUpdateEvent(status=status, task_id=head.id, context_id=head.context_id)),
-        row.record(),
-    )
-    snapshot = Snapshot(head.seq + 1, encode(replayed(record.snapshot, [*record.tail, event]).task))
-    ended = replace(head, state=status.state, updated=micros(moment), seq=snapshot.seq, holder=None, hidden=False)
-    return written(row, Write(ended, (head.epoch, head.seq), [event], snapshot, None))
-
-
-def taken(row: Row, me: str) -> Row | None:
-    if row.head.holder in (None, me):
+def claimed(row: Row, me: str) -> Row | None:
+    """The row out of the queue."""
+    if row.head.holder != QUEUED or row.head.wake_at is not None:
         return None
     return replace(row, head=replace(row.head, holder=me, epoch=row.head.epoch + 1))
 
 
+def woken(row: Row) -> Row:
+    """The row without its timer."""
+    return replace(row, head=replace(row.head, wake_at=None))
+
+
+def has_room_for(row: Row, webhook: Webhook, limit: int) -> bool:
+    """Whether the task may have this webhook too."""
+    return sum(each.id != webhook.id for each in row.webhooks) < limit
+
+
 def with_webhook(row: Row, new: Webhook) -> Row:
+    """The row with a webhook added or replaced."""
     old = next((each for each in row.webhooks if each.id == new.id), None)
     if old is None:
         new = replace(new, cursor=row.head.seq)
@@ -134,10 +161,13 @@ def with_webhook(row: Row, new: Webhook) -> Row:
 
 
 def without_webhook(row: Row, webhook_id: str) -> Row:
+    """The row with a webhook deleted."""
     return replace(row, webhooks=tuple(each for each in row.webhooks if each.id != webhook_id))
 
 
 def with_webhook_held(row: Row, webhook_id: str, me: str) -> Row:
+    """The row with a round of delivery begun. A round that was not finished keeps its end."""
+
     def held(old: Webhook) -> Webhook:
         return replace(old, holder=me, until=old.until if old.until > old.cursor else row.notified)
 
@@ -145,6 +175,8 @@ def with_webhook_held(row: Row, webhook_id: str, me: str) -> Row:
 
 
 def with_webhook_released(row: Row, done: Webhook) -> Row:
+    """The row with a round of delivery over."""
+
     def released(old: Webhook) -> Webhook:
         due = done.due if done.cursor < max(row.notified, old.until) else None
         return replace(old, cursor=done.cursor, failing_since=done.failing_since, due=due, holder=None)
@@ -155,5 +187,13 @@ def with_webhook_released(row: Row, done: Webhook) -> Row:
     )
 
 
-def _seq(batch: Batch) -> int:
-    return batch.seq
+def _log(row: Row, events: bytes, count: int) -> None:
+    log = row.log = row.log or []
+    while log and log[-1].seq > row.head.seq - count:  # It was appended for a save that then failed.
+        log.pop()
+    log.append(Batch(row.head.seq, events))
+
+
+def _notify(row: Row) -> None:
+    seq = row.notified = row.head.seq
+    row.webhooks = tuple(replace(each, due=each.due or clock()) if each.cursor < seq else each for each in row.webhooks)

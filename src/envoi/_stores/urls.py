@@ -4,14 +4,17 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from .. import _extras
+from .._logs import logger
 from .base import Store
 from .custom.adapter import TaskStoreAdapter
 from .custom.files import FileStore
 from .custom.protocol import TaskStore
 from .memory import MemoryStore
+from .sql.store import SQLStore
 
 
 def store_for(setting: str | TaskStore | None) -> Store:
+    """The store that a URL names, or a user's own. Nothing is opened yet."""
     if setting is None or setting in ("memory:", "memory://", "sqlite:///:memory:"):
         return MemoryStore()
     if isinstance(setting, TaskStore) and not isinstance(setting, type):
@@ -19,18 +22,29 @@ def store_for(setting: str | TaskStore | None) -> Store:
     if not isinstance(setting, str):
         raise TypeError(f"store must be a URL, or an object with save, get, delete and list, not {setting!r}")
     if (path := setting.removeprefix("sqlite:///")) not in (setting, ""):
-        from .sqlite.store import SQLiteStore  # APSW is loaded only where it is used
+        from .sqlite.dialect import SQLite  # APSW is loaded only where it is used.
 
-        return SQLiteStore(Path(path).expanduser().absolute())
+        path = _without_query(path)
+        return MemoryStore() if path == ":memory:" else SQLStore(SQLite(Path(path).expanduser().absolute()))
     if setting.startswith(("postgresql://", "postgres://")):
         _extras.require("postgres")
-        from .postgres.store import PostgresStore
+        from .postgres.dialect import PostgreSQL
 
-        return PostgresStore(setting)
+        return SQLStore(PostgreSQL(setting))
     if setting.startswith("file:") and (path := setting.removeprefix("file:").removeprefix("//")):
-        return TaskStoreAdapter(FileStore(unquote(path)))
-    # Only the scheme, since the rest of a database URL may hold a password.
+        folder = unquote(path)
+        return TaskStoreAdapter(FileStore(_without_query(folder) if "?" in path else folder))
+    # Only the scheme is shown, since the rest of a database URL may hold a password.
     raise ValueError(
         f"Unknown store {setting.partition('://')[0]!r}. Use memory:, sqlite:///relative.db, sqlite:////absolute.db, "
         "postgresql://user@host/database, file:relative/folder or file:///absolute/folder."
     )
+
+
+def _without_query(path: str) -> str:
+    """Other libraries take options after a question mark. A store that has one in its name must still be found."""
+    name, mark, query = path.partition("?")
+    if not mark or Path(path).expanduser().exists():
+        return path
+    logger.warning("The store's URL takes no options, so %r is ignored", mark + query)
+    return name

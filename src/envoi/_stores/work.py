@@ -13,13 +13,15 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     request: TurnRequest
     state: Raw = NO_STATE
-    links: dict[str, Link] = {}  # by the remote agent's name or address
-    message: int | None = 0  # where the turn's message is in the history; `Server.resume` may give none
-    begun: bool = False  # the handler may have run
-    handed_over: bool = False  # ...and was stopped on purpose, which uses up no retry
+    links: dict[str, Link] = {}  # By the remote agent's name or address.
+    message: int | None = 0  # Where the turn's message is in the history. `Server.resume` may give none.
+    begun: bool = False  # The handler may have run.
+    handed_over: bool = False  # It was then stopped on purpose, which uses up no retry.
     attempt: int = 1
     crashes: int = 0
-    # As of the last checkpoint:
-    checkpoint: int = 0  # the seq of the newest event
-    artifacts: int = 0  # how many ids this turn has made up
+    finished: bool = False  # The task ended in its own turn, so no cancel hook is owed.
+    cleanups: int = 0  # How often a process has claimed the ended task to clean up after it.
+    # These three are as of the last checkpoint.
+    checkpoint: int = 0  # The seq of the newest event.
+    artifacts: int = 0  # How many ids this turn has made up.
     last_artifact: str = ""

@@ -6,9 +6,10 @@ import httpx2
 from msgspec.structs import replace
 
 from ..._protocol import requests as r
-from ..._protocol.errors import PushNotificationNotSupportedError, TaskNotFoundError, invalid_field, quoted
+from ..._protocol.errors import A2AError, PushNotificationNotSupportedError, TaskNotFoundError, invalid_field, quoted
 from ..._protocol.protojson import decode, encode
-from ..._stores.base import Store, Webhook
+from ..._stores.base import Store
+from ..._stores.records import Webhook
 from ..._wire.versions import V01, V03
 from ..._wire.webhook import derived_id
 from ..call import Call
@@ -29,10 +30,11 @@ class Configs:
         self._offered = offered
 
     async def create(self, config: r.TaskPushNotificationConfig, call: Call) -> bytes:
-        existing = await self._of_task(config.task_id, config.tenant, call)
+        await self._check_task(config.task_id, config.tenant, call)
         webhook = self.stored_form(self.checked(config, ""), config.task_id, call.version)
-        self.check_room(existing, webhook.id)
-        await self._store.put_webhook(webhook)
+        if not await self._store.put_webhook(webhook):
+            await self._check_task(config.task_id, config.tenant, call)  # It may just have expired.
+            raise self._too_many()
         return self._settings.vault.open(webhook.config)
 
     async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: Call) -> bytes:
@@ -53,7 +55,7 @@ class Configs:
         return encode(r.ListTaskPushNotificationConfigsResponse(configs=configs, next_page_token=token))
 
     async def delete(self, request: r.DeleteTaskPushNotificationConfigRequest, call: Call) -> bytes:
-        await self._of_task(request.task_id, request.tenant, call)
+        await self._check_task(request.task_id, request.tenant, call)
         await self._store.delete_webhook(request.task_id, request.id)
         return b"{}"
 
@@ -76,10 +78,15 @@ class Configs:
         """All of it is sealed, since a URL can be as secret as a token."""
         return Webhook(task_id, config.id, self._settings.vault.seal(encode(replace(config, task_id=task_id))), version)
 
-    def check_room(self, existing: list[Webhook], webhook_id: str) -> None:
+    async def check_room(self, webhook: Webhook) -> None:
+        """The store keeps the limit. This says so, if it is why a write was refused."""
+        others = [each for each in await self._store.webhooks(webhook.task_id) if each.id != webhook.id]
+        if len(others) >= self._settings.max_webhooks_per_task:
+            raise self._too_many()
+
+    def _too_many(self) -> A2AError:
         limit = self._settings.max_webhooks_per_task
-        if sum(each.id != webhook_id for each in existing) >= limit:
-            raise invalid_field("", f"A task may have {limit} push notification configs (max_webhooks_per_task)")
+        return invalid_field("", f"A task may have {limit} push notification configs (max_webhooks_per_task)")
 
     def _check_offered(self) -> None:
         if not self._offered:
@@ -99,8 +106,11 @@ class Configs:
             raise invalid_field(field, f"{quoted(url.host)} is private, and not in the server's allow_webhooks_to")
 
     async def _of_task(self, task_id: str, tenant: str, call: Call) -> list[Webhook]:
+        await self._check_task(task_id, tenant, call)
+        return await self._store.webhooks(task_id)
+
+    async def _check_task(self, task_id: str, tenant: str, call: Call) -> None:
         self._check_offered()
         if not task_id:
             raise invalid_field("taskId", "is required")
         owned(await self._store.head(task_id), task_id, owner_of(call, tenant))
-        return await self._store.webhooks(task_id)

@@ -9,7 +9,8 @@ from ..._protocol.events import is_status, read_event, write_event
 from ..._protocol.machine import extend_artifact
 from ..._protocol.protojson import encode
 from ..._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
-from ..._stores.base import Store, Webhook
+from ..._stores.base import Store
+from ..._stores.records import Webhook
 from ..._wire.versions import V10
 from ..._wire.webhook import older_notification
 from ..records import task_of

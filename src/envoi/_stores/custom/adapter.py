@@ -1,37 +1,47 @@
-"""A user's TaskStore as a store for the engine."""
+"""A user's TaskStore as a store for the engine.
+
+The indexes and the running tasks stay in memory, and every other row is kept without its content. A change is saved
+before it is shown, except a chunk. Three guards make up for what a TaskStore does not promise:
+
+- Each task has a lock, which a save keeps until it is over, even if whoever asked for it has left or run out of time.
+  So a later save never overtakes it.
+- A save that raised may have taken effect. Unless the task's turn is going to repeat it, it is undone, or a message
+  that was refused could run after a restart.
+- A store may refuse a record for its size. Such a task can still be ended, with the output that was last saved.
+"""
 
 import asyncio
 import contextlib
 import re
-import time
-from collections.abc import Awaitable, Hashable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Coroutine, Hashable, Sequence
 from itertools import starmap
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from ..._logs import logger
+from ..._logs import about, logger
 from ..._protocol.events import is_status
-from ..._protocol.tasks import TERMINAL
 from .. import rows
-from ..base import Canceled, Head, Outcome, Record, StoreError, T, UnreadableError, Write
+from ..base import Outcome, StoreError, UnreachableError, UnreadableError
+from ..deadline import deadline
 from ..memory import MemoryStore
+from ..records import QUEUED, Head, Write
 from ..rows import Change, Row
+from ..table import Table
 from .files import FileStore
-from .protocol import TaskStore, every_record
-from .record import record_of, row_of
+from .protocol import TaskStore, every_record, probe_record
+from .record import brought_up_to_date, record_of, row_of
+
+T = TypeVar("T")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLOSING_SECONDS = 2
 _UNDOS_AT_ONCE = 16
-_PATIENCE_IN_LEASES = 6
-_REFUSED = "The task store refuses this task's newest output, which may be too large for it"
 
 
 class TaskStoreAdapter(MemoryStore):
-    """The indexes and the running tasks stay in memory. A change is saved before it is shown, except a chunk."""
+    """See the module's overview."""
 
     durable = True
     rewrites_tasks = True
@@ -41,226 +51,304 @@ class TaskStoreAdapter(MemoryStore):
         self._store = store
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
         self._resources = contextlib.ExitStack()
-        self._calls: set[asyncio.Future[Any]] = set()
-        self._refused_since: dict[str, float] = {}
-        self._doubtful: set[str] = set()  # a save raised, but may have taken effect, and nobody will repeat it
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._doubtful: set[str] = set()  # The tasks with a save to undo.
+        self._last_save_failed = False
 
     async def close(self) -> None:
         with self._resources:
-            self._apart(self._undo_doubtful())
-            if late := (await asyncio.wait(self._calls, timeout=_CLOSING_SECONDS))[1]:
-                for call in late:
-                    call.cancel()
+            self._spawn(self._undo_doubtful())
+            _, late = await asyncio.wait(self._calls, timeout=_CLOSING_SECONDS)
+            for call in late:
+                call.cancel()
+            if late:
                 await asyncio.wait(late, timeout=_CLOSING_SECONDS)
 
-    async def commit(self, writes: Sequence[Write]) -> Sequence[asyncio.Future[Outcome]]:
-        return [self._apart(self._commit(write)) for write in writes]
+    async def check(self) -> None:
+        """A record of our own is saved only after a failure, to tell a store that is down from one bad task."""
+        if self._last_save_failed:
+            await self._in_time(self._probe())
 
-    async def cancel(self, task_id: str, event: bytes, updated: int) -> Canceled | None:
-        try:
-            return await super().cancel(task_id, event, updated)
-        except StoreError:  # the output may be what the store refuses
-            cancel = partial(rows.canceled, me=self.holder, event=event, updated=updated)
-            async with self._lock(task_id):
-                if not self._is_running(task_id):
-                    raise
-                row = await self._change_or_end(task_id, cancel, cancel)
-            return Canceled(row.record(), adopted=False) if row else None
-
-    async def claim(self, limit: int) -> list[Record]:
-        if self._doubtful:
-            await asyncio.shield(self._apart(self._undo_doubtful()))
-        return await super().claim(limit)
+    async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
+        return [self._commit(write) for write in writes]
 
     async def head(self, task_id: str) -> Head | None:
-        if task_id not in self._rows:
+        if task_id not in self._table.rows:
             await self._whole(task_id)
         return await super().head(task_id)
 
-    async def _commit(self, write: Write) -> Outcome:
-        head = write.head
-        # Two writes with one key or alias must not both find it free.
-        names = write.key and write.key.digest, write.alias and (head.owner, write.alias.name), head.id
-        try:
-            async with contextlib.AsyncExitStack() as locks:
-                for name in filter(None, names):
-                    await locks.enter_async_context(self._lock(name))
-                return await self._write(write)
-        except Exception as error:
-            return error
+    async def claim(self, task_ids: Sequence[str]) -> list[Head]:
+        # A save that is under way would put the row back as it was before the claim.
+        return await super().claim([task_id for task_id in task_ids if not self._lock(task_id).locked()])
 
-    async def _write(self, write: Write) -> bool:
-        if write.snapshot is None and write.work is None and not any(map(is_status, write.events)):
-            # Webhooks wait for the next save, so that they are never told of an event that a crash can undo.
-            return self._apply(write, notify=False)
-        if self._is_outrun(write):
-            return False
-        task_id = write.head.id
-        old = None if write.guard is None else await self._fetch(task_id)
-        written = partial(rows.written, write=write)
-        try:
-            return await self._save(written(old and _own_log(old)), old) is not None
-        except StoreError:
-            if not self._is_hopeless(task_id):
-                raise
-        row = await self._change_or_end(task_id, written, partial(rows.failed, why=_REFUSED))
-        if row is not None and row.head != write.head:
-            self._listener.changed(task_id, row.head.seq)
-        return row is not None and row.head == write.head
+    async def requeue(self, *, orphans: bool) -> None:
+        await super().requeue(orphans=orphans)
+        if self._doubtful and not self._lock("undo").locked():
+            self._spawn(self._undo_doubtful())
 
-    def _is_hopeless(self, task_id: str) -> bool:
-        if not self._is_running(task_id):
-            return False
-        since = self._refused_since.setdefault(task_id, time.monotonic())
-        return time.monotonic() - since > _PATIENCE_IN_LEASES * self._terms.lease
-
-    def _is_running(self, task_id: str) -> bool:
-        row = self._rows.get(task_id)
-        return row is not None and row.head.holder == self.holder and row.head.state not in TERMINAL
-
-    async def _change_or_end(self, task_id: str, change: Change, ending: Change) -> Row | None:
-        """If the store takes the last record again but not the new one, end the task with the output in the last."""
-        old, record = self._rows[task_id], await _calling("get", self._store.get(task_id))
-        if record is not None:
-            await _calling("save", self._store.save(record))  # a store that is merely down fails here
-        try:
-            return await self._save(change(_own_log(old)), old)
-        except StoreError:
-            if record is None:
-                raise
-        row = await self._save(ending(rows.cut_back(_own_log(old), row_of(record))), old)
-        logger.error("Task %s was ended without its newest output, which the store refuses", task_id)
-        return row
-
-    async def _undo_doubtful(self) -> None:
-        """Or a message that was refused could run after a restart."""
-
-        async def undo(task_id: str) -> None:
-            async with self._lock(task_id):
-                if task_id in self._doubtful and not await self._save(row := self._rows.get(task_id), row):
-                    await _calling("delete", self._store.delete(task_id))
-                    self._doubtful.discard(task_id)
-
-        doubtful = list(self._doubtful)
-        for start in range(0, len(doubtful), _UNDOS_AT_ONCE):
-            some = doubtful[start : start + _UNDOS_AT_ONCE]
-            if all(await asyncio.gather(*map(undo, some), return_exceptions=True)):
-                return  # the store is still down
+    # What MemoryStore lets a subclass override.
 
     async def _restore(self) -> None:
-        for task_id in list(self._rows):
-            self._forget(task_id)
+        self._table = Table()
+        found = []
         try:
             if isinstance(self._store, FileStore):
                 self._resources.enter_context(self._store._exclusive())
-            namespace = self._terms.namespace
-            found = [_slim(row_of(each)) async for each in every_record(self._store) if each.namespace == namespace]
+            async for record in every_record(self._store):
+                if record.namespace == self._options.namespace:
+                    row = row_of(record)
+                    found.append(_slim(row if row.awaits_delivery else replace(row, log=None)))
         except Exception as error:
             self._resources.close()
             raise _store_error("list", error) from error
         for row in sorted(found, key=lambda row: row.head.updated):
-            self._install(row)
+            self._put(row)
 
     async def _whole(self, task_id: str) -> Row | None:
-        async with self._lock(task_id):
-            return await self._fetch(task_id)
+        known = self._table.rows.get(task_id)
+        if known is not None and known.snapshot:
+            return known
 
-    async def _listed(self, task_id: str) -> Record | None:
-        try:
-            return await self.load(task_id)
-        except UnreadableError as error:
-            logger.error("Task %s was left out of a list: %s", task_id, error)
-            return None
+        async def fetch() -> Row | None:
+            async with self._lock(task_id):
+                return await self._fetch(task_id)
+
+        return await self._in_time(fetch())
 
     async def _change(self, task_id: str, change: Change) -> Row | None:
-        async def locked() -> Row | None:
+        async def save() -> Row | None:
             async with self._lock(task_id):
-                row = await self._fetch(task_id)
-                return await self._save(change(_own_log(row)), row) if row else None
+                old = await self._fetch(task_id)
+                return await self._save(change(old), old) if old else None
 
-        return await asyncio.shield(self._apart(locked()))
+        return await self._in_time(save(), self._size_of(task_id))
 
-    async def _change_unsaved(self, task_id: str, change: Change) -> Row | None:
-        async with self._lock(task_id):
-            return await super()._change_unsaved(task_id, change)
+    async def _end(self, task_id: str, ending: Change) -> Row | None:
+        try:
+            return await self._change(task_id, ending)
+        except UnreachableError:
+            raise
+        except StoreError:
+            if task_id not in self._table.held:
+                raise
+        return await self._in_time(self._end_with_what_was_saved(task_id, ending), self._size_of(task_id))
 
-    async def _note_all(self, changes: Sequence[tuple[str, Change]]) -> None:
+    async def _note_progress(self, changes: Sequence[tuple[str, Change]]) -> None:
         async def note(task_id: str, change: Change) -> None:
             try:
                 await self._change(task_id, change)
             except StoreError as error:
                 logger.warning("The progress of a webhook of task %s could not be saved: %s", task_id, error)
-                await self._change_unsaved(task_id, change)
+                self._change_unsaved(task_id, change)
 
         await asyncio.gather(*starmap(note, changes))
 
     async def _delete(self, task_id: str) -> None:
-        async with self._lock(task_id):
-            try:
+        async def delete() -> None:
+            async with self._lock(task_id):
                 row = await self._fetch(task_id)
-                if row is not None and self._may_expire(row):  # an answer may have come in the meantime
+                if row is not None and self._may_expire(row):  # An answer may have come in the meantime.
                     await _calling("delete", self._store.delete(task_id))
-                    self._forget(task_id)
-            except UnreadableError:
-                pass  # such a record is left for someone to look at
-            except StoreError as error:
-                logger.warning("Task %s has expired, but could not be deleted: %s", task_id, error)
+                    self._table.drop(task_id)
+
+        try:
+            await self._in_time(delete())
+        except UnreadableError:
+            pass  # Such a record is left for someone to look at.
+        except StoreError as error:
+            logger.warning("Task %s has expired, but could not be deleted: %s", task_id, error, extra=about(task_id))
+
+    # Saving.
+
+    def _commit(self, write: Write) -> Outcome | asyncio.Future[Outcome]:
+        if _is_only_chunks(write) and not self._lock(write.head.id).locked():
+            return self._apply(write, notify=False)
+
+        async def outcome() -> Outcome:
+            try:
+                return await self._in_time(self._write(write), write.size + self._size_of(write.head.id))
+            except Exception as error:
+                return error
+
+        return self._spawn(outcome())
+
+    async def _write(self, write: Write) -> bool:
+        head = write.head
+        # Two writes with one key or alias must not both find it free.
+        names = write.key and write.key.digest, write.alias and (head.owner, write.alias.name), head.id
+        async with contextlib.AsyncExitStack() as locks:
+            for name in filter(None, names):
+                await locks.enter_async_context(self._lock(name))
+            if _is_only_chunks(write):
+                return self._apply(write, notify=False)
+            verdict = self._verdict(self._table.rows.get(head.id), write)
+            if verdict is not None:
+                return verdict
+            old = None if write.guard is None else await self._fetch(head.id)
+            return await self._save(rows.written(old, write), old) is not None
+
+    async def _end_with_what_was_saved(self, task_id: str, ending: Change) -> Row | None:
+        """If the store takes the last record again but not the new one, the newest output is what it refuses."""
+        async with self._lock(task_id):
+            old = self._table.rows[task_id]
+            record = await _calling("get", self._store.get(task_id))
+            if record is not None:
+                await _calling("save", self._store.save(record))  # A store that is merely down fails here.
+            try:
+                return await self._save(ending(old), old)
+            except StoreError:
+                if record is None:
+                    raise
+            row = await self._save(ending(_cut_back(old, row_of(record))), old)
+        logger.error("Task %s was ended without its newest output, which the store refuses", task_id)
+        return row
+
+    async def _save(self, row: Row | None, old: Row | None) -> Row | None:
+        """Needs the task's lock."""
+        if row is None:
+            return None
+        task_id = row.head.id
+        row = brought_up_to_date(row)
+        try:
+            await _calling("save", self._store.save(record_of(row, self._options.namespace)))
+        except BaseException:
+            self._last_save_failed = True
+            if task_id not in self._table.held:
+                self._doubtful.add(task_id)
+                if old is not None:
+                    self._table.put(old)  # It is kept whole, since the store's copy cannot be trusted.
+            raise
+        self._last_save_failed = False
+        self._doubtful.discard(task_id)
+        self._put(_slim(row))
+        return row
+
+    async def _undo_doubtful(self) -> None:
+        async def undo(task_id: str) -> None:
+            async with self._lock(task_id):
+                if task_id not in self._doubtful:
+                    return
+                if row := self._table.rows.get(task_id):
+                    await self._save(row, row)
+                else:
+                    await _calling("delete", self._store.delete(task_id))
+                    self._doubtful.discard(task_id)
+
+        async with self._lock("undo"):
+            doubtful = list(self._doubtful)
+            for start in range(0, len(doubtful), _UNDOS_AT_ONCE):
+                undos = [self._in_time(undo(task_id)) for task_id in doubtful[start : start + _UNDOS_AT_ONCE]]
+                if all(await asyncio.gather(*undos, return_exceptions=True)):
+                    return  # The store is still down.
+
+    async def _probe(self) -> None:
+        record = probe_record(self._options.namespace)
+        async with self._lock(record.id):
+            self._doubtful.add(record.id)  # So it is deleted later, if that fails now.
+            await _calling("save", self._store.save(record))
+            self._last_save_failed = False
+            with contextlib.suppress(StoreError):
+                await _calling("delete", self._store.delete(record.id))
+                self._doubtful.discard(record.id)
+
+    # Reading.
 
     async def _fetch(self, task_id: str) -> Row | None:
         """The whole row. Needs the task's lock."""
-        known = self._rows.get(task_id)
+        known = self._table.rows.get(task_id)
         if known is not None and known.snapshot:
             return known
         # An unknown id may be a record that could not be listed, which deserves its error. Other text from a
         # caller never reaches the user's store.
         if known is None and (task_id in self._doubtful or not _UUID.fullmatch(task_id)):
             return None
-        record = await _calling("get", self._store.get(task_id))
-        if record is None or record.namespace != self._terms.namespace:
+        try:
+            record = await _calling("get", self._store.get(task_id))
+        except UnreadableError:
+            if known is not None and known.head.holder is not None:  # It can neither run nor be ended.
+                self._table.drop(task_id)
+            raise
+        known = self._table.rows.get(task_id)
+        if record is None or record.namespace != self._options.namespace:
             if known is not None:
-                self._forget(task_id)
+                self._table.drop(task_id)
             return None
         row = row_of(record)
         if known is not None:
-            return replace(known, snapshot=row.snapshot, work=row.work)
-        self._install(_slim(row))
-        self._orphans.append(task_id)
+            row = _filled(known, row)
+        self._put(_slim(row))
         return row
 
-    async def _save(self, row: Row | None, old: Row | None) -> Row | None:
-        if row is None:
-            return None
-        task_id = row.head.id
-        try:
-            await _calling("save", self._store.save(record_of(row, self._terms.namespace)))
-        except BaseException:
-            if old is None or old.head.holder is None:
-                self._doubtful.add(task_id)
-                if old is not None:
-                    self._rows[task_id] = old  # whole, since the store's copy cannot be trusted
-            raise
-        self._doubtful.discard(task_id)
-        self._refused_since.pop(task_id, None)
-        self._install(_slim(row))
-        return row
+    # Calling the user's store.
 
-    def _apart(self, work: Awaitable[T]) -> asyncio.Future[T]:
-        """A save must keep its task's lock until it is over, even if whoever asked for it has left."""
-        self._calls.add(call := asyncio.ensure_future(work))
-        call.add_done_callback(self._calls.discard)
+    async def _in_time(self, work: Coroutine[Any, Any, T], size: int = 0) -> T:
+        """Run `work` to its end even if our caller leaves, but cancel it at the deadline."""
+        call = self._spawn(work)
+
+        async def watch() -> T:
+            try:
+                async with deadline("The store", size):
+                    await asyncio.wait([call])
+            finally:
+                call.cancel()
+            if call.cancelled():
+                raise UnreachableError("The store was closed")
+            return call.result()
+
+        watcher = self._spawn(watch())
+        await asyncio.wait([watcher])
+        if watcher.cancelled():
+            raise UnreachableError("The store was closed")
+        return watcher.result()
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        call = asyncio.ensure_future(work)
+        self._calls.add(call)
+        call.add_done_callback(self._call_over)
         return call
+
+    def _call_over(self, call: asyncio.Task[Any]) -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # Whoever asked may have left, and asyncio would log an error that nobody has seen.
 
     def _lock(self, name: Hashable) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
+    def _size_of(self, task_id: str) -> int:
+        row = self._table.rows.get(task_id)
+        if row is None:
+            return 0
+        return len(row.snapshot) + (len(row.interim.task) if row.interim else 0)
 
-def _own_log(row: Row) -> Row:
-    """A change appends to the log in place, and must not show before it is saved."""
-    return replace(row, log=row.log and list(row.log))
+
+def _is_only_chunks(write: Write) -> bool:
+    """Such a write is not saved. Webhooks wait for the next save, so that they hear of nothing that a crash undoes."""
+    return write.snapshot is None and write.work is None and not write.entries and not any(map(is_status, write.events))
 
 
 def _slim(row: Row) -> Row:
-    return replace(row, snapshot=b"", work=None) if row.head.holder is None else row
+    """A task that no process holds is kept without its content."""
+    if row.head.holder in (None, QUEUED):
+        return replace(row, snapshot=b"", work=None, interim=None, entries=())
+    return row
+
+
+def _filled(slim: Row, saved: Row) -> Row:
+    content = {name: getattr(saved, name) for name in ("snapshot", "snapshot_seq", "work", "interim", "entries")}
+    return replace(slim, log=slim.log or saved.log, **content)
+
+
+def _cut_back(row: Row, saved: Row) -> Row:
+    """The row without the output that has come since `saved`. Its readers keep their place in the log."""
+    seq = row.head.seq
+    return replace(
+        row,
+        snapshot=saved.record().snapshot,
+        snapshot_seq=seq,
+        interim=None,
+        webhooks=tuple(replace(each, cursor=seq) for each in row.webhooks),
+    )
 
 
 async def _calling(method: str, call: Awaitable[T]) -> T:
@@ -268,9 +356,14 @@ async def _calling(method: str, call: Awaitable[T]) -> T:
         return await call
     except StoreError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise _store_error(method, error) from error
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is not None and task.cancelling():
+            raise
+        raise _store_error(method, error) from error  # Nobody cancelled us, so a driver has leaked its own.
 
 
-def _store_error(method: str, error: Exception) -> StoreError:
+def _store_error(method: str, error: BaseException) -> StoreError:
     return StoreError(str(error) if isinstance(error, StoreError) else f"The store's {method} failed: {error!r}")

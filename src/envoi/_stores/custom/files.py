@@ -28,7 +28,12 @@ class FileStore:
         self._folder = Path(folder).expanduser().absolute()
 
     async def save(self, record: TaskRecord) -> None:
-        await asyncio.to_thread(self._write, record)
+        writing = asyncio.get_running_loop().run_in_executor(None, self._write, record)
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            await asyncio.wait([writing])  # A thread cannot be stopped, and must not land after a later save.
+            raise
 
     async def get(self, task_id: str) -> TaskRecord | None:
         return await asyncio.to_thread(self._read, self._path(task_id))

@@ -2,14 +2,15 @@
 
 import asyncio
 import inspect
+import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from ..._protocol.content import Message, Part
 from ..._protocol.protojson import encode
 from ..._protocol.stamps import clock, new_id, now
 from ..._protocol.tasks import Task, TaskState, TaskStatus
-from ..base import Head
+from ..records import Head
 from ..rows import Row
 from .record import TaskRecord, record_of
 
@@ -35,6 +36,7 @@ class TaskStore(Protocol):
 
 
 async def every_record(store: TaskStore) -> AsyncIterator[TaskRecord]:
+    """What `list` gives, in either of its forms."""
     records = store.list()
     if inspect.isawaitable(records):
         for record in await records:
@@ -79,6 +81,11 @@ async def check_task_store(store: TaskStore) -> None:
         await asyncio.gather(*(store.delete(record.id) for record in (first, *others)), return_exceptions=True)
 
 
+def probe_record(namespace: str) -> TaskRecord:
+    """A record that is saved and deleted to see whether a store works. It is as large as a small task's."""
+    return _sample(str(uuid.uuid5(uuid.NAMESPACE_OID, namespace)), Part(text="probe " * 100))
+
+
 def _expect(holds: bool, requirement: str) -> None:
     if not holds:
         raise AssertionError(requirement)
@@ -87,7 +94,7 @@ def _expect(holds: bool, requirement: str) -> None:
 def _sample(task_id: str, part: Part) -> TaskRecord:
     status = TaskStatus(state=TaskState.COMPLETED, timestamp=now())
     task = Task(id=task_id, context_id=task_id, status=status, history=[Message(parts=[part])])
-    times = {"created": clock(), "updated": clock(), "seq": 0, "turn": 1, "epoch": 1}
+    times: dict[str, Any] = {"created": clock(), "updated": clock(), "seq": 0, "turn": 1, "epoch": 1}
     head = Head(
         id=task_id, caller="", tenant="", context_id=task_id, state=status.state, holder=None, hidden=False, **times
     )

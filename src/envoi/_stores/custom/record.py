@@ -1,10 +1,14 @@
-"""The record that a TaskStore keeps. Its JSON is a stored format."""
+"""The record that a TaskStore keeps. Its JSON is a stored format.
 
-from collections.abc import Callable
-from typing import Any, Self
+Format 2 adds fields to format 1, and no longer needs the log of a running turn. So a record of format 1 is read as it
+is, and one that needs nothing new is still written as format 1.
+"""
+
+from typing import Self
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from ..._protocol import protojson
 from ..._protocol.errors import A2AError
@@ -12,19 +16,25 @@ from ..._protocol.events import read_event, replayed
 from ..._protocol.protojson import encode
 from ..._protocol.stamps import micros
 from ..._protocol.tasks import TERMINAL, Task
-from ..base import ANYONE, Batch, Head, Key, Owner, UnreadableError, Webhook
+from ..base import UnreadableError
+from ..records import QUEUED, Batch, Entry, Head, Key, Kind, Owner, Snapshot, Webhook
 from ..rows import Row
 from ..work import Work
 
-VERSION = 1
-
-# Entry n turns the parsed JSON of version n + 1 into that of version n + 2. A released entry never changes.
-_MIGRATIONS: list[Callable[[Any], Any]] = []
+VERSION = 2
 
 
 class _Batch(msgspec.Struct):
     seq: int
     events: list[Raw]
+
+
+class _Entry(msgspec.Struct):
+    kind: Kind
+    name: str
+    seq: int
+    time: int
+    body: Raw
 
 
 class _Webhook(msgspec.Struct, omit_defaults=True):
@@ -47,12 +57,17 @@ class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
     running: bool = False
     hidden: bool = False
     work: Raw = Raw()
-    # While a turn runs: the task as of event `base_seq`, from which a rerun rebuilds its checkpoint.
+    # While a turn runs, this is the task as of event `base_seq`, which is the checkpoint.
     base: Task | None = None
     base_seq: int = 0
     log: list[_Batch] = []
     keys: list[Key] = []
     webhooks: list[_Webhook] = []
+    # The rest is new in format 2.
+    entries: list[_Entry] = []
+    wake_at: int | None = None
+    queue_key: str | None = None
+    inputs: int = 0
 
 
 class _Owner(msgspec.Struct):
@@ -122,8 +137,6 @@ class TaskRecord:
                 raise UnreadableError(
                     f"the task's record was written by a newer Envoi (format {version}; this one reads up to {VERSION})"
                 )
-            for migrate in _MIGRATIONS[version - 1 :]:
-                document = encode(migrate(protojson.parse(document)))
             stored = msgspec.json.decode(document, type=_Stored)
             _check(stored)
         except (A2AError, ValueError, msgspec.DecodeError) as error:
@@ -141,16 +154,26 @@ def _check(stored: _Stored) -> None:
         work = msgspec.json.decode(engine.work, type=Work)
         if not 0 <= (work.message or 0) < len(stored.task.history) or not isinstance(protojson.parse(work.state), dict):
             raise ValueError("engine.work does not fit the task")
-    if engine.base is not None and (engine.log[-1].seq if engine.log else 0) != engine.seq:
+    needs_log = bool(engine.log) or (stored.version == 1 and engine.base is not None)
+    if needs_log and (engine.log[-1].seq if engine.log else 0) != engine.seq:
         raise ValueError("engine.log does not reach engine.seq")
     for batch in engine.log:
         for event in batch.events:
             read_event(bytes(event))
 
 
+def brought_up_to_date(row: Row) -> Row:
+    """The row with a snapshot of its newest event, so that the next save replays only what comes after this one."""
+    record = row.record()
+    if not record.tail:
+        return row
+    return replace(row, interim=Snapshot(row.head.seq, encode(replayed(record.snapshot, record.tail).task)))
+
+
 def record_of(row: Row, namespace: str) -> TaskRecord:
-    head, tail = row.head, row.record().tail
-    needed_from = min([row.snapshot_seq, *(webhook.cursor for webhook in row.webhooks)])
+    """`row` must be up to date. Of its log, the record has only what webhooks still need."""
+    head = row.head
+    undelivered = row.batches(min([head.seq, *(webhook.cursor for webhook in row.webhooks)]))
     engine = _EngineState(
         namespace=namespace,
         created=head.created,
@@ -160,21 +183,28 @@ def record_of(row: Row, namespace: str) -> TaskRecord:
         alias=row.alias,
         running=head.holder is not None,
         hidden=head.hidden,
-        log=[_Batch(seq, [Raw(event) for event in events.split(b"\n")]) for seq, events in row.batches(needed_from)],
+        log=[_Batch(seq, [Raw(event) for event in events.split(b"\n")]) for seq, events in undelivered],
         keys=list(row.keys),
         webhooks=[
             _Webhook(each.id, Raw(each.config), each.version, each.cursor, each.until, each.due, each.failing_since)
             for each in row.webhooks
         ],
+        entries=[_Entry(each.kind, each.name, each.seq, each.time, Raw(each.body)) for each in row.entries],
+        wake_at=head.wake_at,
+        queue_key=head.queue_key,
+        inputs=head.inputs,
     )
     if row.work is not None:
         engine.work = Raw(row.work)
-    if tail:
+    if row.interim is not None and head.state not in TERMINAL:
         engine.base, engine.base_seq = protojson.decode(row.snapshot, Task), row.snapshot_seq
-    return TaskRecord(_Stored(VERSION, replayed(row.snapshot, tail).task, _Owner(*head.owner), engine))
+    needs_format_2 = engine.base or engine.entries or engine.wake_at or engine.queue_key
+    task = protojson.decode(row.record().snapshot, Task)
+    return TaskRecord(_Stored(VERSION if needs_format_2 else 1, task, _Owner(*head.owner), engine))
 
 
 def row_of(record: TaskRecord) -> Row:
+    """A task that was running is in the queue, since the process that ran it is gone."""
     task, engine = record.task, record._stored.engine
     assert task.status.timestamp is not None
     head = Head(
@@ -188,32 +218,29 @@ def row_of(record: TaskRecord) -> Row:
         seq=engine.seq,
         turn=engine.turn,
         epoch=engine.epoch,
-        holder=ANYONE if engine.running else None,
+        holder=QUEUED if engine.running else None,
         hidden=engine.hidden,
+        wake_at=engine.wake_at,
+        queue_key=engine.queue_key,
+        inputs=engine.inputs,
     )
-    return Row(
-        head,
-        encode(engine.base or task),
-        engine.base_seq if engine.base else engine.seq,
-        _compact(engine.work) if engine.work else None,
-        [Batch(batch.seq, b"\n".join(map(_compact, batch.events))) for batch in engine.log] or None,
-        engine.alias,
-        tuple(engine.keys),
-        tuple(
-            Webhook(
-                task.id,
-                each.id,
-                _compact(each.config),
-                each.version,
-                each.cursor,
-                each.until,
-                each.due,
-                each.failing_since,
-            )
-            for each in engine.webhooks
-        ),
-        notified=engine.seq,
+    row = Row(head, encode(task), engine.seq, alias=engine.alias, keys=tuple(engine.keys), notified=engine.seq)
+    if engine.base is not None:
+        row.interim = Snapshot(engine.seq, row.snapshot)
+        row.snapshot, row.snapshot_seq = encode(engine.base), engine.base_seq
+    if engine.work:
+        row.work = _compact(engine.work)
+    row.log = [Batch(batch.seq, b"\n".join(map(_compact, batch.events))) for batch in engine.log] or None
+    row.entries = tuple(
+        Entry(each.kind, each.name, each.seq, each.time, _compact(each.body)) for each in engine.entries
     )
+    row.webhooks = tuple(
+        Webhook(
+            task.id, each.id, _compact(each.config), each.version, each.cursor, each.until, each.due, each.failing_since
+        )
+        for each in engine.webhooks
+    )
+    return row
 
 
 def _compact(document: Raw) -> bytes:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from .._protocol.errors import InvalidParamsError
 from .._protocol.requests import SendMessageRequest
 from .._protocol.stamps import clock
-from .._stores.base import Key, Owner, Store
+from .._stores.base import Store
+from .._stores.records import Key, Owner
 from .._wire.versions import V01
 from .call import Call
 

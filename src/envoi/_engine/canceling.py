@@ -1,0 +1,55 @@
+"""The operation that cancels a task."""
+
+import asyncio
+
+from .._protocol.errors import TaskNotCancelableError, UnavailableError
+from .._protocol.requests import CancelTaskRequest
+from .._protocol.tasks import in_words
+from .._stores.base import StoreError
+from .._stores.records import Head
+from . import endings
+from .call import Call
+from .checks import owner_of
+from .reading import Reading, owned
+from .records import task_json
+from .scheduler import Scheduler
+from .services import Services
+
+
+class Canceling:
+    """The store decides between a cancel and whatever races with it."""
+
+    def __init__(self, services: Services, scheduler: Scheduler, reading: Reading) -> None:
+        self._services = services
+        self._scheduler = scheduler
+        self._reading = reading
+
+    async def cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
+        """CancelTask."""
+        store, owner = self._services.store, owner_of(call, request.tenant)
+        turn = self._scheduler.turns.get(request.id)
+        if turn is not None and turn.log is not None and turn.log.is_open and not turn.log.is_accepted:
+            await turn.log.flush()  # A handler can pass its id on before the store has it.
+        head = owned(await store.head(request.id), request.id, owner)
+        # It has a task of its own, since a cancel that is committed must be carried out even if its request is dropped.
+        committing = self._services.supervisor.spawn(self._commit(head))
+        await asyncio.wait([committing])
+        if committing.cancelled():
+            raise UnavailableError("The server is stopping, and may not have canceled the task. Ask again.")
+        outcome = committing.result()
+        if isinstance(outcome, StoreError):
+            raise outcome
+        if not outcome:
+            head = owned(await store.head(request.id), request.id, owner)
+            raise TaskNotCancelableError(f"Task {head.id} is already {in_words(head.state)}")
+        return task_json(await self._reading.record(request.id, owner))
+
+    async def _commit(self, head: Head) -> bool | StoreError:
+        try:
+            ended = await endings.cancel(self._services, head)
+        except StoreError as error:
+            self._scheduler.look_for_strays()  # It may have taken effect, and have made the task ours.
+            return error
+        if ended is not None:
+            await self._scheduler.ended(ended)
+        return ended is not None

@@ -1,0 +1,34 @@
+"""Ending a task from outside its log: a caller's cancel, or a failure that its turn cannot write."""
+
+from .._protocol.content import Role
+from .._protocol.events import write_event
+from .._protocol.stamps import micros, new_id, now
+from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent
+from .._stores.records import QUEUED, Head
+from . import failures
+from .services import Services
+
+
+async def cancel(services: Services, head: Head) -> Head | None:
+    """The task's new head, or None if it had ended already."""
+    return await _end(services, head, TaskStatus(state=TaskState.CANCELED), None)
+
+
+async def fail(services: Services, head: Head, why: str) -> Head | None:
+    """The same, but also None if the task has changed hands since `head`."""
+    message = failures.notice(why)
+    message.message_id, message.role = new_id(), Role.AGENT
+    message.task_id, message.context_id = head.id, head.context_id
+    return await _end(services, head, TaskStatus(state=TaskState.FAILED, message=message), head.epoch)
+
+
+async def _end(services: Services, head: Head, status: TaskStatus, epoch: int | None) -> Head | None:
+    status.timestamp = now()
+    event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+    adopter = QUEUED if services.settings.role == "requests" else services.store.holder
+    ended = await services.store.end(
+        head.id, status.state, event, micros(status.timestamp), adopter=adopter, epoch=epoch
+    )
+    if ended is not None:
+        services.feeds.publish(ended.id, ended.seq, [event], hidden=False)
+    return ended

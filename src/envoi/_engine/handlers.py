@@ -1,0 +1,136 @@
+"""Calling the author's code, so that whatever it does stays its own task's business."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from .._agents.agent import DELEGATED_CANCELS
+from .._agents.context import Context
+from .._agents.executor import TaskUpdater
+from .._logs import about, logger
+from .._protocol.tasks import TaskState, in_words
+from .._telemetry import Telemetry, as_agent_invocation
+from .attempt import Attempt
+from .services import Services
+
+# How long a handler whose turn is over may hold up what comes after it, before and again after it is cancelled.
+UNWIND_SECONDS = 1.0
+
+_in_authors_code = contextvars.ContextVar("envoi.in_authors_code", default=False)
+
+
+def execute(services: Services, attempt: Attempt) -> Awaitable[None]:
+    """Run the handler, and end its turn if it has not."""
+    attempt.has_run = True
+    if services.telemetry is None:
+        return _execute(services, attempt)
+    return _execute_in_a_span(services, attempt, services.telemetry)
+
+
+async def _execute(services: Services, attempt: Attempt) -> None:
+    _in_authors_code.set(True)
+    try:
+        await services.agent._execute(Context(attempt), TaskUpdater(attempt))
+        if not attempt.ended:
+            attempt.set_status(TaskState.COMPLETED, None)
+    except GeneratorExit:
+        raise  # Its event loop is gone, as in a crash, and this is only the garbage collector.
+    except BaseException as error:  # This includes SystemExit, since one handler must not end the server.
+        if not attempt.ended:
+            attempt.fail_with(error)
+        elif not isinstance(error, asyncio.CancelledError):
+            task = attempt.task
+            ids = about(task.id, task.context_id)
+            logger.error("The handler of task %s raised after its turn had ended", task.id, exc_info=error, extra=ids)
+
+
+async def _execute_in_a_span(services: Services, attempt: Attempt, telemetry: Telemetry) -> None:
+    name, task = services.agent.card.name, attempt.task
+    attributes = {"a2a.agent": name, "a2a.task.id": task.id, "a2a.context.id": task.context_id}
+    attributes |= as_agent_invocation(name, task.context_id)
+    with telemetry.span(f"turn {name}", "INTERNAL", attributes, attempt.request.headers) as span:
+        await _execute(services, attempt)
+        state = TaskState.CANCELED if attempt.cancelled else task.status.state
+        span.set_attributes(
+            {"a2a.task.state": in_words(state), "envoi.turn": attempt.number, "envoi.attempt": attempt.attempt}
+        )
+        if state is TaskState.FAILED:
+            telemetry.fail(span, "failed")
+
+
+async def clean_up(services: Services, attempt: Attempt) -> None:
+    """Cancel the remote tasks of a task that has ended and, if a caller canceled it, run each cancel hook."""
+
+    async def run_hooks() -> None:
+        for hook in services.agent._after_cancel(Context(attempt), TaskUpdater(attempt)):
+            await _limited(services, attempt, hook)
+
+    # They go side by side, so that a hook which hangs leaves no remote task running.
+    await asyncio.gather(cancel_remote_tasks(services, attempt), *([run_hooks()] if attempt.cancelled else []))
+
+
+async def cancel_remote_tasks(services: Services, attempt: Attempt) -> None:
+    """Cancel the tasks that this one has delegated to."""
+    if attempt.links:
+        await _limited(
+            services, attempt, lambda: asyncio.gather(*(each(Context(attempt)) for each in DELEGATED_CANCELS))
+        )
+
+
+async def outlast(handler: asyncio.Task[None]) -> None:
+    """Wait a moment for a handler whose turn is over, then cancel it and wait another."""
+    if (await asyncio.wait([handler], timeout=UNWIND_SECONDS))[1]:
+        handler.cancel()
+        await asyncio.wait([handler], timeout=UNWIND_SECONDS)
+
+
+async def _limited(services: Services, attempt: Attempt, hook: Callable[[], Awaitable[object]]) -> None:
+    """It has a task of its own, since it may swallow its cancellation."""
+    task = attempt.task
+    ids = about(task.id, task.context_id)
+
+    async def run() -> None:
+        _in_authors_code.set(True)
+        try:
+            await hook()
+        except (Exception, SystemExit):
+            logger.exception("The cancel hook of task %s failed", task.id, extra=ids)
+
+    running = services.supervisor.spawn(run())
+    try:
+        if (await asyncio.wait([running], timeout=services.settings.cleanup_timeout))[1]:
+            logger.warning("The cancel hook of task %s ran out of time (cleanup_timeout)", task.id, extra=ids)
+    finally:
+        running.cancel()
+
+
+def contain_exits(loop: asyncio.AbstractEventLoop) -> None:
+    """Make `sys.exit()` in a task that a handler started an ordinary error. asyncio would end the loop for it."""
+    factory = loop.get_task_factory()
+    if not isinstance(factory, _TaskFactory):
+        loop.set_task_factory(_TaskFactory(factory))
+
+
+class _TaskFactory:
+    """It leaves every other task as it is, and to the factory that the loop had."""
+
+    def __init__(self, previous: Callable[..., Any] | None) -> None:
+        self._previous = previous
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        guarded = _without_exit(coroutine) if _in_authors_code.get() else coroutine
+        if self._previous is None:
+            task = asyncio.Task(guarded, loop=loop, **options)
+        else:
+            task = self._previous(loop, guarded, **options)
+        if guarded is not coroutine:
+            task.add_done_callback(lambda _: coroutine.close())  # It may have been cancelled before it began.
+        return task
+
+
+async def _without_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await coroutine
+    except SystemExit as error:
+        raise RuntimeError(f"A task that the handler started called sys.exit({error.code!r})") from error

@@ -1,0 +1,97 @@
+"""The step of the phase LOADING: from a task's record to a turn that can carry out `recovery`'s plan for it."""
+
+from typing import TYPE_CHECKING
+
+from .._logs import about, logger
+from .._protocol.machine import LiveTask
+from .._protocol.tasks import TERMINAL, Task, TaskState, TaskStatus
+from .._stores.base import StoreError, UnreadableError
+from .._stores.records import Head, Record
+from .._stores.work import Work
+from . import recovery
+from .log import TaskLog
+from .phases import Event
+from .records import live_task_of, work_of
+from .recovery import Action
+
+if TYPE_CHECKING:
+    from .scheduler import Scheduler
+    from .turn import Turn
+
+
+async def take_up(turn: "Turn", scheduler: "Scheduler") -> None:
+    """It ends by raising one of the turn's events."""
+    if turn.is_cleaned_up:
+        return _let_go(turn, turn.head)
+    try:
+        async with scheduler.loading():
+            await _take_up(turn, scheduler)
+    except Exception as error:
+        is_passing = isinstance(error, StoreError) and not isinstance(error, UnreadableError)
+        if is_passing or turn.head.state not in TERMINAL:
+            raise
+        logger.error("Task %s has ended, but cannot be cleaned up after: %r", turn.head.id, error, extra=_ids(turn))
+        _let_go(turn, turn.head)
+
+
+async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
+    services = turn.services
+    record = await services.store.load(turn.head.id)
+    if record is None or (record.head.holder, record.head.epoch) != (services.store.holder, turn.head.epoch):
+        return turn.handle(Event.DROP)
+    head = turn.head = record.head
+    work = work_of(record)
+    plan = recovery.plan_for(head, work, services.agent.retries)
+    if plan.action is Action.LET_GO:
+        logger.error("The cancel hook of task %s was given up, since no process survived it", head.id, extra=_ids(turn))
+        return _let_go(turn, head)
+    if turn.is_claimed and plan.action is not Action.RUN:
+        size = len(record.snapshot) + sum(map(len, record.tail)) + len(record.work or b"")
+        if not scheduler.probation.admits(turn, plan, size, head.updated):
+            return turn.handle(Event.DEFER)
+
+    log = TaskLog(services.journal, head, live_task_of(record), record)
+    if plan.action is Action.CLEAN_UP:
+        return _clean_up(turn, log, work)
+    was_handed_over = work.handed_over
+    if plan.action is Action.RERUN:
+        newest = log.live
+        if work.checkpoint < head.seq:
+            record = await services.store.load(head.id, until=work.checkpoint)
+            if record is None:
+                return turn.handle(Event.DROP)
+        log = TaskLog(services.journal, head, live_task_of(record), record)
+        recovery.roll_back(log, work, newest)
+        logger.info("Task %s was taken up again (attempt %d)", head.id, work.attempt, extra=_ids(turn))
+    if plan.action is not Action.RUN and services.telemetry:
+        cause = "stop" if was_handed_over else "crash"
+        services.telemetry.recoveries.add(1, {"a2a.agent": services.agent.card.name, "envoi.cause": cause})
+    turn.attach(log, work)
+    if plan.action is Action.GIVE_UP:
+        turn.handle(Event.GIVE_UP)
+    else:
+        scheduler.start(turn)
+
+
+def _clean_up(turn: "Turn", log: TaskLog, work: Work) -> None:
+    """A turn that was running here keeps its attempt, so that its hooks see `ctx.state` as the handler left it."""
+    turn.attach(log, work if turn.attempt is None else None)
+    assert turn.attempt is not None
+    turn.attempt.task = log.live.task
+    turn.attempt.cancelled = log.head.state is TaskState.CANCELED and not work.finished
+    if turn.is_claimed:
+        work.cleanups += 1
+        log.save_work(work)
+        log.open()
+    turn.handle(Event.CLEAN)
+
+
+def _let_go(turn: "Turn", head: Head) -> None:
+    """The record is left as it is, so the log needs nothing but the head."""
+    nothing = LiveTask(Task(id=head.id, status=TaskStatus(state=head.state)))
+    turn.attach(TaskLog(turn.services.journal, head, nothing, Record(head, b"", None)), None)
+    turn.handle(Event.CLEANED)
+
+
+def _ids(turn: "Turn") -> dict[str, tuple[str, str]]:
+    return about(turn.head.id, turn.head.context_id)

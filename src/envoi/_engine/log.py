@@ -1,0 +1,306 @@
+"""The writing end of one task's record.
+
+A log gathers what its turn adds, and hands it to the journal as one write at a time. Its `head` and `live` task are
+ahead of the store, and `flush` waits until the store has caught up.
+
+A snapshot is written only when the entries since the last one have come to its size. Writing then costs at most twice
+the entries, and a reader never replays more bytes than the task has.
+"""
+
+import asyncio
+from copy import copy
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
+
+from .._protocol.content import Message
+from .._protocol.errors import UnavailableError
+from .._protocol.events import Change
+from .._protocol.machine import LiveTask, may_follow
+from .._protocol.protojson import encode
+from .._protocol.stamps import clock, micros, now
+from .._protocol.tasks import ENDS_TURN, TERMINAL, TaskStatus, TaskStatusUpdateEvent, wrapped
+from .._stores.records import Alias, Entry, Head, Key, Kind, Record, Snapshot, Webhook, Write
+from .._stores.work import Work
+
+if TYPE_CHECKING:
+    from .journal import Journal
+
+# A handler waits for the store once its unsent output is this old or this large. The age is what makes one
+# that never awaits anything else give way to other tasks.
+_BACKLOG_SECONDS = 0.002
+_BACKLOG_BYTES = 128 * 1024
+# A task below this size has a snapshot at each start and end of a turn, since that is as cheap as any other write.
+_SMALL_TASK_BYTES = 16 * 1024
+_SHORTEST_INTERIM_TAIL = 1024 * 1024
+
+_Waiter = asyncio.Future[bool | UnavailableError]
+
+
+class LogListener(Protocol):
+    """The turn, as its log sees it."""
+
+    def on_commit(self, write: Write) -> None:
+        """A write is safe."""
+
+    def on_refusal(self) -> None:
+        """A write's guard failed."""
+
+    def on_failure(self, error: UnavailableError) -> None:
+        """The store did not take a write. `error` is for the turn's callers."""
+
+    def on_unwritable(self) -> None:
+        """It never will."""
+
+
+class TaskLog:
+    """Nothing is written before `open`, so that a turn which ends at once costs a single write.
+
+    Its events and its work are then not needed, so they are encoded only when they are taken.
+    """
+
+    listener: LogListener
+
+    def __init__(self, journal: "Journal", head: Head, live: LiveTask, record: Record | None) -> None:
+        """`record` is what the store has of the task, if anything."""
+        self.head = head
+        self.live = live
+        self.is_accepted = record is not None and head.holder == journal.store.holder  # The store has this turn.
+        self.is_open = False
+        self.is_closed = False
+        self.sent_seq = head.seq
+        self.unsent_bytes = 0
+        self.snapshot_bytes = len(record.snapshot) if record else 0
+        self.task_bytes = self.snapshot_bytes  # When it was last encoded.
+        self.tail_bytes = sum(map(len, record.tail)) if record else 0
+        # These three go with the first write.
+        self.key: Key | None = None
+        self.alias: Alias | None = None
+        self.webhook: Webhook | None = None
+        # These three are about the write that is under way, and are the journal's.
+        self.sent_at = 0.0
+        self.is_in_doubt = False
+        self.store_was_bad_at = 0.0
+        self._journal = journal
+        self._guard = (head.epoch, head.seq) if record else None
+        self._is_dirty = False
+        self._has_interim = False
+        self._is_failing = False
+        self._events: list[dict[str, Change]] = []
+        self._entries: list[Entry] = []
+        self._snapshot: Snapshot | None = None
+        self._work: Work | None = None
+        self._oldest_event_at = 0.0
+        self._write: Write | None = None  # It is being committed, or waits for another try.
+        self._waiting_for_sent: list[_Waiter] = []
+        self._waiting_for_next: list[_Waiter] = []
+
+    @property
+    def is_backlogged(self) -> bool:
+        """Whether the handler should wait for the store."""
+        if not (self._events and self.is_open):
+            return False
+        age = self._journal.loop.time() - self._oldest_event_at
+        return self.unsent_bytes > _BACKLOG_BYTES or age > _BACKLOG_SECONDS
+
+    @property
+    def is_flowing(self) -> bool:
+        """Whether what it has gathered will be in the store soon."""
+        return self.is_open and not (self.is_closed or self._is_failing)
+
+    # Adding.
+
+    def set_status(self, status: TaskStatus) -> None:
+        """Append a status, which is given its time here."""
+        head = self.head
+        if not may_follow(head.state, status.state):
+            raise ValueError(f"A task cannot go from {head.state} to {status.state}")
+        status.timestamp = now()
+        self.append(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+        head.state = status.state
+
+    def append(self, change: Change, *, apply: bool = True) -> None:
+        """Append an event. `change` must be known to encode, and must stay as it is."""
+        if apply:
+            self.live.apply(change)
+        if not self._events:
+            self._oldest_event_at = self._journal.loop.time()
+        self._events.append(wrapped(change))
+        self.head.seq += 1
+        self.touch()
+
+    def add_message(self, message: Message) -> None:
+        """Add a caller's message to the history. An event must follow it."""
+        self.live.task.history.append(message)
+        self.add_entry(Kind.MESSAGE, "", encode(wrapped(message)))
+        self.tail_bytes += len(self._entries[-1].body)
+
+    def add_entry(self, kind: Kind, name: str, body: bytes) -> None:
+        """Append an entry that is not an event."""
+        self._entries.append(Entry(kind, name, self.head.seq, clock(), body))
+        self.touch()
+
+    def save_snapshot(self) -> bytes:
+        """Write the task as it stands, and return it. A rerun can no longer go back beyond this point."""
+        task = self._encoded()
+        self._snapshot = Snapshot(self.head.seq, task)
+        self.snapshot_bytes, self.tail_bytes, self._has_interim = len(task), 0, False
+        if self._entries:
+            self._entries = [entry for entry in self._entries if entry.kind is not Kind.MESSAGE]
+        self.touch()
+        return task
+
+    def mark_boundary(self) -> bytes:
+        """At the start or end of a turn, save a snapshot if one is due. Returns the task either way."""
+        store = self._journal.store
+        is_worth_it = self.snapshot_bytes < _SMALL_TASK_BYTES or self.tail_bytes >= self.snapshot_bytes
+        is_needed = self.head.state in TERMINAL or self._has_interim or store.rewrites_tasks or store.has_old_replicas
+        return self.save_snapshot() if is_worth_it or is_needed else self._encoded()
+
+    def save_work(self, work: Work) -> None:
+        """Write the engine's state, as it is when the write is taken."""
+        self._work = work
+        self.touch()
+
+    def touch(self) -> None:
+        """Have the head written, if nothing else."""
+        if not self._is_dirty:
+            self._is_dirty = True
+            if self.is_open and self._write is None:
+                self._journal.enqueue(self)
+
+    def open(self) -> None:
+        """Let the log be written."""
+        if not self.is_open:
+            self.is_open = True
+            if self._is_dirty:
+                self._journal.enqueue(self)
+
+    def close(self) -> None:
+        """Write nothing more. Whoever waits is told that the task is no longer ours."""
+        if not self.is_closed:
+            self.is_closed = True
+            del self.listener  # The cycle would leave every finished turn to the garbage collector.
+            self._wake_all(False)
+
+    # Waiting.
+
+    async def flush(self, *, first: bool = False) -> bool:
+        """Wait until all so far is committed. False if the log is closed first, and raises if the store fails.
+
+        `first` wakes this waiter ahead of the others.
+        """
+        if self.is_closed or not (self._is_dirty or self._write):
+            return not self.is_closed
+        waiter: _Waiter = self._journal.loop.create_future()
+        waiters = self._waiting_for_next if self._is_dirty else self._waiting_for_sent
+        waiters.insert(0 if first else len(waiters), waiter)
+        outcome = await waiter
+        if isinstance(outcome, UnavailableError):
+            raise copy(outcome)
+        return outcome
+
+    async def drain(self, *, first: bool = False) -> bool:
+        """As `flush`, but sit out a failing store."""
+        while True:
+            try:
+                return await self.flush(first=first)
+            except UnavailableError:
+                continue
+
+    # Called by the journal.
+
+    def take(self) -> Write:
+        """The write to commit. It stays the same until it is concluded."""
+        if self._write is None:
+            self.sent_at = self.store_was_bad_at = self._journal.loop.time()
+            self._write = self._gathered()
+            self.key = self.webhook = self.alias = self._snapshot = self._work = None
+            self._events, self._entries = [], []
+            self.unsent_bytes = 0
+            self.sent_seq = self.head.seq
+            self._is_dirty = False
+            self._waiting_for_sent += self._waiting_for_next
+            self._waiting_for_next.clear()
+        return self._write
+
+    def committed(self) -> None:
+        """The write is safe, so it may be shown."""
+        write, self._write = self._write, None
+        assert write is not None
+        self._guard = write.head.epoch, write.head.seq
+        self.is_accepted = True
+        self.is_in_doubt = self._is_failing = False
+        self._journal.feeds.publish(write.head.id, write.head.seq, write.events, hidden=write.head.hidden)
+        _wake(self._waiting_for_sent, True)
+        if self._is_dirty:
+            self._journal.enqueue(self)
+        self.listener.on_commit(write)
+
+    def refused(self) -> None:
+        """The write's guard failed."""
+        self.listener.on_refusal()
+
+    def failed(self) -> None:
+        """The store did not take the write, or has not said."""
+        self._is_failing = True
+        if self.is_accepted:
+            task_id = self.head.id
+            error = UnavailableError.about(
+                task_id, f"The task store cannot be written. Task {task_id} goes on once it can."
+            )
+            self._journal.feeds.cut(task_id, error.message)
+        else:
+            fate = "may or may not have been accepted" if self.is_in_doubt else "was not accepted"
+            error = UnavailableError(f"The task store cannot be written, so the message {fate}")
+        self._wake_all(error)
+        self.listener.on_failure(error)
+
+    def _encoded(self) -> bytes:
+        task = encode(self.live.task)
+        self.task_bytes = len(task)
+        return task
+
+    def _gathered(self) -> Write:
+        head, changes, work = self.head, self._events, self._work
+        if changes and (moment := self.live.task.status.timestamp):
+            head.updated = micros(moment)
+        is_unseen = self._guard is None and self.webhook is None and not self._journal.feeds.has_readers(head.id)
+        if is_unseen and head.state in ENDS_TURN and self._snapshot and self._snapshot.seq == head.seq:
+            changes = []  # The snapshot says it all, and nobody can be following the log.
+        events = [*map(encode, changes)]
+        return Write(
+            replace(head),
+            self._guard,
+            next(self._journal.numbers),
+            events,
+            self._snapshot,
+            None if work is None or head.is_over else encode(work),
+            self.key,
+            self.webhook,
+            self.alias,
+            self._entries,
+            self._interim_after(events),
+        )
+
+    def _interim_after(self, events: list[bytes]) -> Snapshot | None:
+        """A snapshot for readers, if these events make the tail long enough."""
+        if self._snapshot is not None:
+            return None
+        self.tail_bytes += sum(map(len, events))
+        if self.tail_bytes < max(_SHORTEST_INTERIM_TAIL, self.snapshot_bytes) or self.head.state in ENDS_TURN:
+            return None
+        task = self._encoded()
+        self.snapshot_bytes, self.tail_bytes, self._has_interim = len(task), 0, True
+        return Snapshot(self.head.seq, task)
+
+    def _wake_all(self, outcome: bool | UnavailableError) -> None:
+        _wake(self._waiting_for_sent, outcome)
+        _wake(self._waiting_for_next, outcome)
+
+
+def _wake(waiters: list[_Waiter], outcome: bool | UnavailableError) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(outcome)
+    waiters.clear()

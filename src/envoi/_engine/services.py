@@ -1,0 +1,23 @@
+"""What the parts of one engine have in common."""
+
+from typing import NamedTuple
+
+from .._agents.agent import Agent
+from .._stores.base import Store
+from .._telemetry import Telemetry
+from .feeds import Feeds
+from .journal import Journal
+from .settings import Settings
+from .supervisor import Supervisor
+
+
+class Services(NamedTuple):
+    """`Engine` makes it."""
+
+    agent: Agent
+    settings: Settings
+    store: Store
+    journal: Journal
+    feeds: Feeds
+    supervisor: Supervisor
+    telemetry: Telemetry | None

@@ -1,0 +1,38 @@
+-- What the shared statements leave to PostgreSQL. It keeps large values apart by itself, so a task's snapshot and
+-- work are columns of its row.
+
+-- name: tasks_with_content
+envoi.tasks
+
+-- name: content_columns
+, snapshot_seq, snapshot, work
+
+-- name: content_values
+, :snapshot_seq, :snapshot, :work
+
+-- name: content_assignments
+, snapshot_seq = coalesce(:snapshot_seq, snapshot_seq), snapshot = coalesce(:snapshot, snapshot),
+work = CASE WHEN NOT :is_over THEN coalesce(:work, work) END
+
+-- name: save_content
+
+-- name: aliased_task
+SELECT task_id FROM envoi.aliases WHERE digest = :alias_digest
+
+-- name: save_alias
+INSERT INTO envoi.aliases VALUES (:alias_digest, :id) ON CONFLICT (digest) DO UPDATE SET task_id = excluded.task_id
+
+-- name: task_holders
+SELECT name FROM envoi.holders(:namespace) name
+
+-- name: show_presence
+SELECT pg_advisory_lock_shared(hashtextextended(:me, 0))
+
+-- name: present
+-- Every session ends when the database does, so for one lease after its start everyone counts as present.
+SELECT holder FROM unnest(:holders::text[]) holder
+WHERE statement_timestamp() < pg_postmaster_start_time() + make_interval(secs => :lease)
+    OR NOT pg_try_advisory_xact_lock(hashtextextended(holder, 0))
+
+-- name: notify
+SELECT pg_notify(:channel, payload) FROM unnest(:payloads::text[]) payload

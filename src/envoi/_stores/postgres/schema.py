@@ -1,0 +1,58 @@
+"""Creating and migrating the schema."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any
+
+import asyncpg
+
+from ..base import StoreError
+from .translation import Function
+
+# Entry n takes the schema from version n to n + 1.
+_MIGRATIONS = ["001.sql", "002.sql"]
+_MIGRATION_LOCK = 0x456E766F  # "Envo"
+_TRIES = 10
+
+
+async def prepare(connection: "asyncpg.Connection[Any]", database: str, functions: Iterable[Function]) -> None:
+    """Bring the schema up to date in one transaction. One that cannot be used is left untouched."""
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            async with connection.transaction(isolation="read_committed"):
+                # Several replicas may be starting at once.
+                await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+                await _migrate(connection, database)
+                await _create_missing(connection, functions)
+            return
+        except asyncpg.DeadlockDetectedError:  # An older replica has taken its locks in another order.
+            if not tries_left:
+                raise
+
+
+async def _migrate(connection: "asyncpg.Connection[Any]", database: str) -> None:
+    has_schema, has_format, has_tables = await connection.fetchrow(  # type: ignore[misc]
+        "SELECT count(n.oid) > 0, bool_or(c.relname = 'format'), count(c.oid) > 0 FROM pg_namespace n"
+        " LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = 'envoi'"
+    )
+    if has_tables and not has_format:
+        raise StoreError(f"{database} has a schema called envoi that is another program's")
+    version = await connection.fetchval("SELECT version FROM envoi.format") if has_format else 0
+    if version > len(_MIGRATIONS):
+        raise StoreError(
+            f"{database} was written by a newer Envoi (format {version}; this one reads up to "
+            f"{len(_MIGRATIONS)}). It was left untouched: upgrade Envoi."
+        )
+    if not has_schema:  # IF NOT EXISTS would need the right to create one even if it is there.
+        await connection.execute("CREATE SCHEMA envoi")
+    for number, name in enumerate(_MIGRATIONS[version:], version + 1):
+        await connection.execute((files(__package__) / name).read_text())
+        await connection.execute(f"UPDATE envoi.format SET version = {number}")
+
+
+async def _create_missing(connection: "asyncpg.Connection[Any]", functions: Iterable[Function]) -> None:
+    rows = await connection.fetch("SELECT proname FROM pg_proc WHERE pronamespace = 'envoi'::regnamespace")
+    existing = {name for (name,) in rows}
+    for function in functions:
+        if function.name not in existing:
+            await connection.execute(function.definition)

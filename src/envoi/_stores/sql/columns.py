@@ -1,0 +1,92 @@
+"""Between the engine's records and the rows of the statements."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from ..._protocol.tasks import TaskState
+from ..base import UnreadableError
+from ..records import Entry, Head, Listed, Owner, Record, Webhook, Write, tail_of
+from .dialect import Row
+
+_HEAD_COLUMNS = len(Head.__struct_fields__)
+_STATES = {state.value: state for state in TaskState}
+_NO_KEY, _NO_ALIAS, _NO_WEBHOOK, _NO_PAIR = (None,) * 4, (None,) * 3, (None,) * 3, (None,) * 2
+
+
+def as_text(value: str | bytes) -> str:
+    """The reverse of `Dialect.text`."""
+    return value if isinstance(value, str) else value.decode()
+
+
+def head_of(row: Row) -> Head:
+    """A state that is not known becomes UNSPECIFIED, so that one damaged row spoils no list or claim."""
+    fields = dict(zip(Head.__struct_fields__, row, strict=False))
+    for name in "caller", "tenant", "context_id":
+        fields[name] = as_text(fields[name])
+    fields["state"] = _STATES.get(fields["state"], TaskState.UNSPECIFIED)
+    fields["hidden"] = bool(fields["hidden"])
+    return Head(**fields)
+
+
+def listed_of(row: Row) -> Listed:
+    """From the columns `listed_columns`."""
+    return Listed(head_of(row), row[_HEAD_COLUMNS])
+
+
+def record_of(row: Row, until: int | None) -> Record:
+    """From the statement `load`."""
+    head = head_of(row)
+    work, start, snapshot, stop, lines, message_seqs, messages = row[_HEAD_COLUMNS:]
+    if snapshot is None:
+        raise UnreadableError("the task's record is damaged (its snapshot is missing)")
+    count = (head.seq if until is None else until) - start
+    if count <= 0:
+        return Record(head, snapshot, work)
+    # The first batch may begin before the snapshot, and the last may go on beyond `until`.
+    events = lines.split(b"\n")[start - stop :][:count] if lines else []
+    if len(events) < count:
+        raise UnreadableError("the task's record is damaged (events are missing)")
+    placed = zip(map(int, message_seqs.split()), messages.split(b"\n"), strict=True) if messages else ()
+    return Record(head, snapshot, work, tail_of(start, events, placed))
+
+
+def webhook_of(row: Row) -> Webhook:
+    """From the columns `webhook_columns`."""
+    return Webhook(row[0], as_text(row[1]), *row[2:])
+
+
+def alias_digest(namespace: str, owner: Owner, name: str) -> str:
+    """PostgreSQL stores it, so how it is made is part of the format."""
+    return hashlib.sha256(msgspec.json.encode((namespace, *owner, name))).hexdigest()
+
+
+def row_for(write: Write, namespace: str, text: Callable[[str], Any]) -> tuple[Any, ...]:
+    """The arguments of the procedure `commit_writes`, from `number` on."""
+    head, key, alias, webhook = write.head, write.key, write.alias, write.webhook
+    is_over = head.is_over
+    return (
+        *(write.number, head.id, text(head.caller), text(head.tenant), text(head.context_id)),
+        *(head.created, head.updated, head.state, head.seq, head.turn, head.epoch, head.holder, head.hidden),
+        *(head.wake_at, head.queue_key, head.inputs),
+        *(write.guard or _NO_PAIR),
+        *(len(write.events), b"\n".join(write.events)),
+        *(write.snapshot or _NO_PAIR),
+        *(write.interim or _NO_PAIR),
+        *(None if is_over else write.work, is_over),
+        *(_packed(write.entries) if write.entries else _NO_PAIR),
+        *((key.digest, key.content, key.expires, key.keeps_task) if key else _NO_KEY),
+        *((text(alias.name), alias_digest(namespace, head.owner, alias.name), alias.replaces) if alias else _NO_ALIAS),
+        *((text(webhook.id), webhook.config, webhook.version) if webhook else _NO_WEBHOOK),
+    )
+
+
+def _packed(entries: Sequence[Entry]) -> tuple[str, bytes]:
+    """The entries as JSON, and their bodies apart, since those are bytes."""
+    described, start = [], 1
+    for entry in entries:
+        described.append((entry.kind, entry.name, entry.seq, entry.time, start, len(entry.body)))
+        start += len(entry.body)
+    return msgspec.json.encode(described).decode(), b"".join(entry.body for entry in entries)

@@ -1,0 +1,32 @@
+"""A dialect as one process uses it for one namespace, with a time limit on every call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..deadline import deadline
+from .dialect import Dialect, Row
+
+
+class Database:
+    """Every statement is given `:namespace` and `:me`."""
+
+    def __init__(self, dialect: Dialect, namespace: str, me: str) -> None:
+        self._dialect = dialect
+        self._common = {"namespace": namespace, "me": me}
+
+    async def run(self, statement: str, /, **values: Any) -> Sequence[Row]:
+        """See `Dialect.run`."""
+        async with deadline(self._dialect.name):
+            return await self._dialect.run(statement, values | self._common)
+
+    async def call(
+        self, procedure: str, rows: Sequence[Row], locks: Sequence[str] = (), size: int = 0
+    ) -> Sequence[str | None]:
+        """See `Dialect.call`. `size` is about how many bytes the rows hold."""
+        async with deadline(self._dialect.name, size):
+            return await self._dialect.call(procedure, rows, locks)
+
+    async def present(self, holders: Sequence[str]) -> set[str]:
+        """See `Dialect.present`."""
+        async with deadline(self._dialect.name):
+            return await self._dialect.present(holders)

@@ -1,0 +1,77 @@
+-- The queue, and the leases that keep tasks out of it. A queued task has the empty string as its holder.
+
+-- name: in_queue
+envoi.tasks /* INDEXED BY tasks_queued */ WHERE namespace = :namespace AND holder = '' AND wake_at IS NULL
+
+-- name: queued_callers
+-- It hops along the index from one caller to the next, so a long queue costs no more than a short one.
+-- UNION ends the round when it comes back to a caller that it has had.
+WITH RECURSIVE round (name, found) AS (
+    SELECT :after::bytea, false
+    UNION
+    SELECT coalesce(
+        (SELECT caller FROM {in_queue} AND caller > name ORDER BY caller LIMIT 1),
+        (SELECT caller FROM {in_queue} ORDER BY caller LIMIT 1)
+    ), true
+    FROM round WHERE name IS NOT NULL
+)
+SELECT name FROM round WHERE found AND name IS NOT NULL LIMIT :limit
+
+-- name: queued
+-- A task with a queue key waits while another with that key is with a process, or is older.
+SELECT id FROM {in_queue} AND caller = :caller AND (queue_key IS NULL OR NOT EXISTS (
+    SELECT 1 FROM envoi.tasks other /* INDEXED BY tasks_by_queue_key */
+    WHERE other.namespace = :namespace AND other.queue_key = tasks.queue_key AND other.holder IS NOT NULL
+        AND (other.holder <> '' OR (other.created, other.id) < (tasks.created, tasks.id))
+)) ORDER BY updated, id LIMIT :limit
+
+-- name: queue_lengths
+SELECT caller, count(*) FROM {in_queue} GROUP BY caller
+
+-- name: claim
+UPDATE envoi.tasks SET holder = :me, epoch = epoch + 1 WHERE id IN (
+    SELECT id FROM envoi.tasks WHERE id = ANY (:ids) AND holder = '' AND wake_at IS NULL FOR NO KEY UPDATE SKIP LOCKED
+) RETURNING {head_columns}
+
+-- name: held
+SELECT id FROM envoi.tasks /* INDEXED BY tasks_held */ WHERE namespace = :namespace AND holder = :me
+
+-- name: timers_due
+envoi.tasks /* INDEXED BY tasks_sleeping */ WHERE namespace = :namespace AND wake_at <= envoi.clock()
+
+-- name: wake
+UPDATE envoi.tasks SET wake_at = NULL WHERE id IN (
+    SELECT id FROM {timers_due} ORDER BY wake_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+) RETURNING 1
+
+-- name: requeue_tasks
+UPDATE envoi.tasks SET holder = '', epoch = epoch + 1 WHERE id IN (
+    SELECT id FROM envoi.tasks /* INDEXED BY tasks_held */ WHERE namespace = :namespace AND holder = :holder
+    FOR NO KEY UPDATE SKIP LOCKED
+)
+
+-- name: outlook
+-- All that an idle process has to keep asking, in one statement that takes no lock.
+SELECT envoi.clock(), EXISTS (SELECT 1 FROM {timers_due}), EXISTS (
+    -- Since format 2, a holder's name has a slash and the length of its lease.
+    SELECT 1 FROM envoi.leases WHERE holder NOT LIKE '%/%' AND expires > envoi.clock() - 86400000000
+)
+
+-- name: leases
+-- Every other process that holds a task or a webhook, and when its lease ends. One that has left has no lease.
+SELECT name, expires FROM (
+    SELECT name FROM ({task_holders}) of_tasks
+    UNION
+    SELECT holder FROM envoi.webhooks /* INDEXED BY webhooks_held */ WHERE namespace = :namespace AND holder IS NOT NULL
+) holders LEFT JOIN envoi.leases ON holder = name WHERE name NOT IN ('', :me)
+
+-- name: renew_lease
+INSERT INTO envoi.leases (holder, expires) VALUES (:me, envoi.clock() + :lease)
+ON CONFLICT (holder) DO UPDATE SET expires = excluded.expires RETURNING expires
+
+-- name: touch_lease
+-- A write that means nothing, to see whether writing works. It changes the row, or SQLite would write no page.
+UPDATE envoi.leases SET expires = expires + 1 WHERE holder = :me
+
+-- name: give_up_lease
+DELETE FROM envoi.leases WHERE holder = :me

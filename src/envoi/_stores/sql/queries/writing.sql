@@ -1,0 +1,143 @@
+-- The statements that change a task.
+
+-- name: terminal
+('TASK_STATE_COMPLETED', 'TASK_STATE_FAILED', 'TASK_STATE_CANCELED', 'TASK_STATE_REJECTED')
+
+-- name: commit_writes
+-- A row is one `Write`. The verdict is 'refused', 'repeated', 'webhooks_due' or NULL.
+PROCEDURE (
+    namespace text, me text, log_grace bigint, max_webhooks integer, number bigint,
+    id text, caller bytea, tenant bytea, context_id bytea, created bigint, updated bigint, state text,
+    seq bigint, turn integer, epoch integer, holder text, hidden boolean, wake_at bigint, queue_key text, inputs integer,
+    guard_epoch integer, guard_seq bigint, event_count integer, events bytea,
+    snapshot_seq bigint, snapshot bytea, interim_seq bigint, interim bytea, work bytea, is_over boolean,
+    entries text, entry_bodies bytea,
+    key_digest text, key_content text, key_expires bigint, key_keeps_task boolean,
+    alias_name bytea, alias_digest text, alias_replaces text,
+    webhook_id bytea, webhook_config bytea, webhook_version text
+)
+IF :guard_epoch IS NULL THEN
+    -- Nobody else makes a task with this id.
+    IF EXISTS (SELECT 1 FROM envoi.tasks WHERE id = :id) THEN
+        RETURN 'repeated';
+    END IF;
+END IF;
+IF :guard_epoch IS NOT NULL THEN
+    -- The epoch shuts out a process that lost the task, and the seq one that missed a cancel or a rival's message.
+    -- The number shuts out a repeat, and a first try that arrives after its repeat.
+    IF NOT EXISTS (
+        SELECT 1 FROM envoi.tasks WHERE id = :id AND epoch = :guard_epoch AND seq = :guard_seq
+            AND NOT coalesce(writer = :me AND write_number >= :number, false)
+        FOR NO KEY UPDATE
+    ) THEN
+        -- Its events show a repeat even if others have written to the task since.
+        IF EXISTS (SELECT 1 FROM envoi.tasks WHERE id = :id AND writer = :me AND write_number >= :number)
+            OR EXISTS (SELECT 1 FROM envoi.events WHERE task_id = :id AND seq = :seq AND writer = :me AND body = :events)
+        THEN
+            RETURN 'repeated';
+        END IF;
+        RETURN 'refused';
+    END IF;
+END IF;
+IF :key_digest IS NOT NULL THEN
+    IF EXISTS (SELECT 1 FROM envoi.keys WHERE namespace = :namespace AND digest = :key_digest AND expires > envoi.clock())
+    THEN
+        RETURN 'refused';
+    END IF;
+END IF;
+IF :alias_name IS NOT NULL THEN
+    IF ({aliased_task}) <> :alias_replaces THEN
+        RETURN 'refused';
+    END IF;
+END IF;
+IF :webhook_id IS NOT NULL THEN
+    {refuse_unless_room_for_webhook}
+END IF;
+
+IF :guard_epoch IS NULL THEN
+    INSERT INTO envoi.tasks (
+        id, namespace, caller, tenant, context_id, created, updated, state, seq, turn, epoch, holder, hidden,
+        wake_at, queue_key, writer, write_number, log_until {content_columns}
+    ) VALUES (
+        :id, :namespace, :caller, :tenant, :context_id, :created, :updated, :state, :seq, :turn, :epoch, :holder, :hidden,
+        :wake_at, :queue_key, :me, :number,
+        CASE WHEN :holder IS NULL AND :event_count > 0 THEN envoi.clock() + :log_grace END {content_values}
+    );
+END IF;
+IF :guard_epoch IS NOT NULL THEN
+    UPDATE envoi.tasks SET
+        updated = :updated, state = :state, seq = :seq, turn = :turn, epoch = :epoch, holder = :holder, hidden = :hidden,
+        wake_at = CASE WHEN inputs = :inputs THEN :wake_at END, queue_key = :queue_key,
+        writer = :me, write_number = :number,
+        log_until = CASE WHEN :holder IS NULL THEN envoi.clock() + :log_grace END {content_assignments}
+    WHERE id = :id;
+END IF;
+{save_content}
+IF :guard_epoch IS NOT NULL AND :snapshot IS NOT NULL THEN
+    DELETE FROM envoi.interim_snapshots WHERE task_id = :id;
+    DELETE FROM envoi.entries WHERE task_id = :id AND kind = 'message';
+END IF;
+IF :interim IS NOT NULL THEN
+    INSERT INTO envoi.interim_snapshots (task_id, seq, body) VALUES (:id, :interim_seq, :interim)
+    ON CONFLICT (task_id) DO UPDATE SET seq = excluded.seq, body = excluded.body;
+END IF;
+IF :entries IS NOT NULL THEN
+    -- Each is a list of its kind, name, seq and time, and of the start and length of its body.
+    INSERT INTO envoi.entries (task_id, kind, name, seq, time, body)
+    SELECT :id, value ->> 0, value ->> 1, (value ->> 2)::bigint, (value ->> 3)::bigint,
+        substr(:entry_bodies, (value ->> 4)::integer, (value ->> 5)::integer)
+    FROM json_array_elements(:entries::json);
+END IF;
+IF :key_digest IS NOT NULL THEN
+    INSERT INTO envoi.keys (namespace, digest, content, task_id, turn, expires, keeps_task)
+    VALUES (:namespace, :key_digest, :key_content, :id, :turn, :key_expires, :key_keeps_task)
+    ON CONFLICT (namespace, digest) DO UPDATE SET content = excluded.content, task_id = excluded.task_id,
+        turn = excluded.turn, expires = excluded.expires, keeps_task = excluded.keeps_task;
+END IF;
+IF :alias_name IS NOT NULL THEN
+    {save_alias};
+END IF;
+IF :webhook_id IS NOT NULL THEN
+    INSERT INTO envoi.webhooks (namespace, task_id, id, config, version, cursor, until)
+    VALUES (:namespace, :id, :webhook_id, :webhook_config, :webhook_version, :seq - :event_count, 0)
+    {or_replace_webhook};
+END IF;
+IF :event_count > 0 THEN
+    INSERT INTO envoi.events (task_id, seq, body, writer) VALUES (:id, :seq, :events, :me);
+END IF;
+IF NOT :hidden AND (:guard_epoch IS NOT NULL OR :webhook_id IS NOT NULL) THEN
+    IF EXISTS (SELECT 1 FROM envoi.webhooks WHERE task_id = :id AND due IS NULL AND cursor < :seq) THEN
+        UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = :id AND due IS NULL AND cursor < :seq;
+        verdict := 'webhooks_due';
+    END IF;
+END IF;
+
+-- name: cancel_or_fail
+-- See `Store.end`. It leaves `writer` as it is, so that the holder's last write is still known for a repeat.
+PROCEDURE (namespace text, id text, epoch integer, state text, event bytea, updated bigint, adopter text)
+IF NOT EXISTS (
+    SELECT 1 FROM envoi.tasks
+    WHERE id = :id AND namespace = :namespace AND state NOT IN {terminal} AND epoch = coalesce(:epoch, epoch)
+    FOR NO KEY UPDATE
+) THEN
+    RETURN 'refused';
+END IF;
+UPDATE envoi.tasks SET
+    state = :state, updated = :updated, seq = seq + 1, hidden = false, wake_at = NULL, log_until = NULL,
+    holder = CASE WHEN holder <> '' THEN holder ELSE :adopter END,
+    epoch = CASE WHEN holder <> '' THEN epoch ELSE epoch + 1 END
+WHERE id = :id;
+INSERT INTO envoi.events (task_id, seq, body) SELECT id, seq, :event FROM envoi.tasks WHERE id = :id;
+UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = :id AND due IS NULL;
+
+-- name: append_input
+-- It moves neither the epoch nor the seq, so the holder's guard still holds.
+PROCEDURE (namespace text, id text, kind text, name text, body bytea)
+IF NOT EXISTS (
+    SELECT 1 FROM envoi.tasks WHERE id = :id AND namespace = :namespace AND state NOT IN {terminal} FOR NO KEY UPDATE
+) THEN
+    RETURN 'refused';
+END IF;
+UPDATE envoi.tasks SET inputs = inputs + 1, wake_at = NULL WHERE id = :id;
+INSERT INTO envoi.entries (task_id, kind, name, seq, time, body)
+SELECT id, :kind, :name, seq, envoi.clock(), :body FROM envoi.tasks WHERE id = :id;

@@ -1,0 +1,42 @@
+-- Format 2. A released file never changes. It only adds to format 1, whose processes may still be running.
+
+ALTER TABLE tasks ADD COLUMN wake_at INTEGER;
+ALTER TABLE tasks ADD COLUMN queue_key TEXT;
+ALTER TABLE tasks ADD COLUMN inputs INTEGER NOT NULL DEFAULT 0;
+-- These three say which process made a write, so that it knows a repeat of its own.
+ALTER TABLE tasks ADD COLUMN writer TEXT;
+ALTER TABLE tasks ADD COLUMN write_number INTEGER;
+ALTER TABLE events ADD COLUMN writer TEXT;
+
+DROP INDEX tasks_by_context;
+CREATE INDEX tasks_by_context ON tasks (context_id, created);
+CREATE INDEX tasks_queued ON tasks (namespace, caller, updated, id) WHERE holder = '' AND wake_at IS NULL;
+CREATE INDEX tasks_sleeping ON tasks (namespace, wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX tasks_by_queue_key ON tasks (namespace, queue_key) WHERE queue_key IS NOT NULL AND holder IS NOT NULL;
+CREATE INDEX webhooks_held ON webhooks (namespace, holder) WHERE holder IS NOT NULL;
+
+-- The entries of a task's record other than events. `seq` is the event that one follows.
+CREATE TABLE entries (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    task_id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;
+CREATE INDEX entries_by_task ON entries (task_id, kind);
+
+-- The Task in the middle of a long turn. It counts only while it is newer than the task's snapshot.
+CREATE TABLE interim_snapshots (task_id TEXT PRIMARY KEY, seq INTEGER NOT NULL, body BLOB NOT NULL) STRICT;
+
+CREATE TRIGGER task_deleted AFTER DELETE ON tasks BEGIN
+    DELETE FROM snapshots WHERE task_id = old.id;
+    DELETE FROM interim_snapshots WHERE task_id = old.id;
+    DELETE FROM work WHERE task_id = old.id;
+    DELETE FROM events WHERE task_id = old.id;
+    DELETE FROM entries WHERE task_id = old.id;
+    DELETE FROM keys WHERE task_id = old.id;
+    DELETE FROM aliases WHERE task_id = old.id;
+    DELETE FROM webhooks WHERE task_id = old.id;
+END;
