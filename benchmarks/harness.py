@@ -41,7 +41,8 @@ def scratch():
 
 
 @contextlib.contextmanager
-def serving(name, folder=None, database=None):
+def serving(name, folder=None, database=None, source=None):
+    """`source` is a folder with another copy of Envoi."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with contextlib.nullcontext(folder) if folder else scratch() as folder, Path(folder, "log").open("w+") as log:
@@ -56,7 +57,8 @@ def serving(name, folder=None, database=None):
             POSTGRES: ["serve_envoi.py", database],
         }[name]
         program = "node" if name == JS else sys.executable
-        process = subprocess.Popen([program, HERE / script, str(port), *arguments], stderr=log, env=_ENV)
+        environment = _ENV | ({"PYTHONPATH": str(source)} if source else {})
+        process = subprocess.Popen([program, HERE / script, str(port), *arguments], stderr=log, env=environment)
         try:
             if not _comes_up(port, process):
                 log.seek(0)

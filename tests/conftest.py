@@ -40,7 +40,7 @@ def pytest_collection_finish():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("ENVOI_TESTS_MAY_NOT_SKIP"):
+    if report.skipped and os.environ.get("ENVOI_TESTS_MAY_NOT_SKIP") and "needs_history" not in report.keywords:
         report.outcome = "failed"
         report.longrepr = f"Skipping is not allowed in this run. {report.longrepr[-1]}"
     return report

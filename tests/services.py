@@ -79,6 +79,10 @@ class Service(contextlib.AbstractContextManager):
             time.sleep(0.02)
         raise AssertionError((self.folder / "log").read_text())
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def stop(self):
         self._process.send_signal(self.stop_signal)
         self._process.wait()
@@ -90,14 +94,19 @@ class Service(contextlib.AbstractContextManager):
 class Postgres(Service):
     stop_signal = signal.SIGQUIT  # as in a crash
 
-    def __init__(self, fsync=False):
+    def __init__(self, fsync=False, port=None, standby_of=None):
         super().__init__()
+        self.port = port or self.port
+        self._primary = standby_of
         self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
         self._fsync = fsync
 
     def prepare(self):
         initdb = Path(find("initdb")).resolve()
         command = [initdb, "-D", "data", "-U", "tester", "--auth=trust", "--no-sync", "--encoding=UTF8", "--no-locale"]
+        if self._primary:
+            copy = initdb.with_name("pg_basebackup"), "-d", self._primary.url, "--checkpoint=fast", "--no-manifest"
+            command = [*copy, "-D", "data", "--write-recovery-conf", "--no-sync"]
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, capture_output=True)
         settings = (
             f"--port={self.port}",
@@ -109,6 +118,18 @@ class Postgres(Service):
 
     def probe(self):
         sql(self.url, "SELECT 1")
+
+    def take_over(self):
+        """As a planned failover does it. The old primary goes on answering reads."""
+        sql(self._primary.url, "ALTER SYSTEM SET default_transaction_read_only = on")
+        sql(self._primary.url, "SELECT pg_reload_conf()")
+        time.sleep(0.2)  # Each session reads the setting when its next statement comes.
+        while sql(self._primary.url, "SELECT 1 FROM pg_stat_activity WHERE backend_xid IS NOT NULL"):
+            time.sleep(0.02)
+        ((position,),) = sql(self._primary.url, "SELECT pg_current_wal_flush_lsn()::text")
+        while not sql(self.url, f"SELECT 1 WHERE pg_last_wal_replay_lsn() >= '{position}'"):
+            time.sleep(0.02)
+        sql(self.url, "SELECT pg_promote()")
 
 
 @contextlib.contextmanager

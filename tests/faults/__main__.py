@@ -15,6 +15,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=100, help="for each store")
 parser.add_argument("--tasks", type=int, default=25_000, help="at least, for each store")
 parser.add_argument("--without", choices=EDITS, help="take this safeguard out of a scratch copy of Envoi")
+parser.add_argument("--upgrade-from", metavar="COMMIT", help="start the servers as this commit, and upgrade half")
 parser.add_argument("--soak", type=float, metavar="MINUTES", help="no faults; watch memory, files and the database")
 options = parser.parse_args()
 
@@ -23,9 +24,8 @@ for store in [options.store] if options.store else DATABASES:
     if options.soak:
         run = soak(store, seed=options.seed, seconds=60 * options.soak)
     else:
-        run = under_faults(
-            store, seed=options.seed, faults=options.faults, tasks=options.tasks, without=options.without
-        )
+        given = {name: getattr(options, name) for name in ("seed", "faults", "tasks", "without", "upgrade_from")}
+        run = under_faults(store, **given)
     counts, violations = asyncio.run(run)
     print(f"{store}, seed {options.seed}: {len(violations)} violations")
     for name, count in counts.items():

@@ -29,11 +29,16 @@ class View(NamedTuple):
 
 
 def violations(witness, tasks, batches):
-    """Each is the rule that was broken, and where."""
+    """Each is the rule that was broken, and where. `batches` is None for a store whose log cannot be watched."""
     found = [("unexpected answer", surprise) for surprise in witness.surprises]
     found += [("acknowledged but lost", task_id) for task_id in witness.tasks.keys() - {each["id"] for each in tasks}]
     taken = Counter(message["messageId"] for task in tasks for message in task["history"])
     found += [("message ran twice", name) for name, times in taken.items() if times > 1]
+    found += [("refused but stored", name) for name in witness.refused & taken.keys()]
+    if batches is None:
+        return found + [
+            (rule, task["id"]) for task in tasks for rule in _without_a_log(task, witness.tasks[task["id"]])
+        ]
     logs = defaultdict(list)
     for task_id, seq, body in batches:
         logs[task_id].append((seq, list(map(json.loads, body.split(b"\n")))))
@@ -53,23 +58,33 @@ def _broken(task, batches, seen):
         views.append(views[-1].after(event))
     if not log:  # it ended before its first commit
         views.append(View.of(task))
-    yield from _in_the_store(task, log, views)
-    yield from _fencing(log)
-    yield from _as_told(task, log, views, seen)
-
-
-def _in_the_store(task, log, views):
-    state, jobs = task["status"]["state"], _jobs(task)
-    if state in RUNNING:
-        yield "stuck"
-    if state == "TASK_STATE_FAILED":
-        yield "failed although it may be rerun"
     if views[-1] != View.of(task):
         yield "the task is not the sum of its log"
     if any(view.status.get("state") in _TERMINAL for view in views[:-1]):
         yield "an event after a terminal state"
+    if not _jobs(task)[0].get("delegates"):  # Then every run passes on the same remote run's chunks.
+        yield from _fencing(log)
+    yield from _without_a_log(task, seen)
+    yield from _as_told(task, log, views, seen)
+
+
+def _without_a_log(task, seen):
+    state, jobs = task["status"]["state"], _jobs(task)
+    if state in RUNNING:
+        yield "stuck"
+    if (state == "TASK_STATE_FAILED") != (jobs[0].get("poison") == "exit"):
+        yield "failed although it may be rerun, or did not although it must"
+    if seen.messages - {message["messageId"] for message in task["history"]}:
+        yield "acknowledged but lost"
+    if any(each["status"]["state"] in _TERMINAL and View.of(each) != View.of(task) for each in seen.snapshots):
+        yield "changed after it was shown as ended"
+    statuses = [event["statusUpdate"]["status"] for _, event in seen.posts if "statusUpdate" in event]
+    if jobs[0]["webhook"] and task["status"] not in statuses:
+        yield "a webhook was not told the end"
+    jobs_with_output = [job for job in jobs if job["steps"]]
     steps = [[token.partition("@")[0] for token in text.split()] for text in View.of(task).texts.values()]
-    if state not in (*RUNNING, "TASK_STATE_CANCELED") and steps != [[*map(str, range(job["steps"]))] for job in jobs]:
+    expected = [[*map(str, range(job["steps"]))] for job in jobs_with_output]
+    if state not in (*RUNNING, "TASK_STATE_CANCELED") and steps != expected:
         yield "output missing or doubled"
     if len(jobs) > 1 + jobs[0]["asks"]:
         yield "two answers to one question"
@@ -91,8 +106,6 @@ def _fencing(log):
 
 
 def _as_told(task, log, views, seen):
-    if seen.messages - {message["messageId"] for message in task["history"]}:
-        yield "acknowledged but lost"
     if any(View.of(snapshot) not in views for snapshot in seen.snapshots):
         yield "shown but never committed"
     for opening, *events in seen.streams:
@@ -108,8 +121,6 @@ def _as_told(task, log, views, seen):
             taken.add(seq)
             if views[seq : seq + 1] != [view]:
                 yield "a webhook missed or doubled an event"
-    if _jobs(task)[0]["webhook"] and handled < len(log):
-        yield "a webhook was not told the end"
     if handled and not taken >= {seq for seq, event in enumerate(log[:handled], 1) if "statusUpdate" in event}:
         yield "a webhook missed or doubled an event"
 

@@ -1,10 +1,12 @@
 """The two shared stores. A trigger copies each committed batch of events, which the store itself soon drops."""
 
 import contextlib
+import subprocess
+import time
 from pathlib import Path
 
 import apsw
-from services import Postgres, sql
+from services import Postgres, free_port, sql
 
 _UNSETTLED = (
     "SELECT (SELECT count(*) FROM {0}tasks WHERE holder IS NOT NULL)"
@@ -34,7 +36,19 @@ class SQLite:
 
     def crash(self, fleet):
         """The database lives in the servers, so they all die at once."""
-        fleet.kill(*fleet.ports)
+        fleet.restart(*fleet.ports)
+
+    def fail_over(self, seconds):
+        """A file has no standby. The nearest thing is another program that keeps everyone from writing."""
+        with contextlib.closing(apsw.Connection(str(self._path))) as db:
+            db.set_busy_timeout(30_000)
+            db.execute("BEGIN IMMEDIATE")
+            time.sleep(seconds)
+
+    def fill_the_disk(self, fleet, seconds):
+        _limit_file_size(fleet.pids, 1)
+        time.sleep(seconds)
+        _limit_file_size(fleet.pids, "unlimited")
 
     def _execute(self, statements):
         with contextlib.closing(apsw.Connection(str(self._path))) as db:
@@ -44,8 +58,12 @@ class SQLite:
 
 class PostgreSQL:
     def __init__(self, stack, folder):
-        self._service = stack.enter_context(Postgres(fsync=True))
-        self.url = self._service.url
+        self._service = Postgres(fsync=True).__enter__()
+        self._retired = None
+        self._ports = self._service.port, free_port()  # The primary moves back and forth between the two.
+        hosts = ",".join(f"127.0.0.1:{port}" for port in self._ports)
+        self.url = f"postgresql://tester@{hosts}/postgres?target_session_attrs=read-write"
+        stack.callback(self._close)
 
     def audit(self):
         sql(
@@ -67,7 +85,37 @@ class PostgreSQL:
 
     def crash(self, fleet):
         self._service.stop()
+        for _ in range(100):
+            with contextlib.suppress(AssertionError):  # A process of the last life may still be there.
+                return self._service.start()
+            time.sleep(0.1)
         self._service.start()
+
+    def fail_over(self, seconds):
+        old = self._service
+        if self._retired:
+            self._retired.__exit__()
+        (port,) = set(self._ports) - {old.port}
+        self._retired, self._service = old, Postgres(fsync=True, port=port, standby_of=old).__enter__()
+        self._service.take_over()
+
+    def fill_the_disk(self, fleet, seconds):
+        """PostgreSQL does not survive a log that it cannot write."""
+        pid = self._service.pid
+        _limit_file_size([pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()], 1, self._service.user)
+        time.sleep(seconds)
+        self.crash(fleet)
+
+    def _close(self):
+        for service in filter(None, [self._service, self._retired]):
+            service.__exit__()
+
+
+def _limit_file_size(pids, limit, user=None):
+    """To a process, this is much like a full disk. Only its own user may do it, and it may have ended meanwhile."""
+    for pid in pids:
+        done = subprocess.run(["prlimit", f"--pid={pid}", f"--fsize={limit}:"], user=user, capture_output=True, text=True)
+        assert done.returncode == 0 or not Path(f"/proc/{pid}/fd/0").exists(), done.stderr
 
 
 DATABASES = {"sqlite": SQLite, "postgres": PostgreSQL}

@@ -1,28 +1,30 @@
-"""Three servers on one database, and what is done to them. Everything here blocks."""
+"""Four servers on one database, and what is done to them. Everything here blocks."""
 
 import contextlib
 import json
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
 from processes import ENVOI, Process
 from services import free_port
+from support import ROOT
 
-LEASE = 1.0
-FAULTS = "kill", "pause", "database", "terminate", "kill", "pause"
+LEASE = 0.5
+_POISONED = 9  # The exit code of a process that a poison task has ended.
 
 
 class Fleet(contextlib.AbstractContextManager):
-    def __init__(self, database, source=None, **settings):
-        """`source` is a folder with another copy of Envoi."""
-        self.ports = [free_port() for _ in range(3)]
+    def __init__(self, database, **settings):
+        self.ports = [free_port() for _ in range(4)]
+        self.source = None  # A folder with another copy of Envoi, for the servers that are started from now on.
+        self.poisonings = 0
         self._database = database
         self._servers = {}
-        self._environment = {**os.environ, "SETTINGS": json.dumps({"lease": LEASE, "grace_period": 0.05, **settings})}
-        if source:
-            self._environment["PYTHONPATH"] = str(source)
+        self._locks = {port: threading.Lock() for port in self.ports}
+        self._settings = json.dumps({"lease": LEASE, "grace_period": 0.05, **settings})
 
     def __exit__(self, *_):
         for server in self._servers.values():
@@ -33,31 +35,57 @@ class Fleet(contextlib.AbstractContextManager):
         return [server.popen.pid for server in self._servers.values()]
 
     def start(self, *ports):
-        target = f"{Path(__file__).with_name('agent.py')}:server"
+        here = Path(__file__).parent
+        paths = os.pathsep.join(map(str, [self.source or ROOT / "src", here.parent]))
+        environment = {**os.environ, "SETTINGS": self._settings, "PYTHONPATH": paths}
         for port in ports:
-            command = [*ENVOI, "serve", target, "--store", self._database.url, "--port", port]
-            self._servers[port] = Process(command, env=self._environment)
+            command = [*ENVOI, "serve", f"{here}/served.py:server", "--store", self._database.url, "--port", port]
+            self._servers[port] = Process(command, env=environment)
         for port in ports:
-            self._servers[port].ready()
+            try:
+                self._servers[port].ready()
+            except AssertionError:
+                if self._servers[port].wait() != _POISONED:
+                    raise
 
-    def kill(self, *ports):
+    def restart(self, *ports):
         for port in ports:
             self._servers[port].kill()
         self.start(*ports)
 
-    def inflict(self, fault, chance):
-        port = chance.choice(self.ports)
-        server = self._servers[port]
-        if server.popen.poll() is not None:
-            raise AssertionError(f"A server died by itself:\n{server.log}")
-        if fault == "pause":  # mostly for longer than its lease
-            server.popen.send_signal(signal.SIGSTOP)
-            time.sleep(chance.uniform(0.8, 2.5) * LEASE)
-            server.popen.send_signal(signal.SIGCONT)
-        elif fault == "database":
-            self._database.crash(self)
-        else:
-            if fault == "terminate":
-                server.popen.terminate()
-                server.wait()
-            self.kill(port)
+    @contextlib.contextmanager
+    def only_we_touch(self, *ports):
+        """Faults overlap, but a server has one at a time."""
+        with contextlib.ExitStack() as stack:
+            for port in sorted(ports):
+                stack.enter_context(self._locks[port])
+            for port in ports:
+                self._revive(port)
+            yield
+
+    def revive_the_poisoned(self):
+        for port, lock in self._locks.items():
+            if lock.acquire(blocking=False):
+                try:
+                    self._revive(port)
+                finally:
+                    lock.release()
+
+    def pause(self, port, seconds):
+        self._servers[port].popen.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self._servers[port].popen.send_signal(signal.SIGCONT)
+
+    def terminate(self, port):
+        self._servers[port].popen.terminate()
+        if self._servers[port].wait() not in (0, _POISONED):
+            raise AssertionError(f"A server did not stop cleanly:\n{self._servers[port].log}")
+        self.restart(port)
+
+    def _revive(self, port):
+        code = self._servers[port].popen.poll()
+        if code == _POISONED:
+            self.poisonings += 1
+            self.restart(port)
+        elif code is not None:
+            raise AssertionError(f"A server died by itself:\n{self._servers[port].log}")

@@ -8,27 +8,36 @@ import resource
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from receiver import Receiver
+from releases import source_of
 
 from . import checker
 from .databases import DATABASES
-from .fleet import FAULTS, Fleet
+from .fleet import LEASE, Fleet
 from .sabotage import sabotaged
 from .traffic import Caller, Witness, receive_webhooks, stored_tasks
 
 CALLERS = 32
 SETTLE_SECONDS = 30
 SOAK_JOBS_A_SECOND = 20
+# The first four are first so that the shortest run has them.
+FAULTS = [
+    *("kill", "pause", "database", "terminate", "failover", "full disk", "freeze", "poison"),
+    *("kill", "pause", "terminate", "poison", "kill", "pause", "freeze", "kill"),
+]
+FAULTS_AT_ONCE = 2
 
 
 @contextlib.asynccontextmanager
-async def _stage(store, seed, without=None, **settings):
+async def _stage(store, seed, source=None, **settings):
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         database = DATABASES[store](stack, folder)
-        fleet = stack.enter_context(Fleet(database, without and sabotaged(without, folder), **settings))
+        fleet = stack.enter_context(Fleet(database, **settings))
+        fleet.source = source and source(folder)
         fleet.start(*fleet.ports)
         receiver, witness = await stack.enter_async_context(Receiver()), Witness()
         stack.callback(asyncio.create_task(receive_webhooks(receiver, witness, random.Random(seed))).cancel)
@@ -38,32 +47,72 @@ async def _stage(store, seed, without=None, **settings):
         yield database, fleet, witness, callers
 
 
-async def under_faults(store, *, seed, faults, tasks, without=None):
-    """Returns some counts, and the violations. The seed fixes what is done, but not how it interleaves."""
+def _inflict(fault, port, leases, fleet, database):
+    """A fault of one server, or else of the database. It blocks."""
+    seconds = leases * LEASE
+    of_a_server = {
+        "kill": lambda: fleet.restart(port),
+        "terminate": lambda: fleet.terminate(port),
+        "pause": lambda: fleet.pause(port, 3 * seconds),  # A paused process loses its tasks after five leases.
+    }
+    of_the_database = {
+        "database": lambda: database.crash(fleet),
+        "failover": lambda: database.fail_over(seconds),
+        "full disk": lambda: database.fill_the_disk(fleet, seconds),
+    }
+    with fleet.only_we_touch(*([port] if fault in of_a_server else fleet.ports)):
+        (of_a_server | of_the_database)[fault]()
+
+
+async def under_faults(store, *, seed, faults, tasks, without=None, upgrade_from=None):
+    """Returns some counts, and the violations. The seed fixes what is done, but not how it interleaves.
+
+    With `upgrade_from`, the servers start as that commit. Faults end two of them, which upgrades those.
+    """
     chance, inflicted = random.Random(seed), Counter()
-    async with _stage(store, seed, without) as (database, fleet, witness, callers):
+    source = partial(source_of, upgrade_from) if upgrade_from else without and partial(sabotaged, without)
+    kinds = ["terminate", "pause", "kill"] if upgrade_from else FAULTS
+    plan = itertools.islice(itertools.cycle(kinds), faults)
+    async with _stage(store, seed, source) as (database, fleet, witness, callers):
         database.audit()
+        if upgrade_from:
+            fleet.source = None
 
         async def keep_calling(caller):
             while inflicted.total() < faults or len(witness.tasks) < tasks:
                 await caller.do_a_job()
+                if len(witness.tasks) > tasks * (inflicted.total() + 1) / faults:  # Leave the CPU to the restarts.
+                    await asyncio.sleep(random.uniform(0, 1))
+
+        async def keep_inflicting():
+            for fault in plan:
+                port = chance.choice(fleet.ports[:2] if upgrade_from and fault != "pause" else fleet.ports)
+                leases, poison = chance.uniform(0.3, 2.5), chance.choice(["crash", "exit", "hook"])
+                await asyncio.sleep(chance.uniform(0.1, 0.6))
+                while len(witness.tasks) < tasks * inflicted.total() / faults:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+                if fault in ("freeze", "poison"):  # A frozen process loses its tasks after six leases.
+                    await callers[0].poison(poison if fault == "poison" else fault, seconds=(5 + leases) * LEASE)
+                else:
+                    await asyncio.to_thread(_inflict, fault, port, leases, fleet, database)
+                inflicted[fault] += 1
+
+        async def keep_reviving(until):
+            while not until():
+                await asyncio.to_thread(fleet.revive_the_poisoned)
+                await asyncio.sleep(0.1)
 
         async with asyncio.timeout(60 + 10 * faults + tasks / 20), asyncio.TaskGroup() as group:
             for caller in callers:
                 group.create_task(keep_calling(caller))
-            for fault in itertools.islice(itertools.cycle(FAULTS), faults):
-                await asyncio.sleep(chance.uniform(0.2, 1))
-                while len(witness.tasks) < tasks * inflicted.total() / faults:  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
-                await asyncio.to_thread(fleet.inflict, fault, chance)
-                inflicted[fault] += 1
+            for _ in range(FAULTS_AT_ONCE):
+                group.create_task(keep_inflicting())
+            await keep_reviving(lambda: inflicted.total() == faults)
 
-        http, port = callers[0].http, fleet.ports[0]
-        with contextlib.suppress(TimeoutError):  # then the checker says what is stuck
-            async with asyncio.timeout(SETTLE_SECONDS):
-                while database.unsettled():  # noqa: ASYNC110
-                    await asyncio.sleep(0.2)
-        stored, batches = await stored_tasks(http, port), database.batches()
+        give_up = time.monotonic() + SETTLE_SECONDS  # Then the checker says what is stuck.
+        await keep_reviving(lambda: not database.unsettled() or time.monotonic() > give_up)
+        await asyncio.to_thread(fleet.revive_the_poisoned)
+        stored, batches = await stored_tasks(callers[0].http, fleet.ports[0]), database.batches()
 
     reruns = sum(
         len({token[-12:] for token in each["parts"][0]["text"].split()}) > 1
@@ -73,6 +122,7 @@ async def under_faults(store, *, seed, faults, tasks, without=None):
     seen = witness.tasks.values()
     counts = {
         "faults": dict(inflicted),
+        "processes ended by poison": fleet.poisonings,
         "tasks": dict(Counter(task["status"]["state"].removeprefix("TASK_STATE_").lower() for task in stored)),
         "events": sum(body.count(b"\n") + 1 for _, _, body in batches),
         "turns resumed from a checkpoint": reruns,

@@ -5,30 +5,29 @@ from pathlib import Path
 
 from support import ROOT
 
-_PUBLISH = "self._journal.feeds.publish({0}.head.id, {0}.head.seq, {0}.events)"
+_WRITING = "_stores/sql/queries/writing.sql"
 EDITS = {
-    # Only the write of a turn that is under way loses its guard, and what it overwrites makes room for it.
+    # Only the write of a turn that is under way loses its guard, and what it would overwrite is left as it is.
     "fencing": [
-        ("_stores/sqlite/tables.py", "AND epoch = ? AND seq = ?", "AND (epoch > ? OR seq = ?)"),
-        ("_stores/sqlite/tables.py", "INSERT INTO events", "REPLACE INTO events"),
-        (
-            "_stores/postgres/001.sql",
-            "IF (stored.epoch, stored.seq) IS DISTINCT",
-            "IF NOT coalesce(stored.epoch > w.guard_epoch, false) AND (stored.epoch, stored.seq) IS DISTINCT",
-        ),
-        ("_stores/postgres/001.sql", "w.events, me);", "w.events, me) ON CONFLICT DO NOTHING;"),
+        (_WRITING, "AND epoch = :guard_epoch AND seq = :guard_seq", "AND (epoch > :guard_epoch OR seq = :guard_seq)"),
+        (_WRITING, "(:id, :seq, :events, :me);", "(:id, :seq, :events, :me) ON CONFLICT DO NOTHING;"),
     ],
     "commit-first": [
         (
-            "_engine/journal.py",
+            "_engine/log.py",
             "        return self._write\n",
-            f"        {_PUBLISH.format('self._write')}\n        return self._write\n",
+            "        self._journal.feeds.publish(self.head.id, self._write.head.seq, self._write.events)\n"
+            "        return self._write\n",
         ),
     ],
+    "repeats": [(_WRITING, "id = :id) THEN\n        RETURN 'repeated'", "id = :id) THEN\n        RETURN 'refused'")],
+    "strays": [("_engine/scheduler.py", "for task_id in await self._store.held():", "for task_id in []:")],
+    "deadline": [("_stores/deadline.py", "_SECONDS = 10\n", "_SECONDS = 10**6\n")],
 }
 
 
 def sabotaged(safeguard, folder):
+    """A folder to put on PYTHONPATH."""
     copy = shutil.copytree(ROOT / "src/envoi", Path(folder, "source/envoi"))
     for name, old, new in EDITS[safeguard]:
         code = (copy / name).read_text()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import httpx2
 
 ENDS_TURN = {f"TASK_STATE_{name}" for name in ("COMPLETED", "CANCELED", "FAILED", "INPUT_REQUIRED")}
+BARE_MESSAGE = "a bare message"  # In place of a task's id.
 _NOT_CANCELABLE, _UNSUPPORTED = -32002, -32004
 
 
@@ -27,6 +28,7 @@ class Seen:
 class Witness:
     tasks: dict = field(default_factory=lambda: defaultdict(Seen))
     surprises: list = field(default_factory=list)
+    refused: set = field(default_factory=set)  # The ids of messages that were said not to have been accepted.
 
 
 class Unanswered(Exception):
@@ -34,14 +36,18 @@ class Unanswered(Exception):
 
 
 class Caller:
-    def __init__(self, name, ports, webhook_url, witness):
+    retry_pause = 0.05
+
+    def __init__(self, name, ports, webhook_url, witness, transport=None):
         self._name = name
         self._chance = random.Random(name)
         self._ports = ports
         self._webhook_url = webhook_url
         self._witness = witness
         self._sent = 0
-        self.http = httpx2.AsyncClient(verify=False, trust_env=False, headers={"A2A-Version": "1.0"})
+        self.http = httpx2.AsyncClient(
+            verify=False, trust_env=False, headers={"A2A-Version": "1.0"}, transport=transport
+        )
 
     async def do_a_job(self):
         roll = self._chance.random
@@ -60,40 +66,52 @@ class Caller:
             answers = [self._send(task, asks=False, waits=True) for _ in range(2 if roll() < 0.3 else 1)]
             await asyncio.gather(*answers)
 
+    async def poison(self, kind, **details):
+        """Sends a task that misbehaves."""
+        job = {"steps": 1, "pause": 0, "asks": kind == "hook", "webhook": False, "poison": kind, **details}
+        task_id = await self.send(None, job, waits=kind == "hook", keyed=True)
+        if task_id and kind == "hook":
+            with contextlib.suppress(Unanswered):
+                await self.call("CancelTask", {"id": task_id})
+
     async def _send(self, task_id, *, asks, waits):
-        """With a key, a send is tried up to 20 times. Returns the task's id, if it was told one."""
         roll = self._chance.random
-        self._sent += 1
         steps, pause = self._chance.choice([(1, 0), (1, 0), (4, 0), (5, 0.002), (8, 0.02)])
         if not waits and roll() < 0.2:  # long enough to span a fault
             steps, pause = 12, 0.2
         job = {"steps": steps, "pause": pause, "asks": asks, "webhook": not task_id and roll() < 0.2}
-        name = f"{self._name}-{self._sent}"
+        return await self.send(task_id, job, waits=waits, streams=waits and roll() < 0.5, keyed=roll() < 0.5)
+
+    async def send(self, task_id, job, *, waits=True, streams=False, keyed=False, name=None):
+        """With a key, a send is tried up to 20 times. Returns the task's id, if it was told one."""
+        self._sent += 1
+        name = name or f"{self._name}-{self._sent}"
         message = {"messageId": name, "taskId": task_id, "role": "ROLE_USER", "parts": [{"data": job}]}
         configuration = {"returnImmediately": not waits}
         if job["webhook"]:
             configuration["taskPushNotificationConfig"] = {"url": self._webhook_url}
-        method = "SendStreamingMessage" if waits and roll() < 0.5 else "SendMessage"
+        method = "SendStreamingMessage" if streams else "SendMessage"
         # The prefix of the keys that Envoi's client makes up, which do not hold a task beyond its retention.
-        headers = {"Idempotency-Key": f"envoi-retry-{name}"} if roll() < 0.5 else {}
+        headers = {"Idempotency-Key": f"envoi-retry-{name}"} if keyed else {}
         for _ in range(20 if headers else 1):
             try:
                 return await self.call(method, {"message": message, "configuration": configuration}, headers)
             except Unanswered:
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(self.retry_pause)
         return None
 
     async def call(self, method, params, headers=None):
         chance, results = self._chance, []
         url, body = f"http://127.0.0.1:{chance.choice(self._ports)}/", _request(method, params)
-        patience = chance.uniform(0, 0.03) if chance.random() < 0.1 else 0.6  # then the connection is dropped
         with contextlib.suppress(httpx2.TransportError, TimeoutError, Unanswered):
-            async with asyncio.timeout(patience), self.http.stream("POST", url, json=body, headers=headers) as response:
-                if await self._is_refused(method, params, response, results):
+            async with self._patience(method), self.http.stream("POST", url, json=body, headers=headers) as response:
+                if await self._is_refused(method, params, response, results, keyed=bool(headers)):
                     return None
                 if not results:
                     self._witness.surprises.append(f"{method} got HTTP {response.status_code} and no result")
                     return None
+                if "message" in results[0]:
+                    return BARE_MESSAGE
                 last = results[-1].get("statusUpdate") or results[-1].get("task") or results[-1]
                 if (
                     "stream" in response.headers["content-type"]
@@ -111,7 +129,11 @@ class Caller:
             seen.messages.add(params["message"]["messageId"])
         return task["id"]
 
-    async def _is_refused(self, method, params, response, results):
+    def _patience(self, method):
+        """When it runs out, the connection is dropped."""
+        return asyncio.timeout(self._chance.uniform(0, 0.03) if self._chance.random() < 0.1 else 0.6)
+
+    async def _is_refused(self, method, params, response, results, *, keyed):
         """Reads the answer into `results`. Only what comes too early or too late for its task may be refused."""
         may_be_untimely = method == "SubscribeToTask" or params.get("message", {}).get("taskId")
         expected = _NOT_CANCELABLE if method == "CancelTask" else _UNSUPPORTED if may_be_untimely else None
@@ -122,6 +144,8 @@ class Caller:
             if "result" in answer:
                 results.append(answer["result"])
             elif response.status_code == 503 or "resubscribe" in line:
+                if "was not accepted" in line and not keyed:
+                    self._witness.refused.add(params["message"]["messageId"])
                 raise Unanswered
             else:
                 if results or answer["error"]["code"] != expected:
@@ -133,7 +157,8 @@ class Caller:
 async def stored_tasks(http, port):
     tasks, params = [], {"pageSize": 100, "includeArtifacts": True}
     while params.get("pageToken") != "":
-        page = (await http.post(f"http://127.0.0.1:{port}/", json=_request("ListTasks", params))).json()["result"]
+        response = await http.post(f"http://127.0.0.1:{port}/", json=_request("ListTasks", params), timeout=60)
+        page = response.json()["result"]
         tasks += page["tasks"]
         params["pageToken"] = page["nextPageToken"]
     return tasks
@@ -145,9 +170,13 @@ async def receive_webhooks(receiver, witness, chance):
         post = await receiver.posts.get()
         receiver.status = 500 if chance.random() < 0.05 else 200
         if post.status == 200:
-            event = json.loads(post.body)
-            (update,) = event.values()
-            witness.tasks[update["taskId"]].posts.append((int(post.headers["envoi-sequence"]), event))
+            note_post(witness, int(post.headers["envoi-sequence"]), post.body)
+
+
+def note_post(witness, seq, body):
+    event = json.loads(body)
+    (update,) = event.values()
+    witness.tasks[update["taskId"]].posts.append((seq, event))
 
 
 def _request(method, params):

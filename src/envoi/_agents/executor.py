@@ -8,6 +8,9 @@ from .._protocol.tasks import TaskState
 from .context import Context
 from .port import TurnPort
 
+# Python 3.11 is slow to look up a member of an enum, and nearly every turn has these two.
+_WORKING, _COMPLETED = TaskState.WORKING, TaskState.COMPLETED
+
 
 class TaskUpdater:
     """Changes the task of one turn. Text is accepted wherever a message or parts are.
@@ -61,7 +64,7 @@ class TaskUpdater:
         await self._turn.pace()
 
     async def start_work(self, message: Content | Message | None = None) -> None:
-        await self.update_status(TaskState.WORKING, message)
+        await self.update_status(_WORKING, message)
 
     async def requires_input(self, message: Content | Message | None = None) -> None:
         await self.update_status(TaskState.INPUT_REQUIRED, message)
@@ -70,7 +73,7 @@ class TaskUpdater:
         await self.update_status(TaskState.AUTH_REQUIRED, message)
 
     async def complete(self, message: Content | Message | None = None) -> None:
-        await self.update_status(TaskState.COMPLETED, message)
+        await self.update_status(_COMPLETED, message)
 
     async def fail(self, message: Content | Message | None = None) -> None:
         await self.update_status(TaskState.FAILED, message)

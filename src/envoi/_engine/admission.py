@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +27,7 @@ from .turn import Turn
 from .webhooks.configs import Configs
 
 _CATCHING_UP_SECONDS = 10
+_SUBMITTED = TaskState.SUBMITTED  # Python 3.11 is slow to look up a member of an enum.
 
 
 class Submission(Struct):
@@ -42,7 +42,7 @@ class Submission(Struct):
     webhook: TaskPushNotificationConfig | None
 
 
-class Started(NamedTuple):
+class Started(Struct):
     """A turn that has been submitted, and may still be refused by the store."""
 
     origin: Origin
@@ -67,7 +67,7 @@ class Admission:
         message, owner = submission.message, submission.owner
         assert message is not None
         hidden = may_be_bare and self._services.agent.direct_replies
-        if not self._scheduler.has_room(owner.caller):
+        if self._scheduler.queue.length and not self._scheduler.has_room(owner.caller):
             await self._scheduler.queue.count()
         if not message.task_id:
             return self._first_turn(message, submission, hidden=hidden)
@@ -142,7 +142,7 @@ class Admission:
         message.task_id = new_id()
         message.context_id = message.context_id or new_id()
         moment = now()
-        status = TaskStatus(state=TaskState.SUBMITTED, timestamp=moment)
+        status = TaskStatus(state=_SUBMITTED, timestamp=moment)
         task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
         created = micros(moment)
         head = Head(

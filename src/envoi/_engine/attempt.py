@@ -27,7 +27,7 @@ _EVENT_BYTES = 64
 _UPDATES_AT_ONCE = 4096
 # Python 3.11 is slow to look up a member of an enum.
 _SUBMITTED, _WORKING, _FAILED = TaskState.SUBMITTED, TaskState.WORKING, TaskState.FAILED
-_RUNNING = Phase.RUNNING
+_RUNNING, _FINISH = Phase.RUNNING, Event.FINISH
 
 
 class Attempt:
@@ -120,15 +120,18 @@ class Attempt:
             message = failures.passed_on(message)
         self.reveal()
         self._write_ending(state, message)
-        self._finish(Event.FINISH)
+        self._finish(_FINISH)
 
     def reply(self, message: Message) -> None:
         if not self.log.head.hidden:
             self.set_status(TaskState.COMPLETED, message)
         elif self._accepts():
             self._write_ending(TaskState.COMPLETED, self._as_the_agents(self._checked(message)))
-            # A hidden log is open only if something needs the record, such as an idempotency key.
-            self._finish(Event.FINISH if self.log.is_open else Event.REPLY)
+            if self.log.is_open:  # Something needs the record, such as an idempotency key.
+                self._finish(_FINISH)
+            else:
+                self._turn.origin.result = self._turn.final_task
+                self._finish(Event.REPLY)
 
     async def pace(self) -> None:
         log, turn = self.log, self._turn
@@ -199,7 +202,7 @@ class Attempt:
     def fail_with(self, error: BaseException) -> None:
         """The handler has raised."""
         self.fail(failures.explain(error, self.log, self._settings.max_json_depth))
-        self._finish(Event.FINISH)
+        self._finish(_FINISH)
 
     # The rest.
 
@@ -214,7 +217,7 @@ class Attempt:
 
     def _finish(self, event: Event) -> None:
         self._has_finished = True
-        self._turn.finish(event)
+        self._turn.handle(event)
 
     def _write_ending(self, state: TaskState, message: Message | None) -> None:
         log = self.log
@@ -224,7 +227,8 @@ class Attempt:
         else:
             log.head.holder = None
         self._turn.final_task = log.mark_boundary()
-        log.save_work(self.work)
+        if state not in TERMINAL or self.links:
+            log.save_work(self.work)
         if not log.head.hidden:
             log.open()
 
@@ -236,17 +240,18 @@ class Attempt:
         log = self.log
         # Some clients drop a chunk that has nothing to be appended to.
         append = append and log.live.artifact(artifact.artifact_id) is not None
-        log.append(
-            TaskArtifactUpdateEvent(
-                task_id=log.head.id,
-                context_id=log.head.context_id,
-                artifact=artifact,
-                append=append,
-                last_chunk=last_chunk,
-                metadata=DRAFT if draft else None,
-            )
+        update = TaskArtifactUpdateEvent(
+            task_id=log.head.id,
+            context_id=log.head.context_id,
+            artifact=artifact,
+            append=append,
+            last_chunk=last_chunk,
+            metadata=DRAFT if draft else None,
         )
-        self.reveal()
+        log.live.apply(update)
+        log.append(update)
+        if log.head.hidden:
+            self.reveal()
 
     def _place(self, artifact: Artifact, append: bool, last_chunk: bool, draft: bool = False) -> str:
         name = artifact.artifact_id or (self._last_artifact if append else "")

@@ -41,9 +41,9 @@ class Call:
         configuration = request.configuration
         if configuration is not None and configuration.task_push_notification_config is not None:
             configuration = replace(configuration, task_push_notification_config=None)
-        headers = {
-            name: value for name, value in self.headers.items() if not looks_secret(name) and name not in secret_headers
-        }
+        headers = self.headers.copy()
+        for name in _secret_among(tuple(headers), secret_headers):
+            del headers[name]
         caller = self.caller
         if len(caller.token) >= _SHORTEST_SECRET:  # a proxy may repeat it under any name
             headers = {name: value for name, value in headers.items() if caller.token not in value}
@@ -58,6 +58,11 @@ class Call:
         )
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
+def _secret_among(names: tuple[str, ...], secret_headers: frozenset[str]) -> list[str]:
+    """A client sends the same names with every request."""
+    return [name for name in names if looks_secret(name) or name in secret_headers]
+
+
 def looks_secret(name: str) -> bool:
     return name != "idempotency-key" and _SECRET_WORDS.search(name.replace("_", "-")) is not None

@@ -1,5 +1,7 @@
 """What a request must satisfy before it touches a task."""
 
+import functools
+
 from .._protocol.cards import AgentCard
 from .._protocol.content import Message, Role
 from .._protocol.errors import (
@@ -14,6 +16,7 @@ from .call import Call
 
 # These are indexed, and a context id is repeated in every event.
 _MAX_ID_LENGTH = 256
+_UNSPECIFIED, _USER = Role.UNSPECIFIED, Role.USER  # Python 3.11 is slow to look up a member of an enum.
 
 
 class Checks:
@@ -40,15 +43,16 @@ class Checks:
     def message(self, message: Message) -> None:
         if not message.message_id:
             raise invalid_field("message.messageId", "is required")
-        if message.role is Role.UNSPECIFIED:
+        if message.role is _UNSPECIFIED:
             raise invalid_field("message.role", "is required")
-        message.role = Role.USER  # or a caller could put words into the history as the agent's
+        message.role = _USER  # Or a caller could put words into the history as the agent's.
         if not message.parts:
             raise invalid_field("message.parts", "needs at least one part")
         if max(len(message.parts), len(message.reference_task_ids)) > self._max_parts:
             raise invalid_field("message", f"may have {self._max_parts} parts, and as many references (max_parts)")
-        _short(message.context_id, "message.contextId")
-        _short(message.task_id, "message.taskId")
+        if message.context_id or message.task_id:
+            _short(message.context_id, "message.contextId")
+            _short(message.task_id, "message.taskId")
         if "*/*" in self._modes:
             return
         for at, part in enumerate(message.parts):
@@ -60,8 +64,14 @@ class Checks:
 
 
 def owner_of(call: Call, tenant: str) -> Owner:
+    """Whose tasks the request is about."""
+    return _owner(call.caller.id, tenant)
+
+
+@functools.lru_cache(maxsize=256)
+def _owner(caller: str, tenant: str) -> Owner:
     _short(tenant, "tenant")
-    return Owner(call.caller.id, tenant)
+    return Owner(caller, tenant)
 
 
 def _short(value: str, field: str) -> None:

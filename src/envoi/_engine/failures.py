@@ -62,7 +62,7 @@ def passed_on(message: Message) -> Message:
 
 def error_in(status: TaskStatus) -> A2AError | None:
     """The error that `explain` put into a status. It is read back, so that any process can give it."""
-    if status.state is TaskState.FAILED and status.message is not None:
+    if status.message is not None and status.state is TaskState.FAILED:
         match status.message.metadata:
             case {"error": str(), "code": int(code), "details": details}:
                 return error_for(code, status.message.text, details)

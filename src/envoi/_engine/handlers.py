@@ -107,26 +107,20 @@ async def _limited(services: Services, attempt: Attempt, hook: Callable[[], Awai
 
 def contain_exits(loop: asyncio.AbstractEventLoop) -> None:
     """Make `sys.exit()` in a task that a handler started an ordinary error. asyncio would end the loop for it."""
-    factory = loop.get_task_factory()
-    if not isinstance(factory, _TaskFactory):
-        loop.set_task_factory(_TaskFactory(factory))
+    previous: Any = loop.get_task_factory()
+    if hasattr(previous, "contains_exits"):
+        return
 
-
-class _TaskFactory:
-    """It leaves every other task as it is, and to the factory that the loop had."""
-
-    def __init__(self, previous: Callable[..., Any] | None) -> None:
-        self._previous = previous
-
-    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    def create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        """It leaves every other task as it is, and to the factory that the loop had."""
         guarded = _without_exit(coroutine) if _in_authors_code.get() else coroutine
-        if self._previous is None:
-            task = asyncio.Task(guarded, loop=loop, **options)
-        else:
-            task = self._previous(loop, guarded, **options)
+        task = previous(loop, guarded, **options) if previous else asyncio.Task(guarded, loop=loop, **options)
         if guarded is not coroutine:
             task.add_done_callback(lambda _: coroutine.close())  # It may have been cancelled before it began.
         return task
+
+    create_task.contains_exits = True  # type: ignore[attr-defined]
+    loop.set_task_factory(create_task)
 
 
 async def _without_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -48,8 +48,9 @@ class Journal:
 
     def enqueue(self, log: TaskLog) -> None:
         """Have the log's next write go into the next commit."""
+        if not self._ready:
+            self._committing.wake()
         self._ready[log] = None
-        self._committing.wake()
 
     def pending(self) -> Iterator[TaskLog]:
         """The logs that have something on its way to the store."""
@@ -72,7 +73,7 @@ class Journal:
         except Exception as error:
             outcomes = [error] * len(writes)
         for log, outcome in zip(writes, outcomes, strict=True):
-            if isinstance(outcome, asyncio.Future):
+            if outcome is not True and isinstance(outcome, asyncio.Future):
                 outcome.add_done_callback(partial(self._conclude_later, log))
             else:
                 self._conclude(log, outcome)

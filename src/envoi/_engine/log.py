@@ -8,6 +8,7 @@ the entries, and a reader never replays more bytes than the task has.
 """
 
 import asyncio
+import time
 from copy import copy
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,11 +16,10 @@ from msgspec.structs import replace
 
 from .._protocol.content import Message
 from .._protocol.errors import UnavailableError
-from .._protocol.events import Change
 from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import encode
 from .._protocol.stamps import clock, micros, now
-from .._protocol.tasks import ENDS_TURN, TERMINAL, TaskStatus, TaskStatusUpdateEvent, wrapped
+from .._protocol.tasks import ENDS_TURN, TERMINAL, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent, wrapped
 from .._stores.records import Alias, Entry, Head, Key, Kind, Record, Snapshot, Webhook, Write
 from .._stores.work import Work
 
@@ -86,7 +86,7 @@ class TaskLog:
         self._is_dirty = False
         self._has_interim = False
         self._is_failing = False
-        self._events: list[dict[str, Change]] = []
+        self._events: list[TaskStatus | TaskArtifactUpdateEvent] = []  # A status is made an event when it is taken.
         self._entries: list[Entry] = []
         self._snapshot: Snapshot | None = None
         self._work: Work | None = None
@@ -100,7 +100,7 @@ class TaskLog:
         """Whether the handler should wait for the store."""
         if not (self._events and self.is_open):
             return False
-        age = self._journal.loop.time() - self._oldest_event_at
+        age = time.monotonic() - self._oldest_event_at  # uvloop's own clock stands still while a handler runs.
         return self.unsent_bytes > _BACKLOG_BYTES or age > _BACKLOG_SECONDS
 
     @property
@@ -116,18 +116,18 @@ class TaskLog:
         if not may_follow(head.state, status.state):
             raise ValueError(f"A task cannot go from {head.state} to {status.state}")
         status.timestamp = now()
-        self.append(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+        self.live.set_status(status)
         head.state = status.state
+        self.append(status)
 
-    def append(self, change: Change, *, apply: bool = True) -> None:
-        """Append an event. `change` must be known to encode, and must stay as it is."""
-        if apply:
-            self.live.apply(change)
+    def append(self, change: TaskStatus | TaskArtifactUpdateEvent) -> None:
+        """Append an event, without applying it to the task. It must be known to encode, and must stay as it is."""
         if not self._events:
-            self._oldest_event_at = self._journal.loop.time()
-        self._events.append(wrapped(change))
+            self._oldest_event_at = time.monotonic()
+        self._events.append(change)
         self.head.seq += 1
-        self.touch()
+        if not self._is_dirty:
+            self.touch()
 
     def add_message(self, message: Message) -> None:
         """Add a caller's message to the history. An event must follow it."""
@@ -142,9 +142,11 @@ class TaskLog:
 
     def save_snapshot(self) -> bytes:
         """Write the task as it stands, and return it. A rerun can no longer go back beyond this point."""
-        task = self._encoded()
+        task = encode(self.live.task)
         self._snapshot = Snapshot(self.head.seq, task)
-        self.snapshot_bytes, self.tail_bytes, self._has_interim = len(task), 0, False
+        self.task_bytes = self.snapshot_bytes = len(task)
+        self.tail_bytes = 0
+        self._has_interim = False
         if self._entries:
             self._entries = [entry for entry in self._entries if entry.kind is not Kind.MESSAGE]
         self.touch()
@@ -153,9 +155,13 @@ class TaskLog:
     def mark_boundary(self) -> bytes:
         """At the start or end of a turn, save a snapshot if one is due. Returns the task either way."""
         store = self._journal.store
-        is_worth_it = self.snapshot_bytes < _SMALL_TASK_BYTES or self.tail_bytes >= self.snapshot_bytes
-        is_needed = self.head.state in TERMINAL or self._has_interim or store.rewrites_tasks or store.has_old_replicas
-        return self.save_snapshot() if is_worth_it or is_needed else self._encoded()
+        if self.snapshot_bytes < _SMALL_TASK_BYTES or self.tail_bytes >= self.snapshot_bytes:
+            return self.save_snapshot()
+        if self.head.state in TERMINAL or self._has_interim or store.rewrites_tasks or store.has_old_replicas:
+            return self.save_snapshot()
+        task = encode(self.live.task)
+        self.task_bytes = len(task)
+        return task
 
     def save_work(self, work: Work) -> None:
         """Write the engine's state, as it is when the write is taken."""
@@ -232,7 +238,8 @@ class TaskLog:
         self.is_accepted = True
         self.is_in_doubt = self._is_failing = False
         self._journal.feeds.publish(write.head.id, write.head.seq, write.events, hidden=write.head.hidden)
-        _wake(self._waiting_for_sent, True)
+        if self._waiting_for_sent:
+            _wake(self._waiting_for_sent, True)
         if self._is_dirty:
             self._journal.enqueue(self)
         self.listener.on_commit(write)
@@ -256,11 +263,6 @@ class TaskLog:
         self._wake_all(error)
         self.listener.on_failure(error)
 
-    def _encoded(self) -> bytes:
-        task = encode(self.live.task)
-        self.task_bytes = len(task)
-        return task
-
     def _gathered(self) -> Write:
         head, changes, work = self.head, self._events, self._work
         if changes and (moment := self.live.task.status.timestamp):
@@ -268,7 +270,7 @@ class TaskLog:
         is_unseen = self._guard is None and self.webhook is None and not self._journal.feeds.has_readers(head.id)
         if is_unseen and head.state in ENDS_TURN and self._snapshot and self._snapshot.seq == head.seq:
             changes = []  # The snapshot says it all, and nobody can be following the log.
-        events = [*map(encode, changes)]
+        events = [*map(self._encoded_event, changes)] if changes else []
         return Write(
             replace(head),
             self._guard,
@@ -280,23 +282,30 @@ class TaskLog:
             self.webhook,
             self.alias,
             self._entries,
-            self._interim_after(events),
+            None if self._snapshot else self._interim_after(events),
         )
+
+    def _encoded_event(self, change: TaskStatus | TaskArtifactUpdateEvent) -> bytes:
+        if type(change) is TaskStatus:
+            update = TaskStatusUpdateEvent(task_id=self.head.id, context_id=self.head.context_id, status=change)
+            return encode({"statusUpdate": update})
+        return encode({"artifactUpdate": change})
 
     def _interim_after(self, events: list[bytes]) -> Snapshot | None:
         """A snapshot for readers, if these events make the tail long enough."""
-        if self._snapshot is not None:
-            return None
         self.tail_bytes += sum(map(len, events))
         if self.tail_bytes < max(_SHORTEST_INTERIM_TAIL, self.snapshot_bytes) or self.head.state in ENDS_TURN:
             return None
-        task = self._encoded()
-        self.snapshot_bytes, self.tail_bytes, self._has_interim = len(task), 0, True
+        task = encode(self.live.task)
+        self.snapshot_bytes = len(task)
+        self.tail_bytes = 0
+        self._has_interim = True
         return Snapshot(self.head.seq, task)
 
     def _wake_all(self, outcome: bool | UnavailableError) -> None:
-        _wake(self._waiting_for_sent, outcome)
-        _wake(self._waiting_for_next, outcome)
+        for waiters in self._waiting_for_sent, self._waiting_for_next:
+            if waiters:
+                _wake(waiters, outcome)
 
 
 def _wake(waiters: list[_Waiter], outcome: bool | UnavailableError) -> None:

@@ -35,6 +35,7 @@ class Origin:
 
     def answer(self) -> None:
         """The request has nothing more to wait for here."""
-        self.decide()
         if not self.answered.done():
             self.answered.set_result(None)
+        if not self.decided.done():
+            self.decided.set_result(None)

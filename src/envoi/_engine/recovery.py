@@ -64,9 +64,7 @@ def roll_back(log: TaskLog, work: Work, newest: LiveTask) -> None:
         if kept != shown:
             # The protocol cannot withdraw an artifact. Readers are sent an empty one, which the task does not keep.
             artifact = copied(kept or Artifact(artifact_id=shown.artifact_id, parts=[Part(text="")]))
-            log.append(
-                TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact), apply=False
-            )
+            log.append(TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact))
     if not work.handed_over:
         work.crashes += 1
     work.attempt += 1

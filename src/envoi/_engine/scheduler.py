@@ -76,8 +76,8 @@ class Scheduler:
 
     def has_room(self, caller: str) -> bool:
         """Whether the caller may begin a turn, by the count of the queue as it stands."""
-        limit = self._settings.max_waiting_turns + max(0, self._free)
-        return self.queue.length < limit or fairness.has_room(self.queue.lengths, caller, limit)
+        limit = self._settings.max_waiting_turns
+        return self.queue.length < limit or fairness.has_room(self.queue.lengths, caller, limit + max(0, self._free))
 
     def check_room(self, caller: str) -> None:
         """Raise unless it may."""
@@ -168,7 +168,8 @@ class Scheduler:
         if turn.is_claimed:
             self.probation.leave(turn)
             self._loop.call_soon(self._resume_deferred)
-        self._changed.set()
+        if self.is_stopping:
+            self._changed.set()
 
     @contextlib.asynccontextmanager
     async def loading(self) -> AsyncIterator[None]:

@@ -1,6 +1,6 @@
 """What the parts of one engine have in common."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from .._agents.agent import Agent
 from .._stores.base import Store
@@ -11,7 +11,7 @@ from .settings import Settings
 from .supervisor import Supervisor
 
 
-class Services(NamedTuple):
+class Services(Struct, frozen=True):
     """`Engine` makes it."""
 
     agent: Agent

@@ -98,7 +98,7 @@ class Supervisor:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that is cancelled at the end of a stop, if it has not finished by then."""
-        task = asyncio.ensure_future(work)
+        task = asyncio.Task(work, loop=asyncio.get_running_loop())  # The loop's factory might run it at once.
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         return task

@@ -25,6 +25,8 @@ from .supervisor import backoff
 if TYPE_CHECKING:
     from .scheduler import Scheduler
 
+# Python 3.11 is slow to look up a member of an enum, and every send comes past these.
+_NEW, _STARTING, _ENDING, _READY, _RELEASED = Phase.NEW, Phase.STARTING, Phase.ENDING, Event.READY, Event.RELEASED
 _DAMAGED = "The stored record of this task is damaged, so it cannot go on"
 _UNWRITABLE = "The task store refuses this task's newest output, which may be too large for it"
 
@@ -34,7 +36,7 @@ class Turn:
 
     def __init__(self, services: Services, scheduler: "Scheduler", head: Head, origin: Origin) -> None:
         self.services = services
-        self.phase = Phase.NEW
+        self.phase = _NEW
         self.head = head
         self.origin = origin
         self.log: TaskLog | None = None
@@ -103,12 +105,6 @@ class Turn:
             self.origin.error = UnavailableError.about(self.head.id, why)
         self.handle(Event.DROP)
 
-    def finish(self, event: Event) -> None:
-        """The handler has ended the turn."""
-        if event is Event.REPLY:
-            self.origin.result = self.final_task
-        self.handle(event)
-
     async def vacated(self) -> None:
         """Wait until the turn has given up its slot, and its caller has been answered."""
         if not self._has_vacated:
@@ -118,12 +114,12 @@ class Turn:
     # What the log reports. See `LogListener`.
 
     def on_commit(self, write: Write) -> None:
-        if self.phase is Phase.ENDING and (write.head.holder is None or write.head.state in TERMINAL):
+        if self.phase is _ENDING and (write.head.holder is None or write.head.state in TERMINAL):
             self.origin.result = self.final_task
             if write.head.holder is not None:
                 self.handle(Event.CLEAN)
         if write.head.holder in (None, QUEUED):
-            self.handle(Event.RELEASED)
+            self.handle(_RELEASED)
 
     def on_refusal(self) -> None:
         assert self.log is not None
@@ -143,8 +139,9 @@ class Turn:
 
     def _launch(self) -> None:
         """Start the task that the handler will run in."""
-        loop = self.services.journal.loop
-        self._handler = loop.create_task(self._run(self._own), context=self.origin.context)
+        # It is not made by the loop's factory, which might run it at once, before the request is ready for its output.
+        attempt = self._own
+        self._handler = asyncio.Task(self._run(attempt), loop=attempt.loop, context=self.origin.context)
 
     def _start_timer(self) -> None:
         """Count towards `turn_timeout`."""
@@ -182,7 +179,7 @@ class Turn:
         assert self.log is not None
         self.is_cleaned_up = True
         self.log.head.holder = None
-        if self.log.tail_bytes:
+        if self.log.task_bytes:  # Otherwise its record was not read.
             self.log.save_snapshot()
         self.log.touch()
         self.log.open()
@@ -272,12 +269,12 @@ class Turn:
                 log.save_work(attempt.work)
                 log.open()
                 await handlers.outlast(previous)
-            if self.phase is Phase.STARTING:
+            if self.phase is _STARTING:
                 attempt.begin()
                 # It is woken ahead of the caller, so that no turn is acknowledged as begun before its handler has.
                 if self.commit_first and log.is_open:
                     await log.drain(first=True)
-                self.handle(Event.READY)
+                self.handle(_READY)
             if not attempt.ended:
                 await handlers.execute(services, attempt)
         except (Exception, asyncio.CancelledError):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from .content import Artifact, Part
 from .drafts import is_draft, mark
-from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent
+from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 
 _ONWARD = ENDS_TURN | {TaskState.WORKING}
 _FROM_A_PAUSE = frozenset({TaskState.WORKING, TaskState.CANCELED})
@@ -32,21 +32,25 @@ class LiveTask:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._positions = {artifact.artifact_id: at for at, artifact in enumerate(task.artifacts)}
+        self._positions: dict[str, int] = {}
+        for at, artifact in enumerate(task.artifacts):
+            self._positions[artifact.artifact_id] = at
 
     def artifact(self, artifact_id: str) -> Artifact | None:
         at = self._positions.get(artifact_id)
         return None if at is None else self.task.artifacts[at]
 
+    def set_status(self, status: TaskStatus) -> None:
+        """What a status update does."""
+        self.task.status = status
+        if status.message is not None and status.state in _KEPT_IN_HISTORY:
+            self.task.history.append(status.message)
+
     def apply(self, event: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> None:
         """Change the task. The event stays as it is, since someone else may hold it."""
-        task = self.task
         if isinstance(event, TaskStatusUpdateEvent):
-            task.status = status = event.status
-            if status.message is not None and status.state in _KEPT_IN_HISTORY:
-                task.history.append(status.message)
-            return
-        incoming = event.artifact
+            return self.set_status(event.status)
+        task, incoming = self.task, event.artifact
         at = self._positions.get(incoming.artifact_id)
         if at is not None and event.append:
             extend_artifact(task.artifacts[at], incoming)
@@ -66,7 +70,7 @@ def detached(task: Task) -> Task:
 
 def _own(artifact: Artifact) -> Artifact:
     own = artifact.__copy__()
-    own.parts = [part.__copy__() for part in artifact.parts]
+    own.parts = [*map(Part.__copy__, artifact.parts)]
     return own
 
 

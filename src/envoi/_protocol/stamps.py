@@ -30,7 +30,7 @@ def _id_prefix(milliseconds: int) -> str:
 
 
 def now() -> datetime:
-    moment = datetime.fromtimestamp(time.time(), UTC)
+    moment = datetime.now(UTC)
     # ProtoJSON writes whole milliseconds with three digits and msgspec with six. Never land on one.
     return moment if moment.microsecond % 1000 else moment + _MICROSECOND
 
@@ -41,7 +41,8 @@ def clock() -> int:
 
 
 def micros(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
+    since = moment - _EPOCH  # Dividing it by a microsecond takes twice as long as this.
+    return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
 
 
 def in_utc(moment: datetime) -> datetime:

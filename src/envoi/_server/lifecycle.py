@@ -14,6 +14,8 @@ from .._engine.settings import Settings
 from .._protocol.errors import UnavailableError
 from .._stores.base import Store
 
+_OPENING_SECONDS = 5  # How long a stop waits for a store that is still being opened.
+
 
 class Lifecycle:
     """A mounted app gets no lifespan events, so the engine also starts on first use."""
@@ -40,7 +42,11 @@ class Lifecycle:
             raise RuntimeError("This Server is running on another event loop. Call it by its URL.")
         if self._opening is None:
             self._opening = asyncio.ensure_future(self._open())
-        return await asyncio.shield(self._opening)
+        opening = self._opening
+        await asyncio.wait([opening])
+        if opening.cancelled():
+            raise UnavailableError("The server has stopped")
+        return opening.result()
 
     async def start(self) -> None:
         self._stopped = False
@@ -48,8 +54,9 @@ class Lifecycle:
 
     async def stop(self) -> None:
         self._stopped = True
-        if self._opening is not None:
-            await asyncio.wait([self._opening])
+        if (opening := self._opening) is not None:
+            await asyncio.wait([opening], timeout=_OPENING_SECONDS)
+            opening.cancel()
         engine = self._engine
         if engine is not None and not engine.loop.is_closed():
             await engine.stop()

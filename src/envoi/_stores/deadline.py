@@ -1,8 +1,7 @@
 """The time limit on a call to a store."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+from types import TracebackType
 
 from .base import InDoubtError
 
@@ -10,30 +9,34 @@ _SECONDS = 10
 _BYTES_A_SECOND = 2_000_000
 
 
-@contextlib.asynccontextmanager
-async def deadline(store: str, size: int = 0) -> AsyncIterator[None]:
-    """Raise InDoubtError if the block takes too long. A write of `size` bytes gets more time.
+class Deadline:
+    """Cancels a `with` block that takes too long, and raises InDoubtError. A write of `size` bytes gets more time.
 
-    The seconds are counted one by one. A handler that blocks the event loop then uses up only one of them, and the
-    store is not blamed for an answer that nobody was there to read.
+    Unlike `asyncio.timeout`, it counts the seconds one by one. A handler that blocks the event loop then uses up only
+    one of them, and the store is not blamed for an answer that nobody was there to read.
     """
-    loop = asyncio.get_running_loop()
-    allowed = _SECONDS + size // _BYTES_A_SECOND
 
-    timer: asyncio.TimerHandle
+    __slots__ = ("_allowed", "_passed", "_store", "_task", "_timer")
 
-    def count(seconds: int) -> None:
-        nonlocal timer
-        if seconds < allowed:
-            timer = loop.call_later(1, count, seconds + 1)
+    def __init__(self, store: str, size: int = 0) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._store = store
+        self._allowed = _SECONDS + size // _BYTES_A_SECOND
+        self._passed = 0
+
+    def __enter__(self) -> None:
+        self._timer = self._task.get_loop().call_later(1, self._count)
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        self._timer.cancel()
+        if self._passed == self._allowed and not self._task.uncancel() and kind is asyncio.CancelledError:
+            raise InDoubtError(f"{self._store} did not answer within {self._allowed} seconds") from None
+
+    def _count(self) -> None:
+        self._passed += 1
+        if self._passed < self._allowed:
+            self.__enter__()
         else:
-            timeout.reschedule(loop.time())
-
-    timer = loop.call_later(1, count, 1)
-    try:
-        async with asyncio.timeout(None) as timeout:
-            yield
-    except TimeoutError:
-        raise InDoubtError(f"{store} did not answer within {allowed} seconds") from None
-    finally:
-        timer.cancel()
+            self._task.cancel()

@@ -86,7 +86,7 @@ class Record(msgspec.Struct, gc=False):
     tail: Sequence[bytes] = ()  # The events and messages that came after the snapshot, in order.
 
 
-class Snapshot(NamedTuple):
+class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """A Task as ProtoJSON, as of event `seq`."""
 
     seq: int
@@ -150,10 +150,11 @@ class Write(msgspec.Struct, gc=False):
     @property
     def size(self) -> int:
         """About how many bytes it holds."""
-        size = sum(map(len, self.events)) + len(self.work or b"")
-        for snapshot in self.snapshot, self.interim:
-            if snapshot is not None:
-                size += len(snapshot.task)
+        size = sum(map(len, self.events)) if self.events else 0
+        if snapshot := self.snapshot or self.interim:
+            size += len(snapshot.task)
+        if self.work:
+            size += len(self.work)
         for entry in self.entries:
             size += len(entry.body)
         return size

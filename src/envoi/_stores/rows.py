@@ -47,7 +47,7 @@ class Row(msgspec.Struct, gc=False):
         last = self.head.seq if until is None else until
         start, snapshot = self.snapshot_seq, self.snapshot
         if self.interim is not None and self.interim.seq <= last:
-            start, snapshot = self.interim
+            start, snapshot = self.interim.seq, self.interim.task
         if start >= last:
             return Record(copy(self.head), snapshot, self.work)
         batches = self.batches(start)
@@ -93,7 +93,7 @@ def written(old: Row | None, write: Write, *, notify: bool = True) -> Row | None
     if write.alias is not None:
         row.alias = write.alias.name
     if write.snapshot is not None:
-        row.snapshot_seq, row.snapshot = write.snapshot
+        row.snapshot_seq, row.snapshot = write.snapshot.seq, write.snapshot.task
         row.interim = None
         if row.entries:
             row.entries = tuple(each for each in row.entries if each.kind is not Kind.MESSAGE)

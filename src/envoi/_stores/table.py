@@ -50,10 +50,8 @@ class Table:
             self._file(head)
         if row.log:
             self.with_log[head.id] = None
-        if old is None:
-            self.keys.update((key.digest, key) for key in row.keys)
-        elif row.keys is not old.keys and row.keys:
-            self.keys[row.keys[-1].digest] = row.keys[-1]
+        for key in row.keys if old is None else row.keys[-1:]:  # A write adds one key at most.
+            self.keys[key.digest] = key
         if row.webhooks or (old is not None and old.webhooks):
             self._refile_webhooks(head.id, old, row)
 

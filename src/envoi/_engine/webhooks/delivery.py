@@ -111,7 +111,7 @@ class Delivery:
             # A webhook that was deleted and made again may still have a round. That one's release frees both.
             if (name := (webhook.task_id, webhook.id)) not in self._rounds:
                 self._idle.clear()
-                self._rounds[name] = asyncio.ensure_future(self._round(webhook))
+                self._rounds[name] = asyncio.Task(self._round(webhook), loop=asyncio.get_running_loop())
         if claimed and len(claimed) == room:
             self.wake()
 

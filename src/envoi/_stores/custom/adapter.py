@@ -24,7 +24,7 @@ from ..._logs import about, logger
 from ..._protocol.events import is_status
 from .. import rows
 from ..base import Outcome, StoreError, UnreachableError, UnreadableError
-from ..deadline import deadline
+from ..deadline import Deadline
 from ..memory import MemoryStore
 from ..records import QUEUED, Head, Write
 from ..rows import Change, Row
@@ -101,6 +101,9 @@ class TaskStoreAdapter(MemoryStore):
         except Exception as error:
             self._resources.close()
             raise _store_error("list", error) from error
+        except asyncio.CancelledError:
+            self._resources.close()
+            raise
         for row in sorted(found, key=lambda row: row.head.updated):
             self._put(row)
 
@@ -287,7 +290,7 @@ class TaskStoreAdapter(MemoryStore):
 
         async def watch() -> T:
             try:
-                async with deadline("The store", size):
+                with Deadline("The store", size):
                     await asyncio.wait([call])
             finally:
                 call.cancel()
@@ -324,7 +327,8 @@ class TaskStoreAdapter(MemoryStore):
 
 def _is_only_chunks(write: Write) -> bool:
     """Such a write is not saved. Webhooks wait for the next save, so that they hear of nothing that a crash undoes."""
-    return write.snapshot is None and write.work is None and not write.entries and not any(map(is_status, write.events))
+    has_more = write.snapshot is not None or write.work is not None or write.entries or not write.events
+    return not (has_more or any(map(is_status, write.events)))
 
 
 def _slim(row: Row) -> Row:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ..base import Listener, StoreError
-from ..deadline import deadline
+from ..deadline import Deadline
 from .connections import FAILURES, Connector, close
 
 _HINTS_AT_ONCE = 120  # A payload is under 8,000 bytes.
@@ -47,15 +47,14 @@ class Notifications:
     async def send_when_due(self) -> None:
         """Apart from the commit, since NOTIFY takes a lock on the whole cluster, which must not span an fsync."""
         await self._has_unsent.wait()
-        with contextlib.suppress(StoreError):
-            async with deadline(self._connector.name):
-                await self._send()
+        with contextlib.suppress(StoreError), Deadline(self._connector.name):
+            await self._send()
 
     async def listen(self) -> None:
         """Open the listening connection, unless it is open."""
         if not self.is_listening:
             try:
-                async with deadline(self._connector.name):
+                with Deadline(self._connector.name):
                     self._connection = await self._connector.connect()
                     await self._connection.add_listener(self._channel, self._heard)
             except (*FAILURES, StoreError):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from ..._protocol.tasks import TaskState
 from ..base import UnreadableError
@@ -14,6 +15,7 @@ from .dialect import Row
 _HEAD_COLUMNS = len(Head.__struct_fields__)
 _STATES = {state.value: state for state in TaskState}
 _NO_KEY, _NO_ALIAS, _NO_WEBHOOK, _NO_PAIR = (None,) * 4, (None,) * 3, (None,) * 3, (None,) * 2
+_NO_EXTRAS = _NO_PAIR + _NO_PAIR + _NO_KEY + _NO_ALIAS + _NO_WEBHOOK
 
 
 def as_text(value: str | bytes) -> str:
@@ -66,21 +68,19 @@ def alias_digest(namespace: str, owner: Owner, name: str) -> str:
 def row_for(write: Write, namespace: str, text: Callable[[str], Any]) -> tuple[Any, ...]:
     """The arguments of the procedure `commit_writes`, from `number` on."""
     head, key, alias, webhook = write.head, write.key, write.alias, write.webhook
+    task_id, caller, tenant, context_id, *rest = astuple(head)
     is_over = head.is_over
-    return (
-        *(write.number, head.id, text(head.caller), text(head.tenant), text(head.context_id)),
-        *(head.created, head.updated, head.state, head.seq, head.turn, head.epoch, head.holder, head.hidden),
-        *(head.wake_at, head.queue_key, head.inputs),
-        *(write.guard or _NO_PAIR),
-        *(len(write.events), b"\n".join(write.events)),
-        *(write.snapshot or _NO_PAIR),
-        *(write.interim or _NO_PAIR),
-        *(None if is_over else write.work, is_over),
-        *(_packed(write.entries) if write.entries else _NO_PAIR),
-        *((key.digest, key.content, key.expires, key.keeps_task) if key else _NO_KEY),
-        *((text(alias.name), alias_digest(namespace, head.owner, alias.name), alias.replaces) if alias else _NO_ALIAS),
-        *((text(webhook.id), webhook.config, webhook.version) if webhook else _NO_WEBHOOK),
-    )
+    row: tuple[Any, ...] = (write.number, task_id, text(caller), text(tenant), text(context_id), *rest, is_over)
+    row += (None if is_over else write.work, len(write.events), b"\n".join(write.events))
+    row += (write.guard or _NO_PAIR) + (astuple(write.snapshot) if write.snapshot else _NO_PAIR)
+    if not (write.interim or write.entries or key or alias or webhook):
+        return row + _NO_EXTRAS
+    row += astuple(write.interim) if write.interim else _NO_PAIR
+    row += _packed(write.entries) if write.entries else _NO_PAIR
+    row += (key.digest, key.content, key.expires, key.keeps_task) if key else _NO_KEY
+    row += (text(alias.name), alias_digest(namespace, head.owner, alias.name), alias.replaces) if alias else _NO_ALIAS
+    row += (text(webhook.id), webhook.config, webhook.version) if webhook else _NO_WEBHOOK
+    return row
 
 
 def _packed(entries: Sequence[Entry]) -> tuple[str, bytes]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..deadline import deadline
+from ..deadline import Deadline
 from .dialect import Dialect, Row
 
 
@@ -16,17 +16,17 @@ class Database:
 
     async def run(self, statement: str, /, **values: Any) -> Sequence[Row]:
         """See `Dialect.run`."""
-        async with deadline(self._dialect.name):
+        with Deadline(self._dialect.name):
             return await self._dialect.run(statement, values | self._common)
 
     async def call(
         self, procedure: str, rows: Sequence[Row], locks: Sequence[str] = (), size: int = 0
     ) -> Sequence[str | None]:
         """See `Dialect.call`. `size` is about how many bytes the rows hold."""
-        async with deadline(self._dialect.name, size):
+        with Deadline(self._dialect.name, size):
             return await self._dialect.call(procedure, rows, locks)
 
     async def present(self, holders: Sequence[str]) -> set[str]:
         """See `Dialect.present`."""
-        async with deadline(self._dialect.name):
+        with Deadline(self._dialect.name):
             return await self._dialect.present(holders)

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from ..._protocol.stamps import clock
@@ -22,6 +23,7 @@ from .retention import Retention
 
 # The most that goes into one transaction. SQLite takes 32,766 parameters, and PostgreSQL 1 GB.
 _COMMIT_WRITES, _COMMIT_BYTES = 512, 64 * 1024 * 1024
+_TASK_ID = attrgetter("head.id")
 _TIMERS_AT_ONCE = 1000
 _END_OF_TIME = 2**63 - 1
 
@@ -72,7 +74,7 @@ class SQLStore:
 
     async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
         # Rows are locked in the order of their ids, so that two commits cannot wait for each other.
-        ordered = sorted(writes, key=lambda write: write.head.id)
+        ordered = sorted(writes, key=_TASK_ID)
         outcomes = dict(zip(map(id, ordered), await self._commit(ordered), strict=True))
         return [outcomes[id(write)] for write in writes]
 
@@ -212,7 +214,7 @@ class SQLStore:
     # The rest.
 
     async def _commit(self, writes: Sequence[Write]) -> list[Outcome]:
-        size = sum(write.size for write in writes)
+        size = sum([write.size for write in writes])
         if len(writes) == 1 or (len(writes) <= _COMMIT_WRITES and size <= _COMMIT_BYTES):
             try:
                 return await self._commit_together(writes, size)

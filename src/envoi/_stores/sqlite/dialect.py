@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,12 +70,15 @@ class SQLite:
 
     async def call(self, procedure: str, rows: Sequence[Row], locks: Sequence[str] = ()) -> Sequence[str | None]:
         now, columns = clock(), 2 + len(rows[0])
-        values = list(chain.from_iterable((number, now, *row) for number, row in enumerate(rows)))
+        values: list[Any] = []
+        for number, row in enumerate(rows):
+            values += number, now
+            values += row
         # It is padded to a power of two, so that only a few statements have to be compiled and kept.
         padded = 1 << (len(rows) - 1).bit_length()
         values += [None] * (columns * (padded - len(rows)))
         verdicts = await self._writer.call(self._call, translation.call_of(procedure, padded, columns), values)
-        return [verdicts.get(number) for number in range(len(rows))]
+        return list(map(verdicts.get, range(len(rows))))
 
     def announce(self, task_id: str, seq: int) -> None:
         """The others watch the file."""
@@ -133,8 +135,10 @@ class SQLite:
         return None
 
     def _read(self, db: apsw.Connection, statement: str, values: Mapping[str, Any]) -> list[Any]:
-        with self._as_store_errors():
+        try:
             return db.execute(statement, values).fetchall()
+        except apsw.Error as error:
+            raise self._store_error(error) from error
 
     def _call(self, statement: str, values: list[Any]) -> dict[int, str]:
         self._verdicts.clear()
@@ -149,28 +153,26 @@ class SQLite:
         if self._missing_file is not None:
             raise UnreachableError(f"{self._missing_file} was deleted or replaced while in use. Restart the server.")
         give_up = time.monotonic() + schema.LOCK_SECONDS
-        with self._as_store_errors():
-            while time.monotonic() < give_up:
-                if self._locks.begin_writing():
-                    try:
-                        return self._write_db.execute(statement, values).fetchall()
-                    except apsw.BusyError:
-                        pass
-                    finally:
-                        self._locks.end_writing()
-                time.sleep(0.001)
-            raise apsw.BusyError("the database is locked")
+        while time.monotonic() < give_up:
+            if self._locks.begin_writing():
+                try:
+                    return self._write_db.execute(statement, values).fetchall()
+                except apsw.BusyError:
+                    pass
+                except apsw.Error as error:
+                    raise self._store_error(error) from error
+                finally:
+                    self._locks.end_writing()
+            time.sleep(0.001)
+        raise UnreachableError(f"{self._path}: the database is locked")
 
-    @contextlib.contextmanager
-    def _as_store_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (apsw.BusyError, apsw.ReadOnlyError, apsw.ConnectionClosedError) as error:
-            raise UnreachableError(f"{self._path}: {error}") from error
-        except apsw.Error as error:
-            # A commit that is in the log but could not be synced may be found there after a crash.
-            in_doubt = getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_FSYNC
-            raise (InDoubtError if in_doubt else StoreError)(f"{self._path}: {error}") from error
+    def _store_error(self, error: apsw.Error) -> StoreError:
+        if isinstance(error, apsw.BusyError | apsw.ReadOnlyError | apsw.ConnectionClosedError):
+            return UnreachableError(f"{self._path}: {error}")
+        # A commit that is in the log but could not be synced may be found there after a crash.
+        if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_FSYNC:
+            return InDoubtError(f"{self._path}: {error}")
+        return StoreError(f"{self._path}: {error}")
 
 
 class _Session:

@@ -13,12 +13,14 @@ Linux also has locks that belong to one descriptor. They serve here for three th
 On other systems this module does nothing.
 """
 
-import contextlib
 import hashlib
 import os
 import struct
 import sys
 from pathlib import Path
+
+if sys.platform == "linux":
+    import fcntl
 
 # The first two are SQLite's, from its file format: each is a start and a length. It locks nothing beyond 2**31.
 _DATABASE_IN_USE = 2**30 + 2, 510
@@ -55,8 +57,6 @@ class FileLocks:
         """Whether another process has its own lock."""
         if sys.platform != "linux":
             return False
-        import fcntl
-
         wanted = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, *_place_of(holder), 0)
         kind: int = _FLOCK.unpack(fcntl.fcntl(self._database, fcntl.F_OFD_GETLK, wanted))[0]
         return kind != fcntl.F_UNLCK
@@ -83,12 +83,11 @@ class FileLocks:
 def _lock(descriptor: int, kind: str, place: tuple[int, int]) -> bool:
     if sys.platform != "linux":
         return True
-    import fcntl
-
-    with contextlib.suppress(BlockingIOError):
+    try:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(getattr(fcntl, kind), os.SEEK_SET, *place, 0))
-        return True
-    return False
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _place_of(holder: str) -> tuple[int, int]:

@@ -9,9 +9,9 @@ PROCEDURE (
     namespace text, me text, log_grace bigint, max_webhooks integer, number bigint,
     id text, caller bytea, tenant bytea, context_id bytea, created bigint, updated bigint, state text,
     seq bigint, turn integer, epoch integer, holder text, hidden boolean, wake_at bigint, queue_key text, inputs integer,
-    guard_epoch integer, guard_seq bigint, event_count integer, events bytea,
-    snapshot_seq bigint, snapshot bytea, interim_seq bigint, interim bytea, work bytea, is_over boolean,
-    entries text, entry_bodies bytea,
+    is_over boolean, work bytea, event_count integer, events bytea,
+    guard_epoch integer, guard_seq bigint, snapshot_seq bigint, snapshot bytea,
+    interim_seq bigint, interim bytea, entries text, entry_bodies bytea,
     key_digest text, key_content text, key_expires bigint, key_keeps_task boolean,
     alias_name bytea, alias_digest text, alias_replaces text,
     webhook_id bytea, webhook_config bytea, webhook_version text
