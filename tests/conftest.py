@@ -156,8 +156,10 @@ def shared(request):
 def launch(cleanup, tmp_path):
     """Runs tests/peers/durable.py through `envoi serve`, in the test's folder."""
 
-    async def launch(store, *options, port=0, **settings):
+    async def launch(store, *options, port=0, source=None, **settings):
         environment = {**os.environ, "SETTINGS": json.dumps({"lease": 1, **settings})}
+        if source:  # Another copy of Envoi.
+            environment["PYTHONPATH"] = str(source)
         target = f"{ROOT}/tests/peers/durable.py:server"
         process = Process(
             [*ENVOI, "serve", target, "--store", store, "--port", port, *options], cwd=tmp_path, env=environment

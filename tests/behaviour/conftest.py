@@ -11,13 +11,14 @@ LACKS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def is_inexpressible(item):
         needs = {feature for marker in item.iter_markers("needs") for feature in marker.args}
         return needs and needs & LACKS.get(str(item.callspec.params["dialect"]), set())
 
-    def is_redundant(item):
-        """Dialects differ only in their codecs, but for 0.1, which keeps aliases. So not every pair is needed."""
+    def is_slow(item):
+        """Dialects differ only in their codecs, but for 0.1, which keeps aliases. So a quick run leaves pairs out."""
         params = item.callspec.params if hasattr(item, "callspec") else {}
         is_pair = "dialect" in params and "store" in params
         every_dialect_on, on_every_store = ["memory"], ["1.0-JSONRPC"]
@@ -26,7 +27,9 @@ def pytest_collection_modifyitems(config, items):
             on_every_store.append("0.1-JSONRPC")
         return is_pair and params["store"] not in every_dialect_on and str(params["dialect"]) not in on_every_store
 
-    items[:] = [item for item in items if not (is_inexpressible(item) or is_redundant(item))]
+    items[:] = [item for item in items if not is_inexpressible(item)]
+    for item in filter(is_slow, items):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

@@ -114,7 +114,9 @@ class PostgreSQL:
 def _limit_file_size(pids, limit, user=None):
     """To a process, this is much like a full disk. Only its own user may do it, and it may have ended meanwhile."""
     for pid in pids:
-        done = subprocess.run(["prlimit", f"--pid={pid}", f"--fsize={limit}:"], user=user, capture_output=True, text=True)
+        done = subprocess.run(
+            ["prlimit", f"--pid={pid}", f"--fsize={limit}:"], user=user, capture_output=True, text=True
+        )
         assert done.returncode == 0 or not Path(f"/proc/{pid}/fd/0").exists(), done.stderr
 
 

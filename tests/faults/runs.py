@@ -23,7 +23,7 @@ from .traffic import Caller, Witness, receive_webhooks, stored_tasks
 CALLERS = 32
 SETTLE_SECONDS = 30
 SOAK_JOBS_A_SECOND = 20
-# The first four are first so that the shortest run has them.
+# The first eight have every kind, so that a short run does.
 FAULTS = [
     *("kill", "pause", "database", "terminate", "failover", "full disk", "freeze", "poison"),
     *("kill", "pause", "terminate", "poison", "kill", "pause", "freeze", "kill"),

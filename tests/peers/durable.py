@@ -1,8 +1,11 @@
 """The agent that the tests kill, pause and starve. Its settings come from the environment, as JSON."""
 
 import asyncio
+import contextlib
+import ctypes
 import json
 import os
+import sqlite3
 import sys
 import time
 from pathlib import Path
@@ -14,6 +17,50 @@ SETTINGS = json.loads(os.environ["SETTINGS"])
 
 def say(*words):
     print(*words, file=sys.stderr, flush=True)
+
+
+async def freeze(ctx, _):
+    if ctx.attempt == 1:
+        time.sleep(600)  # noqa: ASYNC251 (the carelessness under test)
+
+
+async def hold_the_gil(ctx, seconds):
+    ctypes.PyDLL(None).sleep(int(seconds))
+
+
+async def swallow(ctx, _):
+    while True:
+        with contextlib.suppress(BaseException):
+            await asyncio.sleep(0.05)
+
+
+async def leave_a_thread(ctx, _):
+    await asyncio.to_thread(time.sleep, 600)
+
+
+async def crash(ctx, _):
+    await asyncio.sleep(0.1)
+    os._exit(9)
+
+
+async def work_a_while(ctx, _):
+    await asyncio.sleep(600 if ctx.attempt == 1 else 0.4)
+
+
+async def look_at(ctx, path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+
+
+MISDEEDS = {
+    "freeze": freeze,
+    "gil": hold_the_gil,
+    "swallow": swallow,
+    "thread": leave_a_thread,
+    "crash": crash,
+    "harmless": work_a_while,
+    "look": look_at,
+}
 
 
 @envoi.agent(name="durable", retries=SETTINGS.pop("retries", 0))
@@ -47,6 +94,13 @@ async def durable(ctx):
         yield "before "
         time.sleep(float(argument))  # noqa: ASYNC251 (the carelessness under test)
         yield "after"
+    elif command == "again":
+        yield envoi.TaskStatus.input_required("And then?")
+    elif command in MISDEEDS:
+        await ctx.checkpoint()
+        say("about to", command)
+        await MISDEEDS[command](ctx, argument)
+        yield f"attempt {ctx.attempt}"
     else:
         yield ctx.state.get("asked", "") + ctx.text
 
@@ -54,6 +108,9 @@ async def durable(ctx):
 @durable.on_cancel
 async def hook(ctx):
     say("hook for", ctx.task_id, "in", os.getpid())
+    if ctx.state.get("asked") == "poison":
+        await asyncio.sleep(0.1)  # The caller gets its answer first.
+        os._exit(9)
 
 
 server = envoi.Server(envoi.RemoteAgent(url) if (url := SETTINGS.pop("remote", None)) else durable, **SETTINGS)

@@ -18,6 +18,7 @@ from .._stores.work import NO_STATE, Work
 from . import failures, neighbours
 from .log import TaskLog
 from .phases import Event, Phase
+from .records import message_in
 
 if TYPE_CHECKING:
     from .turn import Turn
@@ -44,7 +45,7 @@ class Attempt:
         self.activated = turn.origin.activated
         self.cancelled = False
         self.has_run = False  # The handler has been called.
-        self.message = Message(role=Role.USER) if work.message is None else self.task.history[work.message]
+        self.message = Message(role=Role.USER) if work.message is None else message_in(self.task, work.message)
         self._turn = turn
         self._settings = turn.services.settings
         self._has_finished = False  # The handler itself has ended the turn.

@@ -3,8 +3,8 @@
 A log gathers what its turn adds, and hands it to the journal as one write at a time. Its `head` and `live` task are
 ahead of the store, and `flush` waits until the store has caught up.
 
-A snapshot is written only when the entries since the last one have come to its size. Writing then costs at most twice
-the entries, and a reader never replays more bytes than the task has.
+A large task gets a new snapshot only when the entries since the last one have come to a fixed share of its size. So all
+its snapshots together are a fixed multiple of its entries, and a reader has no more than that share to replay.
 """
 
 import asyncio
@@ -32,6 +32,7 @@ _BACKLOG_SECONDS = 0.002
 _BACKLOG_BYTES = 128 * 1024
 # A task below this size has a snapshot at each start and end of a turn, since that is as cheap as any other write.
 _SMALL_TASK_BYTES = 16 * 1024
+_TAIL_SHARE = 1 / 8
 _SHORTEST_INTERIM_TAIL = 1024 * 1024
 
 _Waiter = asyncio.Future[bool | UnavailableError]
@@ -155,7 +156,7 @@ class TaskLog:
     def mark_boundary(self) -> bytes:
         """At the start or end of a turn, save a snapshot if one is due. Returns the task either way."""
         store = self._journal.store
-        if self.snapshot_bytes < _SMALL_TASK_BYTES or self.tail_bytes >= self.snapshot_bytes:
+        if self.snapshot_bytes < _SMALL_TASK_BYTES or self.tail_bytes >= self.snapshot_bytes * _TAIL_SHARE:
             return self.save_snapshot()
         if self.head.state in TERMINAL or self._has_interim or store.rewrites_tasks or store.has_old_replicas:
             return self.save_snapshot()

@@ -6,12 +6,14 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import asdict
 
 from .._logs import about, logger
+from .._protocol.content import Message
 from .._protocol.errors import A2AError
 from .._protocol.events import is_artifact, replayed
 from .._protocol.machine import LiveTask
-from .._protocol.protojson import encode
+from .._protocol.protojson import decode, encode
 from .._protocol.tasks import Task
 from .._stores.base import Store, UnreadableError
 from .._stores.records import Listed, Record
@@ -27,14 +29,21 @@ def work_of(record: Record) -> Work:
 
 
 def live_task_of(record: Record) -> LiveTask:
-    """The task, ready for more events."""
+    """The task, ready for more events. The older messages of its history are left as text: see `message_in`."""
     with _decoding():
-        return replayed(record.snapshot, record.tail)
+        return replayed(_with_raw_history(record.snapshot), record.tail)
+
+
+def message_in(task: Task, at: int) -> Message:
+    """One message of such a task's history. Decoding all of them would make each turn slower than the one before."""
+    message: Message | Raw = task.history[at]
+    return decode(message, Message) if isinstance(message, Raw) else message
 
 
 def task_of(record: Record) -> Task:
     """The task as of the record's end."""
-    return live_task_of(record).task
+    with _decoding():
+        return replayed(decode(record.snapshot, Task), record.tail).task
 
 
 def task_json(record: Record, history_length: int | None = None, *, artifacts: bool = True) -> bytes:
@@ -42,7 +51,8 @@ def task_json(record: Record, history_length: int | None = None, *, artifacts: b
     with _decoding():
         tail = record.tail if artifacts else [entry for entry in record.tail if not is_artifact(entry)]
         if tail:
-            return trimmed(encode(replayed(record.snapshot, tail).task), history_length, artifacts=artifacts)
+            task = replayed(_with_raw_history(record.snapshot), tail).task
+            return trimmed(encode(task), history_length, artifacts=artifacts)
         if history_length is None and artifacts:
             _outline(record.snapshot)  # Damaged bytes must not go out as they are.
         return trimmed(record.snapshot, history_length, artifacts=artifacts)
@@ -70,7 +80,15 @@ class _Outline(msgspec.Struct, rename="camel", omit_defaults=True):
     metadata: Raw = Raw()
 
 
+class _RawHistoryTask(Task):
+    history: list[Raw] = []  # type: ignore[assignment]
+
+
 _outline = msgspec.json.Decoder(_Outline).decode
+
+
+def _with_raw_history(snapshot: bytes) -> Task:
+    return Task(**asdict(decode(snapshot, _RawHistoryTask)))
 
 
 def trimmed(task: bytes, history_length: int | None, *, artifacts: bool = True) -> bytes:

@@ -36,9 +36,9 @@ def state_in(event: bytes) -> TaskState | None:
     return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
 
 
-def replayed(snapshot: bytes, tail: Iterable[bytes]) -> LiveTask:
+def replayed(task: Task, tail: Iterable[bytes]) -> LiveTask:
     """The task after a record's tail, which may have callers' messages among its events."""
-    live = LiveTask(decode(snapshot, Task))
+    live = LiveTask(task)
     for entry in tail:
         if entry.startswith(_MESSAGE) and (message := decode(entry, StreamResponse).message):
             live.task.history.append(message)

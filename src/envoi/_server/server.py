@@ -71,21 +71,21 @@ class Server:
         continue_finished: A message to a finished task starts a new one in its context instead of being refused.
         keep_alive: How long a stream may be silent before a comment is sent.
         max_body_bytes: The largest request.
-        request_timeout: How long a request's head, and then its body, may take to arrive.
+        request_timeout: How long a request's head, and then its body, may take to arrive, and a reader may stall.
         max_requests_per_minute: For each caller or, without `auth`, each address. None for no limit.
         max_parts: How many parts a message may have.
         max_open_streams: How many streams may be open.
         max_json_depth: The deepest nesting in a request, in output and in `ctx.state`.
         max_output_bytes: The size at which a task fails instead of growing.
         max_running_turns: How many handlers run at once.
-        max_waiting_turns: How many more turns may queue before sends are refused.
+        max_waiting_turns: How many more turns may queue before callers who have their share of it are refused.
         max_tasks_in_memory: How many finished or waiting tasks the memory store keeps.
         keep_finished: How long a finished task is kept, or None for ever.
         keep_waiting: How long a task may wait for input before it is deleted, or None for ever.
         turn_timeout: How long one attempt at a turn may run, or None for no limit.
-        cleanup_timeout: The limit for a cancel hook, and for a handler that goes on after its turn has ended.
+        cleanup_timeout: The limit for each cancel hook, and for a handler that goes on after its turn has ended.
         grace_period: How long running turns get to finish when the server stops.
-        lease: How long a process may be silent before others take up its tasks.
+        lease: How long after a process has died others take up its tasks. One that only stands still gets five times that.
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
         allow_webhooks_to: Private hosts and networks that webhooks may go to.
         webhook_timeout: How long a webhook may take to answer.

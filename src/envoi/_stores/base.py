@@ -1,4 +1,4 @@
-"""The contract between the engine and every store. `tests/test_store_contract.py` holds each store to it.
+"""The contract between the engine and every store. `tests/stores/test_contract.py` holds each store to it.
 
 Any call may fail, and one that fails may still have taken effect. So every write is either safe to repeat, or leaves
 something that the engine finds again through `held` and `held_webhooks`. No call waits for ever.

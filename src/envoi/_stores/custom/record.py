@@ -167,7 +167,9 @@ def brought_up_to_date(row: Row) -> Row:
     record = row.record()
     if not record.tail:
         return row
-    return replace(row, interim=Snapshot(row.head.seq, encode(replayed(record.snapshot, record.tail).task)))
+    return replace(
+        row, interim=Snapshot(row.head.seq, encode(replayed(protojson.decode(record.snapshot, Task), record.tail).task))
+    )
 
 
 def record_of(row: Row, namespace: str) -> TaskRecord:

@@ -1,0 +1,106 @@
+"""`/health` says what a caller would get."""
+
+import asyncio
+import contextlib
+import resource
+import sys
+
+import apsw
+import pytest
+from support import DictStore, echo, eventually
+
+import envoi
+
+
+@pytest.fixture
+def health(http):
+    async def health(server):
+        response = await http.get(f"{server.url}/health")
+        assert response.status_code == (503 if "reason" in response.json() else 200)
+        return response.json().get("reason")
+
+    return health
+
+
+class Picky(DictStore):
+    limit = 5000
+
+    async def save(self, record):
+        if len(record.to_bytes()) > self.limit:
+            raise ValueError("too large")
+        await super().save(record)
+
+
+async def test_one_refused_task_is_no_outage_and_an_outage_lasts_until_it_is_over(start, connect, health):
+    store = Picky()
+    server = await start(echo, store=store)
+    client = connect(server.url, retries=0)
+    with pytest.raises(envoi.HTTPError):
+        await client.send("x" * 10_000)
+    assert (await health(server), store.saved) == (None, {})
+
+    store.limit = 0
+    with pytest.raises(envoi.HTTPError):
+        await client.send("hello")
+    assert [await health(server) for _ in range(2)] == ["the store cannot be written"] * 2
+    store.limit = 5000
+    assert (await health(server), store.saved) == (None, {})
+
+
+async def test_a_locked_database_shows_although_no_caller_has_come(start, health, sqlite):
+    server = await start(echo, store=sqlite)
+    with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:
+        db.set_busy_timeout(10_000)
+        db.execute("BEGIN IMMEDIATE")
+        assert await health(server) == "the store does not answer"
+    assert await health(server) is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size with prlimit")
+async def test_so_does_a_full_disk(launch, health, sqlite):
+    process = await launch(sqlite)
+    resource.prlimit(process.popen.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+    assert await health(process) == "the store cannot be written"
+    resource.prlimit(process.popen.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert await health(process) is None
+
+
+async def test_a_loop_that_keeps_failing_shows_while_it_does(start, connect, health, sqlite, caplog):
+    server = await start(echo, store=sqlite, keep_finished=0.1)
+    with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:
+        db.set_busy_timeout(10_000)
+        db.execute("CREATE TRIGGER clinging BEFORE DELETE ON tasks BEGIN SELECT RAISE(ABORT, 'no'); END")
+        await connect(server.url).send("hello")
+        assert await eventually(lambda: health(server)) == "sweeping fails"
+        db.execute("DROP TRIGGER clinging")
+
+    async def has_recovered():
+        return not await health(server)
+
+    await eventually(has_recovered)
+    assert caplog.text.count("Sweeping failed") == 1
+
+
+async def test_a_file_that_is_deleted_under_the_server_takes_no_more_tasks(start, connect, health, sqlite, tmp_path):
+    server = await start(echo, store=sqlite)
+    (tmp_path / "tasks.db").unlink()
+    assert await health(server) == "the store cannot be reached"
+    with pytest.raises(envoi.HTTPError, match="not accepted"):
+        await connect(server.url, retries=0).send("hello")
+
+
+@pytest.mark.slow
+async def test_a_stop_does_not_wait_for_ever_for_a_store_that_never_opens(connect):
+    listing = asyncio.Event()
+
+    class Silent(DictStore):
+        async def list(self):
+            listing.set()
+            await asyncio.Event().wait()
+
+    server = envoi.Server(echo, store=Silent())
+    sending = asyncio.create_task(connect(server, retries=0).send("hello"))
+    await listing.wait()
+    await server.stop()
+    with pytest.raises(envoi.HTTPError, match="has stopped"):
+        await sending

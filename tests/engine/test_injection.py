@@ -1,0 +1,21 @@
+"""Short forms of `scripts/faults inject`."""
+
+import pytest
+from injection.runs import run_all
+from injection.scenarios import SCENARIOS
+
+pytestmark = pytest.mark.parametrize("scenario", SCENARIOS)
+
+
+@pytest.mark.parametrize(("store", "every"), [("sqlite", 53), ("own", 5)])
+def test_a_few_faults_break_no_rule(store, every, scenario):
+    runs, violations = run_all(store, scenario, seed=1, every=every)
+    assert (runs > 2, violations) == (True, [])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(("store", "every"), [("sqlite", 5), ("own", 1)])
+def test_many_more_break_none(store, every, scenario):
+    runs, violations = run_all(store, scenario, seed=2, every=every)
+    assert (runs > 20, violations) == (True, [])
