@@ -6,7 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 import pytest
-from support import Puppet, asker, collect, echo, eventually, message
+from support import DictStore, Puppet, asker, collect, echo, eventually, message
 
 import envoi
 from envoi import TaskState
@@ -123,6 +123,75 @@ async def test_dead_receivers_do_not_hold_up_a_healthy_one(start, connect, clean
         await client.send("hello", webhook=f"http://127.0.0.1:{port}/")
     await client.send("hello", webhook=receiver.url)
     await receiver.accepted_until(TaskState.COMPLETED)
+
+
+async def test_nor_do_urls_that_hang_on_the_same_host(start, connect, receiver):
+    receiver.answering.clear()
+    client = connect((await start(echo, allow_webhooks_to="127.0.0.1", webhook_timeout=600)).url)
+    for path in [*["hang"] * 40, *map(str, range(20)), "healthy"]:
+        await client.send("hello", webhook=f"{receiver.url}/{path}")
+    while not (await receiver.posts.get()).target.endswith("healthy"):
+        pass
+    receiver.answering.set()
+
+
+async def test_a_dead_processs_task_goes_ahead_of_a_busy_survivors_backlog(launch, start, connect, shared):
+    process = await launch(shared, retries=1)
+    task_id = (await connect(process.url).send("hold go", wait=False)).task.id
+    puppet = Puppet(name="durable", retries=1)
+    client = connect((await start(puppet.agent, store=shared, max_running_turns=1, lease=1)).url)
+    await client.send("first", wait=False)
+    await puppet.started.get()
+    process.kill()
+    while True:  # Its one slot is never free for long.
+        await client.send("next", wait=False)
+        puppet.finish()
+        if (await puppet.started.get()).task_id == task_id:
+            break
+
+
+async def test_suspects_that_wait_for_their_probation_keep_no_slot(launch, start, connect, files):
+    process = await launch(files, retries=1)
+    await accepted(connect(process.url), ["hold go"] * 3)
+    process.kill()
+    puppet = Puppet(name="durable", retries=1)
+    client = connect((await start(puppet.agent, store=files, max_running_turns=3, lease=1000)).url)
+    assert (await puppet.started.get()).attempt == 2
+    await client.send("new", wait=False)
+    assert (await puppet.started.get()).text == "new"
+
+
+async def test_nor_does_a_queued_task_whose_record_cannot_be_had(start, connect):
+    class Forgetful(DictStore):
+        refused = None
+
+        async def get(self, task_id):
+            if task_id == self.refused:
+                raise ValueError("cannot decrypt")
+            return await super().get(task_id)
+
+    puppet, store = Puppet(), Forgetful()
+    client = connect((await start(puppet.agent, store=store, max_running_turns=1)).url)
+    _, store.refused, _ = [(await client.send(text, wait=False)).task.id for text in "abc"]
+    for text in "ac":
+        assert (await puppet.started.get()).text == text
+        puppet.finish()
+    store.refused = None
+    assert (await puppet.started.get()).text == "b"
+
+
+@pytest.mark.slow
+async def test_a_store_that_is_only_busy_is_given_its_time(start, connect):
+    class OneConnection(DictStore):
+        connection = asyncio.Lock()
+
+        async def save(self, record):
+            async with self.connection:
+                await asyncio.sleep(0.2)
+                await super().save(record)
+
+    client = connect((await start(echo, store=OneConnection())).url, retries=0)
+    assert {reply.text for reply in await asyncio.gather(*(client.send("hi") for _ in range(60)))} == {"hi"}
 
 
 async def test_a_reader_that_stalls_keeps_its_task_only_for_a_while(start, connect):

@@ -47,6 +47,21 @@ async def test_one_refused_task_is_no_outage_and_an_outage_lasts_until_it_is_ove
     assert (await health(server), store.saved) == (None, {})
 
 
+async def test_a_store_that_hangs_shows_before_its_first_call_has_timed_out(start, connect, health):
+    answering = asyncio.Event()
+
+    class Hanging(DictStore):
+        async def save(self, record):
+            await answering.wait()
+            await super().save(record)
+
+    server = await start(echo, store=Hanging())
+    sending = asyncio.create_task(connect(server.url).send("hello"))
+    assert await eventually(lambda: health(server)) == "the store does not answer"
+    answering.set()
+    assert ((await sending).text, await health(server)) == ("hello", None)
+
+
 async def test_a_locked_database_shows_although_no_caller_has_come(start, health, sqlite):
     server = await start(echo, store=sqlite)
     with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:

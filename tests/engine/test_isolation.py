@@ -242,7 +242,28 @@ async def test_a_task_goes_on_from_what_the_database_has_after_a_failover_lost_i
     assert (await client.wait(task_id)).text == "again"
 
 
-@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit])
+async def test_a_reader_whose_task_a_failover_lost_is_told_so(start, connect, shared):
+    client = connect((await start(asker, store=shared)).url)
+    updates = client.subscribe((await client.send("Tea")).task.id)
+    await anext(updates)
+    change(shared, "DELETE FROM tasks")
+    with pytest.raises(envoi.A2AError, match="no longer has"):
+        await anext(updates)
+
+
+@pytest.mark.parametrize("error", [GeneratorExit, KeyboardInterrupt])
+async def test_the_rarer_exceptions_fail_their_task_too(connect, error):
+    async def fail():
+        raise error
+
+    @envoi.agent
+    async def agent(ctx):
+        await (asyncio.create_task(fail()) if error is KeyboardInterrupt else fail())
+
+    assert (await connect(agent).send("go")).state is TaskState.FAILED
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit, BaseException])
 @pytest.mark.parametrize("method", ["save", "get", "delete"])
 async def test_whatever_a_users_store_raises_is_an_ordinary_failure(start, connect, method, error):
     store, raised = DictStore(), asyncio.Event()

@@ -32,13 +32,21 @@ async def test_a_handler_that_holds_the_gil_for_three_leases_keeps_its_task(laun
     assert (await connect(second.url).wait(task_id)).text == "attempt 1"
 
 
-@pytest.mark.parametrize(("misdeed", "code"), [("swallow", 0), ("thread", 0), ("freeze", 1)])
+@pytest.mark.parametrize(("misdeed", "code"), [("swallow", 0), ("thread", 0), ("own-thread", 0), ("freeze", 1)])
 async def test_no_handler_keeps_a_process_from_ending(launch, connect, sqlite, misdeed, code):
     process = await launch(sqlite, grace_period=0, cleanup_timeout=0.1)
     await connect(process.url).send(misdeed, wait=False)
     await process.says("about to")
     process.popen.terminate()
     assert (await asyncio.to_thread(process.wait), "will not stop" in process.log) == (code, True)
+
+
+async def test_nor_does_a_frozen_worker_keep_its_supervisor(launch, connect, sqlite):
+    process = await launch(sqlite, "--workers", 2, grace_period=0, cleanup_timeout=0.1)
+    await connect(process.url).send("freeze", wait=False)
+    await process.says("about to")
+    process.popen.terminate()
+    assert (await asyncio.to_thread(process.wait), process.log.count("so it is killed")) == (0, 1)
 
 
 @pytest.mark.parametrize("retries", [1, 3])

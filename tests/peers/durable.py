@@ -7,6 +7,7 @@ import json
 import os
 import sqlite3
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -38,6 +39,10 @@ async def leave_a_thread(ctx, _):
     await asyncio.to_thread(time.sleep, 600)
 
 
+async def leave_its_own_thread(ctx, _):
+    threading.Thread(target=time.sleep, args=[600]).start()
+
+
 async def crash(ctx, _):
     await asyncio.sleep(0.1)
     os._exit(9)
@@ -57,6 +62,7 @@ MISDEEDS = {
     "gil": hold_the_gil,
     "swallow": swallow,
     "thread": leave_a_thread,
+    "own-thread": leave_its_own_thread,
     "crash": crash,
     "harmless": work_a_while,
     "look": look_at,

@@ -228,7 +228,7 @@ async def test_an_input_does_not_break_the_holders_guard_and_keeps_it_from_sleep
 async def test_a_sleeping_task_is_outside_the_queue_until_its_time(tasks):
     soon, late = [await tasks.new(holder=QUEUED, wake_at=clock() + delay) for delay in (-1, 10**10)]
     assert (await tasks.store.queue_lengths(), await tasks.store.queued_callers("", 9)) == ({}, [])
-    await tasks.store.requeue(orphans=True)
+    await tasks.store.requeue(runs_turns=True)
     assert [head.id for head in await tasks.store.claim([soon.id, late.id])] == [soon.id]
 
 
@@ -375,7 +375,7 @@ async def test_what_a_closed_store_held_is_queued_for_the_next(tasks):
     await tasks.store.claim_webhooks(9)
     await tasks.store.close()
     await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
-    await tasks.store.requeue(orphans=True)
+    await tasks.store.requeue(runs_turns=True)
     (claimed,) = await tasks.store.claim(await tasks.store.queued(OWNER.caller, 9))
     assert (claimed.epoch > head.epoch, claimed.queue_key, claimed.inputs) == (True, "k", 1)
     assert (await tasks.text_of(head.id), await tasks.text_of(head.id, 0)) == ("a", "")

@@ -1,5 +1,6 @@
 """From format 1 to this one: at rest, killed half way, and beside replicas that are still running the old code."""
 
+import os
 import shutil
 import sys
 
@@ -93,7 +94,8 @@ async def test_nor_does_one_of_postgres(start, connect, cleanup, postgres):
     sql(postgres, (ROOT / "tests/samples/format-1.sql").read_text())
     connection = await asyncpg.connect(postgres)
     await connection.execute("BEGIN; LOCK envoi.webhooks")  # The migration comes to it after it has changed the tasks.
-    process = Process([*ENVOI, "serve", ROOT / "examples/hello.py", "--store", postgres, "--port", 0])
+    command = [*ENVOI, "serve", f"{ROOT}/tests/peers/durable.py:server", "--store", postgres, "--port", 0]
+    process = Process(command, env={**os.environ, "SETTINGS": "{}"})
     cleanup.callback(process.kill)
 
     async def is_half_way():

@@ -15,7 +15,7 @@ from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
 from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
-from .._server.process import run_until_signalled, set_up_logging
+from .._server.process import STOP_SECONDS, end_soon, run_until_signalled, set_up_logging
 from .._server.server import Server
 from .._stores.base import StoreError
 from .._stores.urls import store_for
@@ -93,8 +93,10 @@ def serve(
         if as_worker:
             lifeline, http, grpc = map(_inherited, as_worker)
             run_until_signalled(server, Ports(http, grpc), lifeline)
+            end_soon(server)
         elif workers == 1 and not reload:
             server.run(host=host, port=port, grpc_port=grpc_port)
+            end_soon(server)
         else:
             options = (
                 [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
@@ -141,5 +143,7 @@ def _inherited(descriptor: int) -> socket.socket | None:
 def _supervise(server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None) -> None:
     set_up_logging()
     announcement = f"Serving {server.agent.card.name!r} at {server._url_on(ports)}"
-    if not asyncio.run(Supervisor(arguments, ports, watched).run(workers, announcement)):
+    settings = server._lifecycle.settings
+    patience = settings.grace_period + STOP_SECONDS + settings.cleanup_timeout
+    if not asyncio.run(Supervisor(arguments, ports, watched, patience).run(workers, announcement)):
         raise SystemExit(1)

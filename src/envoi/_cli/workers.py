@@ -20,12 +20,14 @@ class Supervisor:
     So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
     """
 
-    def __init__(self, arguments: list[str], ports: Ports, watched: Path | None) -> None:
+    def __init__(self, arguments: list[str], ports: Ports, watched: Path | None, patience: float) -> None:
+        """`patience` is how long a worker may take to stop. One whose event loop is blocked never hears the request."""
+        self._patience = patience
         self._watched = watched
         self._changed = asyncio.Event()
         self._arguments = arguments
         self._ports = ports
-        self._lifelines: set[socket.socket] = set()
+        self._lifelines: dict[socket.socket, asyncio.Event] = {}  # Each event is set when its worker is dismissed.
         self._stopping = asyncio.Event()
         self._failed = False
 
@@ -61,7 +63,8 @@ class Supervisor:
             await asyncio.sleep(0.25)
 
     def _dismiss_workers(self) -> None:
-        for lifeline in self._lifelines:
+        for lifeline, dismissed in self._lifelines.items():
+            dismissed.set()
             with contextlib.suppress(OSError):
                 lifeline.shutdown(socket.SHUT_WR)
 
@@ -91,18 +94,27 @@ class Supervisor:
     async def _run_worker(self, ready: asyncio.Event) -> int:
         ours, theirs = socket.socketpair()
         with ours:
-            self._lifelines.add(ours)
+            dismissed = self._lifelines[ours] = asyncio.Event()
             with theirs:
                 descriptors = [0 if sock is None else sock.fileno() for sock in (theirs, *self._ports)]
                 command = sys.executable, "-P", "-m", "envoi", *self._arguments, "--as-worker", *map(str, descriptors)
                 process = await asyncio.create_subprocess_exec(*command, pass_fds=[*filter(None, descriptors)])
+            killing = asyncio.ensure_future(self._kill_if_stuck(process, dismissed))
             ours.setblocking(False)
             if await asyncio.get_running_loop().sock_recv(ours, 1):
                 logger.info("Worker %d is ready", process.pid)
                 ready.set()
             code = await process.wait()
-            self._lifelines.discard(ours)
+            killing.cancel()
+            del self._lifelines[ours]
         return code
+
+    async def _kill_if_stuck(self, process: asyncio.subprocess.Process, dismissed: asyncio.Event) -> None:
+        await dismissed.wait()
+        await asyncio.sleep(self._patience)
+        logger.error("Worker %d will not stop, so it is killed", process.pid)
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
 
 
 def _sources(folder: Path) -> dict[str, int]:

@@ -10,12 +10,12 @@ from .services import Services
 
 
 async def cancel(services: Services, head: Head) -> Head | None:
-    """The task's new head, or None if it had ended already."""
+    """Cancel the task. Returns its new head, or None if it had ended already."""
     return await _end(services, head, TaskStatus(state=TaskState.CANCELED), None)
 
 
 async def fail(services: Services, head: Head, why: str) -> Head | None:
-    """The same, but also None if the task has changed hands since `head`."""
+    """Fail the task. Returns its new head, or None if it had ended or has changed hands since `head`."""
     message = failures.notice(why)
     message.message_id, message.role = new_id(), Role.AGENT
     message.task_id, message.context_id = head.id, head.context_id

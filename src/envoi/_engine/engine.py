@@ -166,11 +166,17 @@ class Engine:
 
     async def _poll(self) -> None:
         """Hints can be lost, so the store is also asked about every task that a turn or a reader here cares for."""
-        began = self.loop.time()
-        if watched := {*self._feeds.followed(), *self._scheduler.turns}:
-            for position in await self._store.positions(watched):
+        began, feeds, turns = self.loop.time(), self._feeds, self._scheduler.turns
+        # A task that has a turn here may not be in the store yet. Any other must be there, as far as it was read.
+        expected = {task_id: feeds.seq_of(task_id) for task_id in feeds.followed() if task_id not in turns}
+        if expected or turns:
+            for position in await self._store.positions([*expected, *turns]):
                 self._scheduler.changed(position.id, position.seq, position.epoch)
-                self._feeds.publish(position.id, position.seq, hidden=position.hidden)
+                feeds.publish(position.id, position.seq, hidden=position.hidden)
+                if position.seq >= expected.get(position.id, 0):
+                    expected.pop(position.id, None)
+        for task_id in expected:  # A failover can lose commits, and their readers would wait for ever.
+            feeds.cut(task_id, f"The store no longer has all that was shown of task {task_id}. Read the task again.")
         self._poll_seconds = self.loop.time() - began
 
     def _poll_pause(self) -> float:

@@ -84,6 +84,11 @@ class Feeds:
         for cursor in feed.cursors:
             cursor.wake()
 
+    def seq_of(self, task_id: str) -> int:
+        """The newest event that its readers know of."""
+        feed = self._feeds.get(task_id)
+        return 0 if feed is None else max(feed.seq, *(cursor.seq for cursor in feed.cursors))
+
     def let_stalled_go(self, seconds: float) -> None:
         """Keep nothing for readers that have been away for so long. One that comes back gets what is still there."""
         since = self.loop.time() - seconds
@@ -141,12 +146,12 @@ class Cursor:
         "_feeds",
         "_open",
         "_opening",
-        "_seq",
         "_task_id",
         "_waiter",
         "done",
         "fresh",
         "left_at",
+        "seq",
     )
 
     def __init__(
@@ -162,13 +167,13 @@ class Cursor:
         self._ends_at = ends_at
         self._open = True
         self._opening: tuple[bytes, bool] | None = None
-        self._seq = 0
+        self.seq = 0  # Of the last event that the reader has had.
         self._error: str | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     def start(self, opening: bytes, seq: int, *, last: bool = False) -> None:
         """`opening` shows the task as of event `seq`."""
-        self._opening, self._seq = (opening, last), seq
+        self._opening, self.seq = (opening, last), seq
 
     async def next(self, timeout: float | None = None) -> list[bytes]:
         """The next events, or none if `timeout` passes. Raises if the stream is cut short."""
@@ -185,24 +190,24 @@ class Cursor:
             (opening, self.done), self._opening = self._opening, None
             return [opening]
         feed = self._feed
-        if feed.seq <= self._seq and self._error is None:
+        if feed.seq <= self.seq and self._error is None:
             await self._wait(timeout)
         if self.done:
             return []
-        if feed.seq <= self._seq:
+        if feed.seq <= self.seq:
             if self._error is not None:
                 raise self._cut_short(self._error)
             return []
-        if feed.seq - len(feed.newest) <= self._seq:
+        if feed.seq - len(feed.newest) <= self.seq:
             return self._advance(feed.seq, feed.newest)
         events: list[bytes] = []
         try:
-            batches = await self._feeds.store.read(self._task_id, self._seq)
+            batches = await self._feeds.store.read(self._task_id, self.seq)
         except StoreError:
             raise self._cut_short("The task store is not available. Subscribe again to follow the task.") from None
         for seq, lines in batches:
             batch = lines.split(b"\n")
-            if self.done or seq - len(batch) > self._seq:
+            if self.done or seq - len(batch) > self.seq:
                 break
             events += self._advance(seq, batch)
         if not (events or self.done):
@@ -211,7 +216,7 @@ class Cursor:
 
     async def skip(self, after: int, *, hidden: bool) -> None:
         """Throw away the events beyond `after` until the stream ends or, for a hidden task, until anything changes."""
-        self._seq, self.done = after, False
+        self.seq, self.done = after, False
         self._feed.is_hidden = self._feed.is_hidden or hidden
         await self.next()
         while not (hidden or self.done):
@@ -247,8 +252,8 @@ class Cursor:
         return UnavailableError.about(self._task_id, why)
 
     def _advance(self, seq: int, batch: Sequence[bytes]) -> list[bytes]:
-        unseen = list(batch[self._seq - seq :])
-        self._seq = seq
+        unseen = list(batch[self.seq - seq :])
+        self.seq = seq
         self.done = state_in(batch[-1]) in self._ends_at
         return unseen
 

@@ -34,9 +34,9 @@ async def _execute(services: Services, attempt: Attempt) -> None:
         await services.agent._execute(Context(attempt), TaskUpdater(attempt))
         if not attempt.ended:
             attempt.set_status(TaskState.COMPLETED, None)
-    except GeneratorExit:
-        raise  # Its event loop is gone, as in a crash, and this is only the garbage collector.
     except BaseException as error:  # This includes SystemExit, since one handler must not end the server.
+        if attempt.loop.is_closed():  # It is only the garbage collector, and the task is left as after a crash.
+            raise
         if not attempt.ended:
             attempt.fail_with(error)
         elif not isinstance(error, asyncio.CancelledError):
@@ -94,7 +94,7 @@ async def _limited(services: Services, attempt: Attempt, hook: Callable[[], Awai
         _in_authors_code.set(True)
         try:
             await hook()
-        except (Exception, SystemExit):
+        except (Exception, SystemExit, KeyboardInterrupt):
             logger.exception("The cancel hook of task %s failed", task.id, extra=ids)
 
     running = services.supervisor.spawn(run())
@@ -126,5 +126,5 @@ def contain_exits(loop: asyncio.AbstractEventLoop) -> None:
 async def _without_exit(coroutine: Coroutine[Any, Any, Any]) -> Any:
     try:
         return await coroutine
-    except SystemExit as error:
-        raise RuntimeError(f"A task that the handler started called sys.exit({error.code!r})") from error
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(f"A task that the handler started raised {error!r}") from error

@@ -109,18 +109,21 @@ class Journal:
         log.failed()
         if log.is_closed:
             return
-        if isinstance(error, UnreachableError):
-            log.store_was_bad_at = now
-        if now - log.store_was_bad_at > self._patience:
-            log.listener.on_unwritable()
-        elif now - log.store_was_bad_at > self._patience / 2:
-            self._supervisor.spawn(self._retry_after_a_check(log))
+        if now - log.sent_at > self._patience / 2:
+            self._supervisor.spawn(self._retry_or_give_up(log))
         else:
             self.loop.call_later(_RETRY_PAUSE, self._retry, log)
 
-    async def _retry_after_a_check(self, log: TaskLog) -> None:
-        if await self._health.trouble():
-            log.store_was_bad_at = self.loop.time()
+    async def _retry_or_give_up(self, log: TaskLog) -> None:
+        """The write is to blame only if the store has worked after each of its failures, for long enough."""
+        is_down = await self._health.trouble()
+        now = self.loop.time()
+        if is_down:
+            log.store_works_since = None
+        elif log.store_works_since is None:
+            log.store_works_since = now
+        elif now - log.store_works_since > self._patience / 2 and not log.is_closed:
+            return log.listener.on_unwritable()
         self.loop.call_later(_RETRY_PAUSE, self._retry, log)
 
     def _retry(self, log: TaskLog) -> None:

@@ -51,7 +51,7 @@ class LogListener(Protocol):
         """The store did not take a write. `error` is for the turn's callers."""
 
     def on_unwritable(self) -> None:
-        """It never will."""
+        """The store takes other tasks' writes, and has gone on refusing this one for too long."""
 
 
 class TaskLog:
@@ -81,7 +81,7 @@ class TaskLog:
         # These three are about the write that is under way, and are the journal's.
         self.sent_at = 0.0
         self.is_in_doubt = False
-        self.store_was_bad_at = 0.0
+        self.store_works_since: float | None = None  # For others, while it refuses this write.
         self._journal = journal
         self._guard = (head.epoch, head.seq) if record else None
         self._is_dirty = False
@@ -220,7 +220,8 @@ class TaskLog:
     def take(self) -> Write:
         """The write to commit. It stays the same until it is concluded."""
         if self._write is None:
-            self.sent_at = self.store_was_bad_at = self._journal.loop.time()
+            if not self._is_failing:  # Otherwise the last try could not even be encoded.
+                self.sent_at = self._journal.loop.time()
             self._write = self._gathered()
             self.key = self.webhook = self.alias = self._snapshot = self._work = None
             self._events, self._entries = [], []
@@ -238,6 +239,7 @@ class TaskLog:
         self._guard = write.head.epoch, write.head.seq
         self.is_accepted = True
         self.is_in_doubt = self._is_failing = False
+        self.store_works_since = None
         self._journal.feeds.publish(write.head.id, write.head.seq, write.events, hidden=write.head.hidden)
         if self._waiting_for_sent:
             _wake(self._waiting_for_sent, True)

@@ -22,7 +22,7 @@ class Phase(StrEnum):
 
     NEW = auto()
     LOADING = auto()  # The store has the task under our name. Its record is being read to see what is owed.
-    DEFERRED = auto()  # It is to be run again, and waits until recovery has room for it.
+    DEFERRED = auto()  # It waits without a slot, for its probation or for another try at reading its record.
     STARTING = auto()  # It has a slot. It waits for its first write, or for the handler of the turn before.
     RUNNING = auto()
     ENDING = auto()  # Its last status is being written.
@@ -81,6 +81,7 @@ class Effect(StrEnum):
     CANCEL_REMOTE_TASKS = auto()
     CLOSE_LOG = auto()
     INTERRUPT = auto()
+    YIELD_SLOT = auto()
     VACATE = auto()
     LOOK_FOR_STRAYS = auto()
     RETIRE = auto()
@@ -131,7 +132,7 @@ _ACTED_ON: dict[Phase, dict[Event, Transition]] = {
     },
     Phase.LOADING: {
         Event.START: _to(Phase.STARTING, Effect.LAUNCH),
-        Event.DEFER: _to(Phase.DEFERRED),
+        Event.DEFER: _to(Phase.DEFERRED, Effect.YIELD_SLOT),
         Event.GIVE_UP: _to(Phase.ENDING, Effect.FAIL_FOR_CRASHES),
         Event.CLEAN: _to(Phase.CLEANING, Effect.VACATE, Effect.CLEAN_UP),
         Event.CLEANED: _to(Phase.RELEASING, Effect.LET_GO),

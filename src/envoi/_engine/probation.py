@@ -25,7 +25,7 @@ class _Applicant(NamedTuple):
 
 
 class Probation(Generic[T]):
-    """Its members are turns."""
+    """Decides which interrupted turns may be taken up now. It treats them only as keys, so tests can use names."""
 
     def __init__(self) -> None:
         self._scale = 1

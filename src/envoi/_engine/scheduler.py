@@ -12,6 +12,7 @@ answer to a claim or a write was lost, or because a turn was dropped.
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -51,6 +52,7 @@ class Scheduler:
         self._loop = services.journal.loop
         self._slots = 0 if settings.role == "requests" else settings.max_running_turns
         self._running: set[Turn] = set()  # Those that have a slot.
+        self._resuming: deque[Turn] = deque()  # Deferred turns that are due, and go ahead of the queue.
         self._reserved = 0  # The slots for a claim that is under way.
         self._origins: dict[str, Origin] = {}  # Of queued tasks that only this process can claim.
         self._load_places = asyncio.Semaphore(_LOADS_AT_ONCE)
@@ -92,7 +94,7 @@ class Scheduler:
     def submit(self, turn: Turn) -> None:
         """Run or queue a turn that a request has begun."""
         self._add(turn)
-        if self._free > self.queue.length:
+        if self._free > self.queue.length and not self._resuming:
             self._running.add(turn)
             turn.handle(Event.START)
             return
@@ -144,13 +146,18 @@ class Scheduler:
     def vacate(self, turn: Turn, handler: asyncio.Task[None] | None) -> None:
         """Take back a turn's slot. A handler that is still there gets `cleanup_timeout`, and holds up only its task."""
         self._running.discard(turn)
-        if self.queue.length:
+        if self.queue.length or self._resuming:
             self.claiming.wake()
         if handler is not None and not handler.done():
             task_id = turn.head.id
             self.lingering[task_id] = handler
             limit = self._loop.call_later(self._settings.cleanup_timeout, handler.cancel)
             handler.add_done_callback(partial(self._unwound, task_id, limit))
+
+    def resume(self, turn: Turn) -> None:
+        """Have a deferred turn loaded again, once there is a slot for it."""
+        self._resuming.append(turn)
+        self.claiming.wake()
 
     def suspect_stray(self, task_id: str) -> None:
         """A turn is dropped. The search waits for the next claim, so that a task that keeps failing cannot spin."""
@@ -225,7 +232,7 @@ class Scheduler:
     # The loops.
 
     async def _requeue(self) -> None:
-        await self._store.requeue(orphans=self._free > 0)
+        await self._store.requeue(runs_turns=self._slots > 0)
         if self.queue.length or self._free <= 0:
             await self.queue.count()
         self.claiming.wake()
@@ -235,10 +242,14 @@ class Scheduler:
         self._resume_deferred(even_while_loading=True)
 
     async def _claim(self) -> None:
+        while self._resuming and self._free > 0:
+            if (turn := self._resuming.popleft()).phase is Phase.DEFERRED:
+                self._running.add(turn)
+                turn.handle(Event.LOAD)
         try:
             if self._may_have_strays:
                 await self._take_up_strays()
-            while self._free > 0 and await self._claim_some():
+            while self._free > 0 and not self._resuming and await self._claim_some():
                 pass
         except StoreError:
             self._may_have_strays = True
@@ -300,7 +311,7 @@ class Scheduler:
         """Those that were claimed together are first all looked at, so that they go in their proper order."""
         if even_while_loading or not self._loads:
             for turn in self.probation.due():
-                turn.handle(Event.LOAD)
+                self.resume(turn)
 
     def _unwound(self, task_id: str, limit: asyncio.TimerHandle, handler: asyncio.Task[None]) -> None:
         limit.cancel()

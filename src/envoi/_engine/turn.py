@@ -5,7 +5,7 @@ one step at a time, which is cancelled when the phase changes. The handler is no
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from .._logs import about, logger
@@ -32,7 +32,10 @@ _UNWRITABLE = "The task store refuses this task's newest output, which may be to
 
 
 class Turn:
-    """One that a request began is given its log at once. One that was claimed has only its head until it is loaded."""
+    """This process's work on one task, from taking it to giving it up.
+
+    A turn that a request began is given its log at once. One that was claimed has only a head until it is loaded.
+    """
 
     def __init__(self, services: Services, scheduler: "Scheduler", head: Head, origin: Origin) -> None:
         self.services = services
@@ -50,6 +53,7 @@ class Turn:
         self._step: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._has_vacated = False
+        self._pauses: Iterator[float] | None = None  # Between the tries of a step, once one has failed.
         self._vacating: asyncio.Event | None = None  # It is made only for the few turns that are waited for.
 
     def attach(self, log: TaskLog, work: Work | None) -> None:
@@ -156,7 +160,7 @@ class Turn:
         attempt.log.open()
 
     def _hand_over(self) -> None:
-        """The same for a turn that was under way. Its caller is told to come back for it, so it must be visible."""
+        """Queue a turn that was under way. Its caller is told to come back for the task, so that must be visible."""
         attempt = self._own
         attempt.work.begun = attempt.work.handed_over = attempt.has_run
         self._enqueue()
@@ -195,11 +199,11 @@ class Turn:
         self._fail(f"The process running this task died, and {limit}")
 
     def _fail_for_time(self) -> None:
-        """The same for `turn_timeout`."""
+        """Fail the task for having run beyond `turn_timeout`."""
         self._fail(f"The agent took longer than {self.services.settings.turn_timeout:g} seconds (turn_timeout)")
 
     def _fail_for_stop(self) -> None:
-        """The same for a stop."""
+        """Fail the task because the server stops and no other can go on with it."""
         self._fail("The server stopped before this task had finished")
 
     def _fail_as_damaged(self) -> None:
@@ -225,6 +229,10 @@ class Turn:
         """Cancel the handler."""
         if self._handler is not None and not self._handler.cancelling():
             self._handler.cancel()
+
+    def _yield_slot(self) -> None:
+        """Let another turn have the slot for now."""
+        self._scheduler.vacate(self, None)
 
     def _vacate(self) -> None:
         """Give up the slot and answer the caller. A handler that is still there is left to the scheduler."""
@@ -287,16 +295,20 @@ class Turn:
 
     async def _persist(self, step: Callable[[], Awaitable[None]]) -> None:
         """A step is tried until the store lets it through. Any other error means that this task's data is at fault."""
-        for tries, pause in enumerate(backoff()):
+        while True:
             try:
                 return await step()
             except Exception as error:
                 if not isinstance(error, StoreError) or isinstance(error, UnreadableError):
                     logger.exception("Task %s cannot go on: %s", self.head.id, error, extra=self._ids)
                     return self.handle(Event.DAMAGED)
-                if not tries:
+                if self._pauses is None:
+                    self._pauses = backoff()
                     logger.warning("Task %s waits for the store: %s", self.head.id, error, extra=self._ids)
-            await asyncio.sleep(pause)
+            if self.phase is Phase.LOADING and self.is_claimed:  # One record that cannot be had must keep no slot.
+                self.services.journal.loop.call_later(next(self._pauses), self._scheduler.resume, self)
+                return self.handle(Event.DEFER)
+            await asyncio.sleep(next(self._pauses))
 
     async def _read_head(self) -> None:
         self.reconcile(await self.services.store.head(self.head.id))

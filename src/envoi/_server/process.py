@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .server import Server
 
 _GC_THRESHOLD = 10_000
-_STOP_SECONDS = 20  # What a stop may take beyond `grace_period`, if each of its waits runs out.
+STOP_SECONDS = 20  # What a stop may take beyond `grace_period`, if each of its waits runs out.
 _UNWIND_SECONDS = 1
 
 
@@ -65,6 +65,11 @@ def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket 
         watchdog.disarm()
 
 
+def end_soon(server: "Server") -> None:
+    """For a process that has nothing left to do. Python would wait for every thread that a handler has left."""
+    _Watchdog().arm(_UNWIND_SECONDS + server._lifecycle.settings.cleanup_timeout, code=0)
+
+
 def set_up_logging() -> None:
     if not logger.hasHandlers():
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -75,7 +80,7 @@ async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None,
     asked = asyncio.Event()
 
     def watch() -> None:
-        watchdog.arm(server._lifecycle.settings.grace_period + _STOP_SECONDS, code=1)
+        watchdog.arm(server._lifecycle.settings.grace_period + STOP_SECONDS, code=1)
 
     with on_stop_signal(asked.set, share=False, at_once=watch):
         await server._start_on(ports)

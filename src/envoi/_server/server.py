@@ -85,7 +85,7 @@ class Server:
         turn_timeout: How long one attempt at a turn may run, or None for no limit.
         cleanup_timeout: The limit for each cancel hook, and for a handler that goes on after its turn has ended.
         grace_period: How long running turns get to finish when the server stops.
-        lease: How long after a process has died others take up its tasks. One that only stands still gets five times that.
+        lease: How long after a process has died others take up its tasks. One that stands still gets five of them.
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
         allow_webhooks_to: Private hosts and networks that webhooks may go to.
         webhook_timeout: How long a webhook may take to answer.

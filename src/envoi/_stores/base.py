@@ -171,8 +171,11 @@ class Store(Protocol):
     async def held(self) -> list[str]:
         """The ids of the tasks that the store has under this process's name."""
 
-    async def requeue(self, *, orphans: bool) -> None:
-        """Wake the tasks whose time has come, and free the webhooks, and if asked the tasks, of dead processes."""
+    async def requeue(self, *, runs_turns: bool) -> None:
+        """Wake the tasks whose time has come, and free the webhooks and the tasks of dead processes.
+
+        A process that runs no turns leaves those tasks alone, since their holder may yet come back.
+        """
 
     # Webhooks.
 

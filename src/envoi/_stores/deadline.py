@@ -1,6 +1,7 @@
 """The time limit on a call to a store."""
 
 import asyncio
+from collections.abc import Callable
 from types import TracebackType
 
 from .base import InDoubtError
@@ -13,17 +14,19 @@ class Deadline:
     """Cancels a `with` block that takes too long, and raises InDoubtError. A write of `size` bytes gets more time.
 
     Unlike `asyncio.timeout`, it counts the seconds one by one. A handler that blocks the event loop then uses up only
-    one of them, and the store is not blamed for an answer that nobody was there to read.
+    one of them, and the store is not blamed for an answer that nobody was there to read. Nor does a second count in
+    which `is_in_line` says that the store was busy with earlier calls.
     """
 
-    __slots__ = ("_allowed", "_passed", "_store", "_task", "_timer")
+    __slots__ = ("_allowed", "_is_in_line", "_passed", "_store", "_task", "_timer")
 
-    def __init__(self, store: str, size: int = 0) -> None:
+    def __init__(self, store: str, size: int = 0, is_in_line: Callable[[], bool] | None = None) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._task = task
         self._store = store
         self._allowed = _SECONDS + size // _BYTES_A_SECOND
+        self._is_in_line = is_in_line
         self._passed = 0
 
     def __enter__(self) -> None:
@@ -35,7 +38,8 @@ class Deadline:
             raise InDoubtError(f"{self._store} did not answer within {self._allowed} seconds") from None
 
     def _count(self) -> None:
-        self._passed += 1
+        if self._is_in_line is None or not self._is_in_line():
+            self._passed += 1
         if self._passed < self._allowed:
             self.__enter__()
         else:

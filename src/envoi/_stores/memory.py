@@ -125,7 +125,7 @@ class MemoryStore:
     async def held(self) -> list[str]:
         return list(self._table.held)
 
-    async def requeue(self, *, orphans: bool) -> None:
+    async def requeue(self, *, runs_turns: bool) -> None:
         now = clock()
         for _, task_id in list(takewhile(lambda timer: timer[0] <= now, self._table.sleeping)):
             self._change_unsaved(task_id, rows.woken)

@@ -119,9 +119,8 @@ class Delivery:
         done = replace(webhook, due=clock())
         try:
             config = decode(self._settings.vault.open(webhook.config), TaskPushNotificationConfig)
-            host = urlsplit(config.url).netloc
             waiting_since = clock()
-            async with self._receivers.place_for(host) as receiver:
+            async with self._receivers.place_for(config.url, is_retry=webhook.failing_since is not None) as receiver:
                 has_waited = clock() - waiting_since > _POLL_SECONDS * 1e6
                 posts = 0
                 async for seq, body in notifications(self._store, webhook):
@@ -135,7 +134,7 @@ class Delivery:
                 else:
                     done = replace(done, cursor=max(done.cursor, webhook.until), failing_since=None)
         except CrowdedOutError as error:
-            done = self._crowded_out(done, is_down=error.args[0])
+            done = self._crowded_out(done, is_down=error.is_down)
         except Exception as error:
             done = self._postponed(done, repr(error))
         finally:

@@ -12,8 +12,10 @@ before it is shown, except a chunk. Three guards make up for what a TaskStore do
 
 import asyncio
 import contextlib
+import math
 import re
-from collections.abc import Awaitable, Coroutine, Hashable, Sequence
+from collections import OrderedDict
+from collections.abc import Coroutine, Hashable, Sequence
 from itertools import starmap
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -37,6 +39,7 @@ T = TypeVar("T")
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLOSING_SECONDS = 2
+_SLOW_SECONDS = 1
 _UNDOS_AT_ONCE = 16
 
 
@@ -53,7 +56,11 @@ class TaskStoreAdapter(MemoryStore):
         self._resources = contextlib.ExitStack()
         self._calls: set[asyncio.Task[Any]] = set()
         self._doubtful: set[str] = set()  # The tasks with a save to undo.
-        self._last_save_failed = False
+        self._oldest_answered_at = -math.inf  # When the call that had waited longest last got its answer.
+        self._has_failed = False  # Since the last save that worked.
+        self._began: OrderedDict[object, float] = (
+            OrderedDict()
+        )  # When each call that is under way began, the oldest first.
 
     async def close(self) -> None:
         with self._resources:
@@ -65,8 +72,10 @@ class TaskStoreAdapter(MemoryStore):
                 await asyncio.wait(late, timeout=_CLOSING_SECONDS)
 
     async def check(self) -> None:
-        """A record of our own is saved only after a failure, to tell a store that is down from one bad task."""
-        if self._last_save_failed:
+        """A record of our own is saved only after a failure or a delay, to tell an outage from one bad task."""
+        slow_since = asyncio.get_running_loop().time() - _SLOW_SECONDS
+        is_slow = next(iter(self._began.values()), slow_since) < slow_since and not self._is_working_through_calls()
+        if self._has_failed or is_slow:
             await self._in_time(self._probe())
 
     async def commit(self, writes: Sequence[Write]) -> Sequence[Outcome | asyncio.Future[Outcome]]:
@@ -81,8 +90,8 @@ class TaskStoreAdapter(MemoryStore):
         # A save that is under way would put the row back as it was before the claim.
         return await super().claim([task_id for task_id in task_ids if not self._lock(task_id).locked()])
 
-    async def requeue(self, *, orphans: bool) -> None:
-        await super().requeue(orphans=orphans)
+    async def requeue(self, *, runs_turns: bool) -> None:
+        await super().requeue(runs_turns=runs_turns)
         if self._doubtful and not self._lock("undo").locked():
             self._spawn(self._undo_doubtful())
 
@@ -151,7 +160,7 @@ class TaskStoreAdapter(MemoryStore):
             async with self._lock(task_id):
                 row = await self._fetch(task_id)
                 if row is not None and self._may_expire(row):  # An answer may have come in the meantime.
-                    await _calling("delete", self._store.delete(task_id))
+                    await self._call("delete", task_id)
                     self._table.drop(task_id)
 
         try:
@@ -194,9 +203,9 @@ class TaskStoreAdapter(MemoryStore):
         """If the store takes the last record again but not the new one, the newest output is what it refuses."""
         async with self._lock(task_id):
             old = self._table.rows[task_id]
-            record = await _calling("get", self._store.get(task_id))
+            record = await self._call("get", task_id)
             if record is not None:
-                await _calling("save", self._store.save(record))  # A store that is merely down fails here.
+                await self._call("save", record)  # A store that is merely down fails here.
             try:
                 return await self._save(ending(old), old)
             except StoreError:
@@ -213,15 +222,14 @@ class TaskStoreAdapter(MemoryStore):
         task_id = row.head.id
         row = brought_up_to_date(row)
         try:
-            await _calling("save", self._store.save(record_of(row, self._options.namespace)))
+            await self._call("save", record_of(row, self._options.namespace))
         except BaseException:
-            self._last_save_failed = True
             if task_id not in self._table.held:
                 self._doubtful.add(task_id)
                 if old is not None:
                     self._table.put(old)  # It is kept whole, since the store's copy cannot be trusted.
             raise
-        self._last_save_failed = False
+        self._has_failed = False
         self._doubtful.discard(task_id)
         self._put(_slim(row))
         return row
@@ -234,7 +242,7 @@ class TaskStoreAdapter(MemoryStore):
                 if row := self._table.rows.get(task_id):
                     await self._save(row, row)
                 else:
-                    await _calling("delete", self._store.delete(task_id))
+                    await self._call("delete", task_id)
                     self._doubtful.discard(task_id)
 
         async with self._lock("undo"):
@@ -248,10 +256,10 @@ class TaskStoreAdapter(MemoryStore):
         record = probe_record(self._options.namespace)
         async with self._lock(record.id):
             self._doubtful.add(record.id)  # So it is deleted later, if that fails now.
-            await _calling("save", self._store.save(record))
-            self._last_save_failed = False
+            await self._call("save", record)
+            self._has_failed = False
             with contextlib.suppress(StoreError):
-                await _calling("delete", self._store.delete(record.id))
+                await self._call("delete", record.id)
                 self._doubtful.discard(record.id)
 
     # Reading.
@@ -266,7 +274,7 @@ class TaskStoreAdapter(MemoryStore):
         if known is None and (task_id in self._doubtful or not _UUID.fullmatch(task_id)):
             return None
         try:
-            record = await _calling("get", self._store.get(task_id))
+            record = await self._call("get", task_id)
         except UnreadableError:
             if known is not None and known.head.holder is not None:  # It can neither run nor be ended.
                 self._table.drop(task_id)
@@ -284,13 +292,37 @@ class TaskStoreAdapter(MemoryStore):
 
     # Calling the user's store.
 
+    async def _call(self, method: str, argument: object) -> Any:
+        """One call to the user's store, which raises only StoreError unless we cancel it."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._began[task] = task.get_loop().time()
+        try:
+            result = await getattr(self._store, method)(argument)
+            if next(iter(self._began)) is task:
+                self._oldest_answered_at = task.get_loop().time()
+            return result
+        except (UnreadableError, GeneratorExit):
+            raise
+        except BaseException as error:  # Some drivers leak a CancelledError of their own.
+            self._has_failed = self._has_failed or method != "delete"
+            if task.cancelling():
+                raise
+            raise _store_error(method, error) from error
+        finally:
+            del self._began[task]
+
+    def _is_working_through_calls(self) -> bool:
+        """A busy store answers its oldest calls. One that hangs soon is the oldest, whatever becomes of later ones."""
+        return asyncio.get_running_loop().time() - self._oldest_answered_at < _SLOW_SECONDS
+
     async def _in_time(self, work: Coroutine[Any, Any, T], size: int = 0) -> T:
         """Run `work` to its end even if our caller leaves, but cancel it at the deadline."""
         call = self._spawn(work)
 
         async def watch() -> T:
             try:
-                with Deadline("The store", size):
+                with Deadline("The store", size, self._is_working_through_calls):
                     await asyncio.wait([call])
             finally:
                 call.cancel()
@@ -353,20 +385,6 @@ def _cut_back(row: Row, saved: Row) -> Row:
         interim=None,
         webhooks=tuple(replace(each, cursor=seq) for each in row.webhooks),
     )
-
-
-async def _calling(method: str, call: Awaitable[T]) -> T:
-    try:
-        return await call
-    except StoreError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise _store_error(method, error) from error
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task is not None and task.cancelling():
-            raise
-        raise _store_error(method, error) from error  # Nobody cancelled us, so a driver has leaked its own.
 
 
 def _store_error(method: str, error: BaseException) -> StoreError:

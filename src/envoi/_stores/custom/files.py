@@ -7,14 +7,18 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from ..._logs import logger
 from ..base import StoreError, UnreadableError
 from .record import TaskRecord
+
+T = TypeVar("T")
 
 # Safe on every file system, those that ignore case included. A name made from any other id starts with "_".
 _PLAIN_ID = re.compile(r"[a-z0-9][a-z0-9-]{7,99}")
@@ -26,9 +30,10 @@ class FileStore:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder).expanduser().absolute()
+        self._threads = ThreadPoolExecutor(thread_name_prefix="envoi-files")  # Handlers may fill the loop's own.
 
     async def save(self, record: TaskRecord) -> None:
-        writing = asyncio.get_running_loop().run_in_executor(None, self._write, record)
+        writing = self._in_thread(self._write, record)
         try:
             await asyncio.shield(writing)
         except asyncio.CancelledError:
@@ -36,19 +41,22 @@ class FileStore:
             raise
 
     async def get(self, task_id: str) -> TaskRecord | None:
-        return await asyncio.to_thread(self._read, self._path(task_id))
+        return await self._in_thread(self._read, self._path(task_id))
 
     async def delete(self, task_id: str) -> None:
-        await asyncio.to_thread(self._path(task_id).unlink, missing_ok=True)
+        await self._in_thread(lambda: self._path(task_id).unlink(missing_ok=True))
 
     async def list(self) -> AsyncIterator[TaskRecord]:
         """A file that cannot be read is logged and passed over."""
-        for path in await asyncio.to_thread(lambda: sorted(self._folder.glob("*.json"))):
+        for path in await self._in_thread(lambda: sorted(self._folder.glob("*.json"))):
             try:
-                if record := await asyncio.to_thread(self._read, path):
+                if record := await self._in_thread(self._read, path):
                     yield record
             except (StoreError, OSError) as error:
                 logger.error("%s", error)
+
+    def _in_thread(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._threads.submit(function, *args))
 
     def _path(self, task_id: str) -> Path:
         if _PLAIN_ID.fullmatch(task_id):

@@ -161,13 +161,13 @@ class SQLStore:
     async def held(self) -> list[str]:
         return [task_id for (task_id,) in await self._db.run("held")]
 
-    async def requeue(self, *, orphans: bool) -> None:
+    async def requeue(self, *, runs_turns: bool) -> None:
         ((database_time, timers_are_due, self.has_old_replicas),) = await self._db.run("outlook")
         while timers_are_due:
             timers_are_due = len(await self._db.run("wake", limit=_TIMERS_AT_ONCE)) == _TIMERS_AT_ONCE
         for holder in await self._dead_holders(database_time):
             await self._db.run("free_webhooks", holder=holder)
-            if orphans:
+            if runs_turns:
                 await self._db.run("requeue_tasks", holder=holder)
                 self._dialect.announce_work()
 

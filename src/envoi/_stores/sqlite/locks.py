@@ -10,7 +10,7 @@ Linux also has locks that belong to one descriptor. They serve here for three th
 - One keeps Envoi's writers apart, should SQLite's own lock be lost in the middle of a commit.
 - One for each process shows that it exists, even while none of its threads can run.
 
-On other systems this module does nothing.
+On other systems no lock is taken.
 """
 
 import hashlib
@@ -35,8 +35,13 @@ class FileLocks:
     """The locks of one store. The files must exist."""
 
     def __init__(self, database: Path) -> None:
-        self._files = {path: os.open(path, os.O_RDWR) for path in (database, Path(f"{database}-shm"))}
-        self._database, self._index = self._files.values()
+        paths = [Path(f"{database}{suffix}") for suffix in ("", "-shm", "-wal")]
+        self._files = {path: path.stat() for path in paths}
+        self._descriptors: list[int] = []
+        self._database = self._index = -1
+        if sys.platform == "linux":  # Elsewhere, closing them would drop the locks of another store on this file.
+            self._descriptors = [os.open(path, os.O_RDWR) for path in paths[:2]]
+            self._database, self._index = self._descriptors
         _open.add(self)
         _lock(self._database, "F_RDLCK", _DATABASE_IN_USE)
         _lock(self._index, "F_RDLCK", _LOG_IN_USE)
@@ -63,20 +68,20 @@ class FileLocks:
 
     def missing_file(self) -> Path | None:
         """A file that was deleted or replaced. SQLite would go on writing to it, and nobody would find that again."""
-        for path, descriptor in self._files.items():
-            if not (path.exists() and os.path.samestat(path.stat(), os.fstat(descriptor))):
+        for path, at_first in self._files.items():
+            if not (path.exists() and os.path.samestat(path.stat(), at_first)):
                 return path
         return None
 
     def release(self) -> None:
         """Before the connections are closed, so that the last one can fold the log into the file."""
-        for descriptor in self._files.values():
+        for descriptor in self._descriptors:
             _lock(descriptor, "F_UNLCK", (0, 0))
 
     def close(self) -> None:
         """After the connections are closed, since it drops their locks."""
         _open.discard(self)
-        for descriptor in self._files.values():
+        for descriptor in self._descriptors:
             os.close(descriptor)
 
 
