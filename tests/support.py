@@ -169,8 +169,8 @@ def sse_data(text):
     return [json.loads(line.removeprefix("data: ")) for line in text.split("\n") if line.startswith("data: ")]
 
 
-async def eventually(check, pause=0.02):
+async def eventually(check):
     """For what has no event to wait on. The test's own time limit ends a wait that is in vain."""
     while not (result := await check()):  # noqa: ASYNC110
-        await asyncio.sleep(pause)
+        await asyncio.sleep(0.02)
     return result

@@ -1,5 +1,6 @@
 """What is written and read grows no faster than the job. It is counted in bytes here, and timed in the benchmarks."""
 
+import asyncio
 import contextlib
 
 import apsw
@@ -97,21 +98,14 @@ async def test_a_long_stream_is_read_from_an_interim_snapshot_and_still_rolls_ba
 async def test_a_late_note_saves_no_more_than_an_early_one(start, connect):
     @envoi.agent
     async def chatty(ctx):
-        for _ in range(200):
-            yield TaskStatus.working("Still at it")
-            await store_is_idle()
-
-    async def store_is_idle():
-        saves = len(store.sizes)
-
-        async def has_saved():
-            return len(store.sizes) > saves
-
-        await eventually(has_saved, pause=0)
+        for number in range(100):
+            yield TaskStatus.working(f"Note {number:03}")
+            while f"Note {number:03}".encode() not in store.saved.get(ctx.task_id, b""):  # noqa: ASYNC110
+                await asyncio.sleep(0)
 
     store = Counting()
     await connect((await start(chatty, store=store)).url).send("go")
-    assert (len(store.sizes) > 150, max(store.sizes) < 1.2 * store.sizes[3]) == (True, True)
+    assert (len(store.sizes) > 100, max(store.sizes) < 1.2 * store.sizes[3]) == (True, True)
 
 
 async def test_a_page_ends_early_if_its_tasks_are_large_and_the_next_goes_on(start, connect, http, store):

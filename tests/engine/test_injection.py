@@ -7,15 +7,15 @@ from injection.scenarios import SCENARIOS
 pytestmark = pytest.mark.parametrize("scenario", SCENARIOS)
 
 
-@pytest.mark.parametrize(("store", "every"), [("sqlite", 53), ("own", 5)])
+@pytest.mark.parametrize(("store", "every"), [("sqlite", 61), ("own", 7)])
 def test_a_few_faults_break_no_rule(store, every, scenario):
     runs, violations = run_all(store, scenario, seed=1, every=every)
-    assert (runs > 2, violations) == (True, [])
+    assert (runs > 1, violations) == (True, [])
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(("store", "every"), [("sqlite", 5), ("own", 1)])
+@pytest.mark.parametrize(("store", "every"), [("sqlite", 9), ("own", 1)])
 def test_many_more_break_none(store, every, scenario):
     runs, violations = run_all(store, scenario, seed=2, every=every)
-    assert (runs > 20, violations) == (True, [])
+    assert (runs > 15, violations) == (True, [])

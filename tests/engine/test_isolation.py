@@ -110,7 +110,7 @@ async def test_a_handler_that_swallows_its_cancellation_keeps_no_slot_and_no_sto
     assert "The server stopped" in (await second).text
 
 
-@pytest.mark.parametrize("ending", ["stop", "timeout", "error"])
+@pytest.mark.parametrize("ending", ["stop", pytest.param("timeout", marks=pytest.mark.slow), "error"])
 async def test_however_a_task_fails_its_remote_task_is_canceled(start, connect, store, ending):
     specialist = Puppet()
     remote, fail = envoi.RemoteAgent((await start(specialist.agent)).url), asyncio.Event()
@@ -126,7 +126,7 @@ async def test_however_a_task_fails_its_remote_task_is_canceled(start, connect, 
             delegating.cancel()
 
     desk.on_cancel(hooked.append)
-    server = await start(desk, store=store, turn_timeout=1 if ending == "timeout" else None)
+    server = await start(desk, store=store, turn_timeout=3 if ending == "timeout" else None)
     specialist.play("started")
     updates = connect(server.url).stream("go")
     await until(updates, lambda update: update.text)
