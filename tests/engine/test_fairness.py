@@ -100,18 +100,17 @@ async def test_a_queued_turn_in_the_only_process_keeps_its_requests_context(star
     assert [(await client.wait(each)).text for each in started] == ["a", "b"]
 
 
-async def test_racing_requests_cannot_pass_the_webhook_limit(start, connect, store, receiver):
+async def test_racing_requests_cannot_pass_the_webhook_limit(start, connect, store, closed_port):
     client = connect((await start(asker, store=store, max_webhooks_per_task=2, allow_webhooks_to="127.0.0.1")).url)
+    url = f"http://127.0.0.1:{closed_port}"
     task_id = (await client.send("Tea")).task.id
-    calls = [client.create_webhook(task_id, f"{receiver.url}/{number}") for number in range(12)]
+    calls = [client.create_webhook(task_id, f"{url}/{number}") for number in range(12)]
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     assert [type(each) for each in outcomes].count(envoi.InvalidParamsError) == 10
     with pytest.raises(envoi.InvalidParamsError, match="max_webhooks_per_task"):
-        await client.send("green", task_id=task_id, webhook=receiver.url)
-    assert (len(await client.list_webhooks(task_id)), (await client.send("green", task_id=task_id)).text) == (
-        2,
-        "Tea: green",
-    )
+        await client.send("green", task_id=task_id, webhook=url)
+    assert len(await client.list_webhooks(task_id)) == 2
+    assert (await client.get_task(task_id)).status.state is TaskState.INPUT_REQUIRED
 
 
 @pytest.mark.parametrize("timeout", [600, 0.2], ids=["silent", "timed out"])
@@ -127,12 +126,14 @@ async def test_dead_receivers_do_not_hold_up_a_healthy_one(start, connect, clean
 
 async def test_nor_do_urls_that_hang_on_the_same_host(start, connect, receiver):
     receiver.answering.clear()
-    client = connect((await start(echo, allow_webhooks_to="127.0.0.1", webhook_timeout=600)).url)
+    server = await start(echo, allow_webhooks_to="127.0.0.1", webhook_timeout=600)
+    client = connect(server.url)
     for path in [*["hang"] * 40, *map(str, range(20)), "healthy"]:
         await client.send("hello", webhook=f"{receiver.url}/{path}")
     while not (await receiver.posts.get()).target.endswith("healthy"):
         pass
     receiver.answering.set()
+    await server.stop()  # Before the receiver, which would leak a connection that comes while it closes.
 
 
 async def test_a_dead_processs_task_goes_ahead_of_a_busy_survivors_backlog(launch, start, connect, shared):
