@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1 connection, with two things added.
+"""uvicorn's HTTP/1.1 connection, with three things added.
 
 Limits: uvicorn limits neither a head, nor trailers, nor the rest of a body that it has answered, in size or in time.
 Nor does it limit how long an answer that its caller does not read stays in memory.
@@ -6,11 +6,15 @@ Nor does it limit how long an answer that its caller does not read stays in memo
 Upgrades: Java's HttpClient offers an upgrade to h2c, on a POST too. uvicorn declines it, but by then its parser has
 taken the body for the start of the other protocol, and it is lost. So a head with such an offer is parsed a second
 time, without the offer, and the bytes that followed it are parsed after that.
+
+Packets: uvicorn writes an answer's head and its body apart. That is two system calls here and two wake-ups of the
+caller, which is a tenth of what a small send costs. So the head of a POST's answer waits for a body of known length.
 """
 
+import asyncio
 import time
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -34,6 +38,26 @@ class _Parser(httptools.HttpRequestParser):
             super().feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self.unparsed = memoryview(data)[upgrade.args[0] :]
+
+
+class _JoiningTransport:
+    """The transport of one answer. It writes a head that gives a length together with the body that follows."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None  # Empty once it has been written.
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(b"HTTP/1.1 200") and b"\r\ncontent-length:" in data:
+            self._head = data
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -75,6 +99,8 @@ class HttpProtocol(HttpToolsProtocol):
             return
         super().on_headers_complete()
         self.headers = _NOWHERE  # or trailers, which a proxy may not have screened, would pass for headers
+        if self.scope["method"] == "POST":  # uvicorn writes no body for a HEAD, so its head would wait for ever.
+            self.cycle.transport = cast(asyncio.Transport, _JoiningTransport(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
