@@ -1,7 +1,8 @@
 """Sends and streams of this checkout beside those of an earlier commit. Arguments: COMMIT [ROUNDS]"""
 
+import contextlib
 import sys
-from statistics import median
+from statistics import median, quantiles
 
 from harness import HERE, MEMORY, POSTGRES, SQLITE, scratch, sends_per_second, serving, stream_seconds
 
@@ -10,29 +11,35 @@ from releases import source_of
 from services import Postgres, sql
 
 CHUNKS = 50_000
+TRIES = 4
+FIGURES = {
+    "sends a second": lambda server: sends_per_second(server.port, 1),
+    "chunks a second": lambda server: CHUNKS / stream_seconds(server.port, CHUNKS),
+}
 
 
-def measure(name, database, source):
-    sql(database, "DROP SCHEMA IF EXISTS envoi CASCADE")
-    with serving(name, database=database, source=source) as server:
-        sends_per_second(server.port, 1)
-        return {
-            "sends a second": sends_per_second(server.port, 3),
-            "chunks a second": CHUNKS / median(stream_seconds(server.port, CHUNKS) for _ in range(3)),
-        }
+def one_round(name, databases, sources):
+    """Pairs of rates for each figure. The two servers take short turns, since the machine's speed drifts."""
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for database, source in zip(databases, sources, strict=True):
+            sql(database, "DROP SCHEMA IF EXISTS envoi CASCADE")
+            servers.append(stack.enter_context(serving(name, database=database, source=source)))
+            sends_per_second(servers[-1].port, 1)
+        return {figure: [[*map(rate, servers)] for _ in range(TRIES)] for figure, rate in FIGURES.items()}
 
 
 def main(commit, rounds=5):
-    with scratch() as folder, Postgres(fsync=True) as postgres:
+    with scratch() as folder, Postgres(fsync=True) as earlier, Postgres(fsync=True) as current:
         sources = source_of(commit, folder), None
         for name in MEMORY, SQLITE, POSTGRES:
-            # The two take turns, since the machine's speed drifts.
-            pairs = [[measure(name, postgres.url, source) for source in sources] for _ in range(int(rounds))]
-            for figure in pairs[0][0]:
-                before, now = (median(pair[side][figure] for pair in pairs) for side in (0, 1))
-                ratios = sorted(pair[1][figure] / pair[0][figure] for pair in pairs)
-                spread = f"({ratios[0]:.2f} to {ratios[-1]:.2f})"
-                print(f"{name:20}{figure:18}{before:9,.0f}{now:9,.0f}{median(ratios):7.2f} {spread}", flush=True)
+            results = [one_round(name, (earlier.url, current.url), sources) for _ in range(int(rounds))]
+            for figure in FIGURES:
+                pairs = [pair for result in results for pair in result[figure]]
+                before, now = map(median, zip(*pairs, strict=True))
+                low, middle, high = quantiles(pair[1] / pair[0] for pair in pairs)
+                ratio = f"{middle:.2f} (quartiles {low:.2f} and {high:.2f})"
+                print(f"{name:20}{figure:18}{before:9,.0f}{now:9,.0f}   {ratio}", flush=True)
 
 
 if __name__ == "__main__":
