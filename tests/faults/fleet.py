@@ -88,4 +88,4 @@ class Fleet(contextlib.AbstractContextManager):
             self.poisonings += 1
             self.restart(port)
         elif code is not None:
-            raise AssertionError(f"A server died by itself:\n{self._servers[port].log}")
+            raise AssertionError(f"A server died by itself, with code {code}:\n{self._servers[port].log}")
