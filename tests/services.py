@@ -185,3 +185,10 @@ class Temporal(Service):
     def prepare(self):
         self.address = f"127.0.0.1:{self.port}"
         return find("temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port
+
+    def probe(self):
+        """An open port is not enough, since Temporal first opens it for a moment to see that it is free."""
+        super().probe()
+        question = find("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address
+        if subprocess.run(question, capture_output=True).returncode:
+            raise ConnectionError("Temporal does not answer yet")

@@ -152,6 +152,7 @@ def pause_outside_a_write(process, url):
         os.waitpid(process.popen.pid, os.WUNTRACED)
 
 
+@pytest.mark.slow
 async def test_a_process_paused_past_its_lease_writes_nothing_when_it_wakes(launch, connect, shared, tmp_path):
     first, second = await launch(shared, retries=1), await launch(shared, retries=1)
     task_id, _ = await hold(connect(first.url), first)
@@ -173,6 +174,7 @@ async def test_a_process_paused_past_its_lease_writes_nothing_when_it_wakes(laun
     assert (await connect(first.url).wait(task_id)).text == shown(seen)
 
 
+@pytest.mark.slow
 async def test_a_handler_that_blocks_the_loop_for_longer_than_the_lease_keeps_its_task(
     launch, connect, shared, tmp_path
 ):

@@ -56,6 +56,7 @@ async def test_a_mas_converses_with_a_10_agent_through_the_adapter(start, talk, 
     assert (seen["desc"], seen["org"][0]["desc"]) == ("Makes drinks.", "Makes drinks.")
 
 
+@pytest.mark.slow
 async def test_the_adapter_reports_faults_as_faults_and_keeps_tokens_and_credentials_straight(peer, talk):
     query = "?token=a%2Bb%26c%3D"
     peer.card_path, peer.card = f"/a2a/.well-known/agent.json{query}", card(("https://internal.test", "JSONRPC", "1.0"))
@@ -90,6 +91,7 @@ async def test_the_adapter_reports_faults_as_faults_and_keeps_tokens_and_credent
     assert (headers["x-key"], headers["x-trace"], headers.keys() & {"authorization", "cookie"}) == ("ours", "7", set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 async def test_oxygents_own_client_works_against_envoi(start, talk, streaming):
     url = (await start(barista, continue_finished=True)).url

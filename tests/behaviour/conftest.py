@@ -21,11 +21,8 @@ def pytest_collection_modifyitems(config, items):
         """Dialects differ only in their codecs, but for 0.1, which keeps aliases. So a quick run leaves pairs out."""
         params = item.callspec.params if hasattr(item, "callspec") else {}
         is_pair = "dialect" in params and "store" in params
-        every_dialect_on, on_every_store = ["memory"], ["1.0-JSONRPC"]
-        if not item.get_closest_marker("heavy"):
-            every_dialect_on.append("sqlite")
-            on_every_store.append("0.1-JSONRPC")
-        return is_pair and params["store"] not in every_dialect_on and str(params["dialect"]) not in on_every_store
+        on_every_store = ["1.0-JSONRPC"] if item.get_closest_marker("heavy") else ["1.0-JSONRPC", "0.1-JSONRPC"]
+        return is_pair and params["store"] != "memory" and str(params["dialect"]) not in on_every_store
 
     items[:] = [item for item in items if not is_inexpressible(item)]
     for item in filter(is_slow, items):
