@@ -187,7 +187,7 @@ class Temporal(Service):
         return find("temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port
 
     def probe(self):
-        """An open port is not enough, since Temporal first opens it for a moment to see that it is free."""
+        """An open port is not enough: while it starts, Temporal may take one connection and refuse the next."""
         super().probe()
         question = find("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address
         if subprocess.run(question, capture_output=True).returncode:

@@ -59,7 +59,8 @@ async def test_a_stop_ends_while_the_database_is_silent(launch, connect, proxy):
     proxy.passing.clear()
     process.popen.terminate()
     assert (await asyncio.to_thread(process.wait), "will not stop" in process.log) == (0, False)
-    with pytest.raises(envoi.HTTPError, match="stopping"):
+    # A write that needs a new connection fails before the stop gives up on it.
+    with pytest.raises(envoi.HTTPError, match=r"503.*(stopping|cannot be written)"):
         await blocked
 
 
