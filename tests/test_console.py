@@ -10,7 +10,7 @@ from support import ROOT
 AGENT = ROOT / "tests/peers/console_agent.py"
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")]
 expect.set_options(timeout=30_000)
 
 
@@ -83,7 +83,6 @@ async def test_a_conversation_a_reload_in_mid_stream_and_a_cancel(page, request,
     await expect(page.locator("#wire")).not_to_contain_text("s3cret")
 
 
-@pytest.mark.slow
 async def test_20000_chunks_arrive_once_each_through_a_reload(page, own):
     await enter(page, own)
     await say(page, "flood", "working")

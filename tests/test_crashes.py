@@ -80,6 +80,7 @@ async def test_under_load_kill_9_loses_and_doubles_nothing(launch, connect, dura
     assert max(runs.values()) > 1 if retries else (max(runs.values()) == 1 and states[TaskState.FAILED] > 10)
 
 
+@pytest.mark.slow
 async def test_accepted_work_that_had_not_begun_runs_even_without_retries(launch, connect, durable):
     process = await launch(durable, max_running_turns=1)
     client = connect(process.url)
@@ -92,6 +93,7 @@ async def test_accepted_work_that_had_not_begun_runs_even_without_retries(launch
     assert "retries=0" in (await client.wait(running)).message.text
 
 
+@pytest.mark.slow
 async def test_a_crash_uses_up_a_retry_and_a_graceful_stop_does_not(launch, connect, durable):
     process = await launch(durable, retries=1, grace_period=0)
     task_id, _ = await hold(connect(process.url), process)
@@ -184,6 +186,7 @@ async def test_a_handler_that_blocks_the_loop_for_longer_than_the_lease_keeps_it
     assert starts(tmp_path) == {task_id: 1}
 
 
+@pytest.mark.slow
 async def test_the_cancel_hook_of_a_dead_process_is_run_by_the_next(launch, connect, shared):
     first, second = await launch(shared, lease=3), await launch(shared)
     task_id, _ = await hold(connect(first.url), first)
@@ -226,6 +229,7 @@ async def test_a_full_disk_acknowledges_nothing_and_is_recovered_from(launch, co
     assert (await client.send("green", task_id=waiting.id)).text == "Tea:green"
 
 
+@pytest.mark.slow
 async def test_a_webhook_that_is_down_across_a_crash_gets_the_completion(launch, connect, durable, receiver):
     receiver.status = 503
     process = await launch(durable, "--allow-webhooks-to", "127.0.0.1")
@@ -240,6 +244,7 @@ async def test_a_webhook_that_is_down_across_a_crash_gets_the_completion(launch,
     assert (working.event.status.state, artifact.event.artifact.text) == (TaskState.WORKING, "hello")
 
 
+@pytest.mark.slow
 async def test_an_idempotency_key_outlasts_a_crash(launch, connect, durable, tmp_path):
     process = await launch(durable)
     finished = await connect(process.url).send("hello", idempotency_key="one")
@@ -255,6 +260,7 @@ async def test_an_idempotency_key_outlasts_a_crash(launch, connect, durable, tmp
     assert list(starts(tmp_path).values()) == [1, 1]
 
 
+@pytest.mark.slow
 async def test_workers_share_a_port_and_one_that_dies_is_replaced(launch, connect, shared, tmp_path):
     process = await launch(shared, "--workers", 3, retries=1)
     assert process.log.count("is ready") == 3
