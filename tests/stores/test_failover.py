@@ -53,14 +53,14 @@ async def test_while_the_database_is_silent_callers_are_answered_and_then_tasks_
 
 @pytest.mark.slow
 async def test_a_stop_ends_while_the_database_is_silent(launch, connect, proxy):
-    process = await launch(proxy.store, grace_period=0)
+    # With the default timeout, a write that needs a new connection could fail before the stop gives up on it.
+    process = await launch(f"{proxy.store}?connect_timeout=60", grace_period=0)
     blocked = asyncio.create_task(connect(process.url, retries=0).send("hold go"))
     await process.says("holding")
     proxy.passing.clear()
     process.popen.terminate()
     assert (await asyncio.to_thread(process.wait), "will not stop" in process.log) == (0, False)
-    # A write that needs a new connection fails before the stop gives up on it.
-    with pytest.raises(envoi.HTTPError, match=r"503.*(stopping|cannot be written)"):
+    with pytest.raises(envoi.HTTPError, match="stopping"):
         await blocked
 
 
