@@ -50,11 +50,14 @@ UPDATE envoi.tasks SET holder = '', epoch = epoch + 1 WHERE id IN (
     FOR NO KEY UPDATE SKIP LOCKED
 )
 
+-- name: name_since_format_2
+-- Since format 2, the name of a process has a slash and the length of its lease.
+'%/%'
+
 -- name: outlook
 -- All that an idle process has to keep asking, in one statement that takes no lock.
 SELECT envoi.clock(), EXISTS (SELECT 1 FROM {timers_due}), EXISTS (
-    -- Since format 2, a holder's name has a slash and the length of its lease.
-    SELECT 1 FROM envoi.leases WHERE holder NOT LIKE '%/%' AND expires > envoi.clock() - 86400000000
+    SELECT 1 FROM envoi.leases WHERE holder NOT LIKE {name_since_format_2} AND expires > envoi.clock() - 86400000000
 )
 
 -- name: leases

@@ -113,7 +113,8 @@ IF NOT :hidden AND (:guard_epoch IS NOT NULL OR :webhook_id IS NOT NULL) THEN
 END IF;
 
 -- name: cancel_or_fail
--- See `Store.end`. It leaves `writer` as it is, so that the holder's last write is still known for a repeat.
+-- See `Store.end`. It keeps `writer`, so that the holder's last write is still known for a repeat. A process of
+-- format 1 is the exception: if it found its name beside the new seq, it would take this event for its own write.
 PROCEDURE (namespace text, id text, epoch integer, state text, event bytea, updated bigint, adopter text)
 IF NOT EXISTS (
     SELECT 1 FROM envoi.tasks
@@ -125,7 +126,8 @@ END IF;
 UPDATE envoi.tasks SET
     state = :state, updated = :updated, seq = seq + 1, hidden = false, wake_at = NULL, log_until = NULL,
     holder = CASE WHEN holder <> '' THEN holder ELSE :adopter END,
-    epoch = CASE WHEN holder <> '' THEN epoch ELSE epoch + 1 END
+    epoch = CASE WHEN holder <> '' THEN epoch ELSE epoch + 1 END,
+    writer = CASE WHEN writer LIKE {name_since_format_2} THEN writer END
 WHERE id = :id;
 INSERT INTO envoi.events (task_id, seq, body) SELECT id, seq, :event FROM envoi.tasks WHERE id = :id;
 UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = :id AND due IS NULL;
