@@ -96,10 +96,21 @@ async def durable(ctx):
         finally:
             say("left, cancelled:", ctx.is_cancelled)
         yield f"by {os.getpid()}"
+    elif command == "drip":
+        # Once the file is there, it makes a write that has exactly one event, as a cancel has.
+        await ctx.checkpoint()
+        say("holding in", os.getpid())
+        while not Path(argument).exists():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        yield "one "
+        await ctx.checkpoint()
+        yield "two"
     elif command == "block":
         yield "before "
         time.sleep(float(argument))  # noqa: ASYNC251 (the carelessness under test)
         yield "after"
+    elif command == "delegate":
+        await envoi.RemoteAgent(argument).delegate(ctx, "again")
     elif command == "again":
         yield envoi.TaskStatus.input_required("And then?")
     elif command in MISDEEDS:

@@ -223,7 +223,8 @@ class Attempt:
     def _write_ending(self, state: TaskState, message: Message | None) -> None:
         log = self.log
         log.set_status(TaskStatus(state=state, message=message))
-        if state in TERMINAL and self.links:
+        # A process of format 1 would take an ended task that is still held for a canceled one, and run its hook.
+        if state in TERMINAL and self.links and not self._turn.services.store.has_old_replicas:
             self.work.finished = True  # The task stays ours until its remote tasks are canceled.
         else:
             log.head.holder = None

@@ -122,6 +122,8 @@ class Turn:
             self.origin.result = self.final_task
             if write.head.holder is not None:
                 self.handle(Event.CLEAN)
+            elif self._own.links and write.head.state in TERMINAL:  # It could not be kept until they are canceled.
+                self.services.supervisor.spawn(handlers.cancel_remote_tasks(self.services, self._own))
         if write.head.holder in (None, QUEUED):
             self.handle(_RELEASED)
 

@@ -87,7 +87,7 @@ class Store(Protocol):
     durable: bool
     shared: bool  # Several processes can use it at once.
     rewrites_tasks: bool  # Each save writes the whole task, so snapshots cost nothing more.
-    has_old_replicas: bool  # A process of format 1 may be using it. Those read messages only from snapshots.
+    has_old_replicas: bool  # A process of format 1 may be using it, so writes must be ones that it reads right.
 
     @property
     def poll_interval(self) -> float:
