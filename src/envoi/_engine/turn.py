@@ -118,13 +118,13 @@ class Turn:
     # What the log reports. See `LogListener`.
 
     def on_commit(self, write: Write) -> None:
-        if self.phase is _ENDING and (write.head.holder is None or write.head.state in TERMINAL):
+        head = write.head
+        if self.phase is _ENDING and (head.holder is None or head.state in TERMINAL):
             self.origin.result = self.final_task
-            if write.head.holder is not None:
-                self.handle(Event.CLEAN)
-            elif self._own.links and write.head.state in TERMINAL:  # It could not be kept until they are canceled.
-                self.services.supervisor.spawn(handlers.cancel_remote_tasks(self.services, self._own))
-        if write.head.holder in (None, QUEUED):
+            # Beside replicas of format 1, a task is let go even though it has remote tasks to cancel.
+            if head.holder is not None or (self._own.links and head.state in TERMINAL):
+                return self.handle(Event.CLEAN)
+        if head.holder in (None, QUEUED):
             self.handle(_RELEASED)
 
     def on_refusal(self) -> None:
