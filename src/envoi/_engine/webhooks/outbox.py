@@ -48,7 +48,8 @@ async def _merged(store: Store, task_id: str, after: int, until: int) -> AsyncIt
     seq = after
     async for seq, event in _events(store, task_id, after, until):
         chunk = None if is_status(event) else read_event(event)
-        if isinstance(chunk, TaskArtifactUpdateEvent) and is_draft(chunk):
+        # A replica of format 1 knows no drafts. If it had the next round, it would not post what this one left out.
+        if isinstance(chunk, TaskArtifactUpdateEvent) and is_draft(chunk) and not store.has_old_replicas:
             chunk = await _final_version(store, chunk)
             if chunk is None:
                 continue
