@@ -25,6 +25,7 @@ from .retention import Retention
 _COMMIT_WRITES, _COMMIT_BYTES = 512, 64 * 1024 * 1024
 _TASK_ID = attrgetter("head.id")
 _TIMERS_AT_ONCE = 1000
+_LONGER_THAN_AN_UPGRADE = 30 * 86_400 * 1_000_000  # In microseconds.
 _END_OF_TIME = 2**63 - 1
 
 
@@ -230,8 +231,14 @@ class SQLStore:
 
     async def _commit_together(self, writes: Sequence[Write], size: int) -> list[Outcome]:
         options, text = self._options, self._dialect.text
-        common = options.namespace, self.holder, options.log_grace, options.max_webhooks_per_task
-        rows = [common + columns.row_for(write, options.namespace, text) for write in writes]
+        common = options.namespace, self.holder, options.max_webhooks_per_task
+        usual = without_snapshot = *common, options.log_grace
+        if self.has_old_replicas:  # Their sweep drops a whole log, even the events that no snapshot has.
+            without_snapshot = *common, _LONGER_THAN_AN_UPGRADE
+        rows = [
+            (usual if write.snapshot else without_snapshot) + columns.row_for(write, options.namespace, text)
+            for write in writes
+        ]
         # Of two processes that take one key or alias, the second must see the first one's commit.
         locks = {write.key.digest for write in writes if write.key}
         locks.update(

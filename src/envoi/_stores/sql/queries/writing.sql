@@ -6,7 +6,7 @@
 -- name: commit_writes
 -- A row is one `Write`. The verdict is 'refused', 'repeated', 'webhooks_due' or NULL.
 PROCEDURE (
-    namespace text, me text, log_grace bigint, max_webhooks integer, number bigint,
+    namespace text, me text, max_webhooks integer, log_grace bigint, number bigint,
     id text, caller bytea, tenant bytea, context_id bytea, created bigint, updated bigint, state text,
     seq bigint, turn integer, epoch integer, holder text, hidden boolean, wake_at bigint, queue_key text, inputs integer,
     is_over boolean, work bytea, event_count integer, events bytea,
