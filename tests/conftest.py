@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from peer import Peer, card
 from processes import ENVOI, Process, running
 from receiver import Receiver
+from releases import FORMAT_1, source_of
 from sdks import ENVIRONMENT, program
 from support import DIALECTS, ROOT
 
@@ -168,6 +169,12 @@ def launch(cleanup, tmp_path):
         return await asyncio.to_thread(process.ready)
 
     return launch
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The source of the last release, for `launch`."""
+    return source_of(FORMAT_1, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(params=["sqlite", "files", "postgres"])

@@ -110,7 +110,8 @@ async def durable(ctx):
         time.sleep(float(argument))  # noqa: ASYNC251 (the carelessness under test)
         yield "after"
     elif command == "delegate":
-        await envoi.RemoteAgent(argument).delegate(ctx, "again")
+        url, _, text = argument.partition(" ")
+        await envoi.RemoteAgent(url).delegate(ctx, text)
     elif command == "again":
         yield envoi.TaskStatus.input_required("And then?")
     elif command in MISDEEDS:
