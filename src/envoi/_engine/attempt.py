@@ -223,10 +223,11 @@ class Attempt:
     def _write_ending(self, state: TaskState, message: Message | None) -> None:
         log = self.log
         log.set_status(TaskStatus(state=state, message=message))
-        # A process of format 1 would take an ended task that is still held for a canceled one, and run its hook.
-        if state in TERMINAL and self.links and not self._turn.services.store.has_old_replicas:
-            self.work.finished = True  # The task stays ours until its remote tasks are canceled.
-        else:
+        if state in TERMINAL and self.links:
+            self.work.finished = True
+        # The task stays ours until its remote tasks are canceled, except beside a process of format 1. That would take
+        # an ended task that is still held for a canceled one, and run its hook.
+        if not self.work.finished or self._turn.services.store.has_old_replicas:
             log.head.holder = None
         self._turn.final_task = log.mark_boundary()
         if state not in TERMINAL or self.links:

@@ -121,8 +121,7 @@ class Turn:
         head = write.head
         if self.phase is _ENDING and (head.holder is None or head.state in TERMINAL):
             self.origin.result = self.final_task
-            # Beside replicas of format 1, a task is let go even though it has remote tasks to cancel.
-            if head.holder is not None or (self._own.links and head.state in TERMINAL):
+            if self._own.work.finished:
                 return self.handle(Event.CLEAN)
         if head.holder in (None, QUEUED):
             self.handle(_RELEASED)

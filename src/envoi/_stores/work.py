@@ -19,7 +19,7 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
     handed_over: bool = False  # It was then stopped on purpose, which uses up no retry.
     attempt: int = 1
     crashes: int = 0
-    finished: bool = False  # The task ended in its own turn, so no cancel hook is owed.
+    finished: bool = False  # The task ended in its own turn with remote tasks to cancel. No cancel hook is owed.
     cleanups: int = 0  # How often a process has claimed the ended task to clean up after it.
     # These three are as of the last checkpoint.
     checkpoint: int = 0  # The seq of the newest event.
