@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
+from support import eventually
 
 _PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True), "/usr/sbin"]
 _PLACES.append(str(Path(__file__).parent.parent / ".venv/peers/conda/bin"))
@@ -47,6 +48,15 @@ def sql(url, statement):
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, run()).result()
+
+
+async def until_found(postgres, query):
+    """Waits until the query gives a row."""
+
+    async def has_rows():
+        return sql(postgres, query)
+
+    await eventually(has_rows)
 
 
 class Service(contextlib.AbstractContextManager):

@@ -9,8 +9,8 @@ import pytest
 from faults.runs import under_faults
 from pydantic_ai.models.function import FunctionModel
 from releases import FORMAT_1
-from services import sql
-from support import collect, eventually, until
+from services import sql, until_found
+from support import collect, until
 
 from envoi import TaskArtifactUpdateEvent, TaskState, UnsupportedOperationError
 from envoi.integrations import pydantic_ai as from_pydantic_ai
@@ -22,13 +22,6 @@ WAITING_FOR_LOCKS = (
     "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
     " HAVING count(*) >= {}"
 )
-
-
-async def until_found(postgres, query):
-    async def has_rows():
-        return sql(postgres, query)
-
-    await eventually(has_rows)
 
 
 async def test_a_long_task_passes_between_old_and_new_replicas_whole(launch, connect, shared, released):

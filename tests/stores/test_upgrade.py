@@ -7,8 +7,8 @@ import sys
 import asyncpg
 import pytest
 from processes import ENVOI, Process, run
-from services import sql
-from support import ROOT, DictStore, eventually, until
+from services import sql, until_found
+from support import ROOT, DictStore, until
 from test_samples import sample
 
 from envoi import TaskState
@@ -90,11 +90,7 @@ async def test_nor_does_one_of_postgres(start, connect, cleanup, postgres):
     command = [*ENVOI, "serve", f"{ROOT}/tests/peers/durable.py:server", "--store", postgres, "--port", 0]
     process = Process(command, env={**os.environ, "SETTINGS": "{}"})
     cleanup.callback(process.kill)
-
-    async def is_half_way():
-        return sql(postgres, "SELECT 1 FROM pg_locks WHERE NOT granted")
-
-    await eventually(is_half_way)
+    await until_found(postgres, "SELECT 1 FROM pg_locks WHERE NOT granted")
     process.kill()
     await connection.close()
     assert sql(postgres, "SELECT version FROM envoi.format")[0][0] == 1
