@@ -154,10 +154,10 @@ def shared(request):
 
 
 @pytest.fixture
-def launch(cleanup, tmp_path):
+def spawn(cleanup, tmp_path):
     """Runs tests/peers/durable.py through `envoi serve`, in the test's folder."""
 
-    async def launch(store, *options, port=0, source=None, **settings):
+    def spawn(store, *options, port=0, source=None, **settings):
         environment = {**os.environ, "SETTINGS": json.dumps({"lease": 1, **settings})}
         if source:  # Another copy of Envoi.
             environment["PYTHONPATH"] = str(source)
@@ -166,7 +166,17 @@ def launch(cleanup, tmp_path):
             [*ENVOI, "serve", target, "--store", store, "--port", port, *options], cwd=tmp_path, env=environment
         )
         cleanup.callback(process.kill)
-        return await asyncio.to_thread(process.ready)
+        return process
+
+    return spawn
+
+
+@pytest.fixture
+def launch(spawn):
+    """Like `spawn`, and waits until the process serves."""
+
+    async def launch(*args, **kwargs):
+        return await asyncio.to_thread(spawn(*args, **kwargs).ready)
 
     return launch
 

@@ -34,29 +34,28 @@ def free_port():
         return probe.getsockname()[1]
 
 
+async def run_sql(url, statement):
+    connection = await asyncpg.connect(url, statement_cache_size=0)
+    try:
+        run = connection.fetch if statement.startswith(("SELECT", "EXPLAIN")) else connection.execute
+        return await run(statement)
+    finally:
+        await connection.close()
+
+
 def sql(url, statement):
-    """On a thread, so that it can be called whether or not a loop is running."""
+    """`run_sql` for code that cannot await. It blocks the event loop, if one is running.
 
-    async def run():
-        connection = await asyncpg.connect(url, statement_cache_size=0)
-        try:
-            return await (connection.fetch if statement.startswith(("SELECT", "EXPLAIN")) else connection.execute)(
-                statement
-            )
-        finally:
-            await connection.close()
-
+    Do not touch the tables with it while a server runs on that loop. The server holds table locks between
+    preparing a statement and running it, so a statement that waits for one of them would wait for ever.
+    """
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, run()).result()
+        return thread.submit(asyncio.run, run_sql(url, statement)).result()
 
 
 async def until_found(postgres, query):
     """Waits until the query gives a row."""
-
-    async def has_rows():
-        return sql(postgres, query)
-
-    await eventually(has_rows)
+    await eventually(lambda: run_sql(postgres, query))
 
 
 class Service(contextlib.AbstractContextManager):

@@ -7,16 +7,16 @@ import sys
 
 import apsw
 import pytest
-from services import sql
+from services import run_sql
 from support import DictStore, Puppet, asker, collect, echo, eventually, until
 
 import envoi
 from envoi import TaskState, TaskStatus
 
 
-def change(url, on_sqlite, on_postgres=None):
+async def change(url, on_sqlite, on_postgres=None):
     if url.startswith("postgres"):
-        return sql(url, f"SET search_path = envoi; {on_postgres or on_sqlite}")
+        return await run_sql(url, f"SET search_path = envoi; {on_postgres or on_sqlite}")
     with contextlib.closing(apsw.Connection(url.removeprefix("sqlite:///"))) as db:
         db.set_busy_timeout(10_000)
         db.execute(on_sqlite)
@@ -156,7 +156,7 @@ async def test_a_task_whose_record_is_damaged_fails_and_hides_no_other(start, co
     updates = connect(first.url).stream("go")
     task_id = (await until(updates, lambda update: update.text))[0].task.id
     await first.stop()
-    change(shared, *DAMAGE[part])
+    await change(shared, *DAMAGE[part])
 
     url = (await start(puppet.agent, store=shared)).url
     client = connect(url, retries=0)
@@ -179,7 +179,7 @@ async def test_a_task_whose_record_is_damaged_fails_and_hides_no_other(start, co
 async def test_a_waiting_task_whose_state_is_damaged_says_so_and_can_be_canceled(start, connect, shared):
     client = connect((await start(asker, store=shared)).url)
     task_id = (await client.send("Tea")).task.id
-    change(shared, *DAMAGE["work"])
+    await change(shared, *DAMAGE["work"])
     with pytest.raises(envoi.InternalError, match="damaged"):
         await client.send("green", task_id=task_id)
     assert (await client.cancel_task(task_id)).status.state is TaskState.CANCELED
@@ -204,7 +204,7 @@ async def test_a_running_task_in_a_file_that_is_damaged_after_the_start_says_so(
 async def test_a_write_that_the_database_always_refuses_fails_its_task_alone(start, connect, http, shared):
     puppet = Puppet()
     url = (await start(puppet.agent, store=shared, lease=0.1)).url
-    change(
+    await change(
         shared,
         "CREATE TRIGGER t BEFORE INSERT ON events WHEN length(new.body) > 5000 BEGIN SELECT RAISE(ABORT, 'no'); END",
         "ALTER TABLE events ADD CHECK (length(body) < 5000)",
@@ -235,7 +235,7 @@ async def test_a_task_goes_on_from_what_the_database_has_after_a_failover_lost_i
     puppet.play("lost")
     await until(updates, lambda update: update.text)
     await updates.aclose()
-    change(shared, "DELETE FROM events WHERE seq = 2; UPDATE tasks SET seq = 1, write_number = 0")
+    await change(shared, "DELETE FROM events WHERE seq = 2; UPDATE tasks SET seq = 1, write_number = 0")
     puppet.play("refused")
     assert await puppet.interrupted.get() is False
     puppet.finish("again")
@@ -246,7 +246,7 @@ async def test_a_reader_whose_task_a_failover_lost_is_told_so(start, connect, sh
     client = connect((await start(asker, store=shared)).url)
     updates = client.subscribe((await client.send("Tea")).task.id)
     await anext(updates)
-    change(shared, "DELETE FROM tasks")
+    await change(shared, "DELETE FROM tasks")
     with pytest.raises(envoi.A2AError, match="no longer has"):
         await anext(updates)
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from proxy import Proxy
-from services import Postgres, free_port, sql
+from services import Postgres, free_port, run_sql
 from support import Puppet, echo, eventually
 
 import envoi
@@ -84,7 +84,7 @@ async def test_after_a_failover_nothing_is_read_from_or_sent_to_the_old_primary(
 async def test_a_url_may_have_the_parameters_that_libpq_takes_for_itself(start, connect, postgres):
     query = "connect_timeout=10&keepalives=1&channel_binding=prefer&application_name=my%20agent"
     assert (await connect((await start(echo, store=f"{postgres}?{query}")).url).send("hi")).text == "hi"
-    assert sql(postgres, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'my agent'")
+    assert await run_sql(postgres, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'my agent'")
 
 
 @pytest.mark.parametrize("query", ["channel_binding=require", "hostaddr=127.0.0.1", "connect_timeout=soon"])
@@ -95,10 +95,10 @@ def test_one_that_cannot_be_kept_is_refused_by_its_name(query):
 
 async def test_a_databases_own_defaults_do_not_weaken_a_commit(start, connect, cleanup, postgres):
     name = urlsplit(postgres).path[1:]
-    cleanup.callback(sql, postgres, f"ALTER DATABASE {name} RESET ALL")
-    sql(postgres, f"ALTER DATABASE {name} SET synchronous_commit = off")
-    sql(postgres, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    cleanup.push_async_callback(run_sql, postgres, f"ALTER DATABASE {name} RESET ALL")
+    await run_sql(postgres, f"ALTER DATABASE {name} SET synchronous_commit = off")
+    await run_sql(postgres, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
     client = connect((await start(echo, store=postgres)).url, retries=0)
     settings = "current_setting('synchronous_commit') || current_setting('transaction_isolation')"
-    sql(postgres, f"ALTER TABLE envoi.tasks ADD CHECK ({settings} = 'onread committed')")
+    await run_sql(postgres, f"ALTER TABLE envoi.tasks ADD CHECK ({settings} = 'onread committed')")
     assert (await client.send("hi")).text == "hi"

@@ -1,13 +1,12 @@
 """From format 1 to this one: data at rest, and a migration that is killed half way."""
 
-import os
 import shutil
 import sys
 
 import asyncpg
 import pytest
-from processes import ENVOI, Process, run
-from services import sql, until_found
+from processes import run
+from services import run_sql, until_found
 from support import ROOT, DictStore, until
 from test_samples import sample
 
@@ -83,15 +82,13 @@ async def test_a_sqlite_migration_that_is_killed_at_any_statement_loses_nothing(
     assert (code, number > 20) == (0, True)
 
 
-async def test_nor_does_one_of_postgres(start, connect, cleanup, postgres):
-    sql(postgres, (ROOT / "tests/samples/format-1.sql").read_text())
+async def test_nor_does_one_of_postgres(start, spawn, connect, postgres):
+    await run_sql(postgres, (ROOT / "tests/samples/format-1.sql").read_text())
     connection = await asyncpg.connect(postgres)
     await connection.execute("BEGIN; LOCK envoi.webhooks")  # The migration comes to it after it has changed the tasks.
-    command = [*ENVOI, "serve", f"{ROOT}/tests/peers/durable.py:server", "--store", postgres, "--port", 0]
-    process = Process(command, env={**os.environ, "SETTINGS": "{}"})
-    cleanup.callback(process.kill)
+    process = spawn(postgres)
     await until_found(postgres, "SELECT 1 FROM pg_locks WHERE NOT granted")
     process.kill()
     await connection.close()
-    assert sql(postgres, "SELECT version FROM envoi.format")[0][0] == 1
+    assert (await run_sql(postgres, "SELECT version FROM envoi.format"))[0][0] == 1
     await check_the_sample(start, connect, postgres)
