@@ -9,10 +9,10 @@ import pytest
 from faults.runs import under_faults
 from pydantic_ai.models.function import FunctionModel
 from releases import FORMAT_1
-from services import sql, until_found
-from support import collect, until
+from services import run_sql, until_found
+from support import collect, echo, until
 
-from envoi import TaskArtifactUpdateEvent, TaskState, UnsupportedOperationError
+from envoi import StoreError, TaskArtifactUpdateEvent, TaskState, UnsupportedOperationError
 from envoi.integrations import pydantic_ai as from_pydantic_ai
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs_history]
@@ -36,6 +36,39 @@ async def test_a_long_task_passes_between_old_and_new_replicas_whole(launch, con
     assert [each.text for each in task.history[::2]] == texts
     with pytest.raises(AssertionError, match="newer Envoi"):
         await launch(shared, source=released)
+
+
+async def test_a_migration_gives_way_to_a_backup_and_the_old_replicas_go_on(start, launch, connect, postgres, released):
+    old = connect((await launch(postgres, source=released)).url, timeout=10, retries=0)
+    backup = await asyncpg.connect(postgres)
+    await backup.execute("BEGIN; LOCK envoi.tasks IN ACCESS SHARE MODE")
+
+    async def start_beside_a_send():
+        starting = asyncio.create_task(start(echo, store=postgres))
+        await until_found(postgres, WAITING_FOR_LOCKS.format(1))
+        assert (await old.send("again")).state is TaskState.INPUT_REQUIRED
+        return starting
+
+    starting = await start_beside_a_send()
+    with pytest.raises(StoreError, match="such as a backup"):
+        await starting
+    starting = await start_beside_a_send()
+    await backup.close()
+    assert (await connect((await starting).url).send("hi")).text == "hi"
+
+
+async def test_a_replica_that_freezes_while_it_migrates_does_not_stop_the_others(
+    launch, spawn, connect, postgres, released
+):
+    old = connect((await launch(postgres, source=released)).url, retries=0)
+    connection = await asyncpg.connect(postgres)
+    await connection.execute("BEGIN; LOCK envoi.tasks IN ACCESS SHARE MODE")
+    process = spawn(postgres)
+    await until_found(postgres, WAITING_FOR_LOCKS.format(1))
+    process.popen.send_signal(signal.SIGSTOP)
+    await connection.close()
+    assert (await old.send("again")).state is TaskState.INPUT_REQUIRED
+    assert (await run_sql(postgres, "SELECT version FROM envoi.format"))[0][0] == 1
 
 
 @pytest.mark.parametrize("rival", ["chunk", "answer"])
@@ -149,7 +182,7 @@ async def test_an_old_replicas_sweep_spares_a_task_that_was_let_go_without_a_sna
     old.popen.send_signal(signal.SIGSTOP)
     client = connect(new.url)
     task_id = (await client.send("again")).task.id
-    sql(postgres, "UPDATE envoi.tasks SET work = 'damaged'")  # So it cannot be cleaned up after.
+    await run_sql(postgres, "UPDATE envoi.tasks SET work = 'damaged'")  # So it cannot be cleaned up after.
     canceled = await client.cancel_task(task_id)
     await until_found(postgres, NOTHING_IS_HELD)
     later = (await client.send("drip .")).task.id

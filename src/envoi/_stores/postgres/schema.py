@@ -1,5 +1,11 @@
-"""Creating and migrating the schema."""
+"""Creating and migrating the schema.
 
+A migration needs the tables to itself, and PostgreSQL makes every later statement queue behind one that waits for
+a lock. So a migration that waited for a backup or a frozen replica would stop all the replicas that are running.
+It waits briefly, lets them through, and tries again.
+"""
+
+import asyncio
 from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any
@@ -13,11 +19,16 @@ from .translation import Function
 _MIGRATIONS = ["001.sql", "002.sql"]
 _MIGRATION_LOCK = 0x456E766F  # "Envo"
 _TRIES = 10
+_PAUSE_SECONDS = 1
+
+# PostgreSQL cancels an autovacuum for a statement that has waited one second, so the first limit is longer than that.
+# The second frees the tables if this process freezes, or its machine vanishes, while it has them.
+_MIGRATION_LIMITS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
 
 async def prepare(connection: "asyncpg.Connection[Any]", database: str, functions: Iterable[Function]) -> None:
     """Bring the schema up to date in one transaction. One that cannot be used is left untouched."""
-    for tries_left in reversed(range(_TRIES)):
+    for _ in range(_TRIES):
         try:
             async with connection.transaction(isolation="read_committed"):
                 # Several replicas may be starting at once.
@@ -25,9 +36,13 @@ async def prepare(connection: "asyncpg.Connection[Any]", database: str, function
                 await _migrate(connection, database)
                 await _create_missing(connection, functions)
             return
-        except asyncpg.DeadlockDetectedError:  # An older replica has taken its locks in another order.
-            if not tries_left:
-                raise
+        # A deadlock comes from an older replica that has taken its locks in another order.
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            await asyncio.sleep(_PAUSE_SECONDS)
+    raise StoreError(
+        f"Cannot migrate {database}: another session, such as a backup or a frozen replica, keeps a lock on its "
+        "tables. It was left untouched: start again once that session has ended."
+    )
 
 
 async def _migrate(connection: "asyncpg.Connection[Any]", database: str) -> None:
@@ -43,6 +58,9 @@ async def _migrate(connection: "asyncpg.Connection[Any]", database: str) -> None
             f"{database} was written by a newer Envoi (format {version}; this one reads up to "
             f"{len(_MIGRATIONS)}). It was left untouched: upgrade Envoi."
         )
+    if version == len(_MIGRATIONS):
+        return
+    await connection.execute(_MIGRATION_LIMITS)
     if not has_schema:  # IF NOT EXISTS would need the right to create one even if it is there.
         await connection.execute("CREATE SCHEMA envoi")
     for number, name in enumerate(_MIGRATIONS[version:], version + 1):
