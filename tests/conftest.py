@@ -7,6 +7,7 @@ import json
 import os
 import socket
 
+import asyncpg
 import httpx2
 import pytest
 import services
@@ -141,6 +142,19 @@ def postgres_database():
 def postgres(postgres_database):
     services.sql(postgres_database, "DROP SCHEMA IF EXISTS envoi CASCADE")
     return postgres_database
+
+
+@pytest.fixture
+def lock(cleanup, postgres):
+    """Runs a statement in a transaction, whose locks stay until its connection is closed."""
+
+    async def lock(statement):
+        connection = await asyncpg.connect(postgres)
+        cleanup.push_async_callback(connection.close)
+        await connection.execute(f"BEGIN; {statement}")
+        return connection
+
+    return lock
 
 
 @pytest.fixture(params=["memory", "sqlite", "files", "postgres"])

@@ -47,6 +47,14 @@ class Receiver:
             posts += [post] if post.status == 200 else []
         return posts
 
+    async def drain(self):
+        """Once its callers are dead: waits until it has read all that they sent."""
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)  # It is accepted after theirs.
+        with contextlib.closing(writer):
+            writer.write_eof()
+            await reader.read()
+        await asyncio.gather(*self._handlers)
+
     async def _serve(self, reader, writer):
         self.connections += 1
         self._handlers.add(asyncio.current_task())

@@ -58,6 +58,11 @@ async def until_found(postgres, query):
     await eventually(lambda: run_sql(postgres, query))
 
 
+async def until_waiting_for_locks(postgres, sessions=1):
+    waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    await until_found(postgres, f"SELECT 1 {waiting} HAVING count(*) >= {sessions}")
+
+
 class Service(contextlib.AbstractContextManager):
     stop_signal = signal.SIGKILL
     user = _USER

@@ -63,10 +63,16 @@ async def test_a_task_that_kills_its_process_does_not_use_up_its_neighbours_retr
     assert outcome == [TaskState.COMPLETED, TaskState.COMPLETED, TaskState.FAILED]
 
 
-async def test_a_cancel_hook_that_kills_its_process_is_given_up(launch, connect, durable):
+async def test_a_cancel_hook_that_kills_its_process_is_given_up(launch, connect, durable, tmp_path):
     process = await launch(durable)
     client = connect(process.url)
     await client.cancel_task((await client.send("ask poison")).task.id)
+    (tmp_path / "answered").touch()
     assert await asyncio.to_thread(process.wait) == 9
-    _, starts = await after_each_crash(launch, durable, lambda process: process.says("was given up"))
+
+    async def gives_up(process):
+        if "was given up" not in process.log:  # It may have said so before it was ready.
+            await process.says("was given up")
+
+    _, starts = await after_each_crash(launch, durable, gives_up)
     assert starts == 4

@@ -20,6 +20,11 @@ def say(*words):
     print(*words, file=sys.stderr, flush=True)
 
 
+async def until_exists(path):
+    while not Path(path).exists():  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+
 async def freeze(ctx, _):
     if ctx.attempt == 1:
         time.sleep(600)  # noqa: ASYNC251 (the carelessness under test)
@@ -91,8 +96,7 @@ async def durable(ctx):
         yield f"attempt {ctx.attempt} "
         say("holding in", os.getpid())
         try:
-            while not Path(argument).exists():  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
+            await until_exists(argument)
         finally:
             say("left, cancelled:", ctx.is_cancelled)
         yield f"by {os.getpid()}"
@@ -100,8 +104,7 @@ async def durable(ctx):
         # Once the file is there, it makes a write that has exactly one event, as a cancel has.
         await ctx.checkpoint()
         say("holding in", os.getpid())
-        while not Path(argument).exists():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+        await until_exists(argument)
         yield "one "
         await ctx.checkpoint()
         yield "two"
@@ -127,7 +130,7 @@ async def durable(ctx):
 async def hook(ctx):
     say("hook for", ctx.task_id, "in", os.getpid())
     if ctx.state.get("asked") == "poison":
-        await asyncio.sleep(0.1)  # The caller gets its answer first.
+        await until_exists("answered")  # The caller gets its answer first.
         os._exit(9)
 
 

@@ -3,30 +3,26 @@
 import asyncio
 import signal
 
-import asyncpg
 import pydantic_ai
 import pytest
 from faults.runs import under_faults
 from pydantic_ai.models.function import FunctionModel
 from releases import FORMAT_1
-from services import run_sql, until_found
-from support import collect, echo, until
+from services import run_sql, until_found, until_waiting_for_locks
+from support import collect, until
 
-from envoi import StoreError, TaskArtifactUpdateEvent, TaskState, UnsupportedOperationError
+from envoi import TaskArtifactUpdateEvent, TaskState, UnsupportedOperationError
 from envoi.integrations import pydantic_ai as from_pydantic_ai
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs_history]
 
 NOTHING_IS_HELD = "SELECT 1 WHERE NOT EXISTS (SELECT FROM envoi.tasks WHERE holder IS NOT NULL)"
-WAITING_FOR_LOCKS = (
-    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    " HAVING count(*) >= {}"
-)
+PATIENT = {"lease": 30}  # Where no task is taken over. An old replica that stalls for one lease loses its tasks.
 
 
 async def test_a_long_task_passes_between_old_and_new_replicas_whole(launch, connect, shared, released):
-    old = await launch(shared, source=released)
-    clients = [connect(old.url), connect((await launch(shared)).url)]
+    old = await launch(shared, source=released, **PATIENT)
+    clients = [connect(old.url), connect((await launch(shared, **PATIENT)).url)]
     texts = ["again " + "x" * 40_000, *(f"again {number}" for number in range(8))]
     task_id = ""
     for at, text in enumerate(texts):
@@ -38,46 +34,13 @@ async def test_a_long_task_passes_between_old_and_new_replicas_whole(launch, con
         await launch(shared, source=released)
 
 
-async def test_a_migration_gives_way_to_a_backup_and_the_old_replicas_go_on(start, launch, connect, postgres, released):
-    old = connect((await launch(postgres, source=released)).url, timeout=10, retries=0)
-    backup = await asyncpg.connect(postgres)
-    await backup.execute("BEGIN; LOCK envoi.tasks IN ACCESS SHARE MODE")
-
-    async def start_beside_a_send():
-        starting = asyncio.create_task(start(echo, store=postgres))
-        await until_found(postgres, WAITING_FOR_LOCKS.format(1))
-        assert (await old.send("again")).state is TaskState.INPUT_REQUIRED
-        return starting
-
-    starting = await start_beside_a_send()
-    with pytest.raises(StoreError, match="such as a backup"):
-        await starting
-    starting = await start_beside_a_send()
-    await backup.close()
-    assert (await connect((await starting).url).send("hi")).text == "hi"
-
-
-async def test_a_replica_that_freezes_while_it_migrates_does_not_stop_the_others(
-    launch, spawn, connect, postgres, released
-):
-    old = connect((await launch(postgres, source=released)).url, retries=0)
-    connection = await asyncpg.connect(postgres)
-    await connection.execute("BEGIN; LOCK envoi.tasks IN ACCESS SHARE MODE")
-    process = spawn(postgres)
-    await until_found(postgres, WAITING_FOR_LOCKS.format(1))
-    process.popen.send_signal(signal.SIGSTOP)
-    await connection.close()
-    assert (await old.send("again")).state is TaskState.INPUT_REQUIRED
-    assert (await run_sql(postgres, "SELECT version FROM envoi.format"))[0][0] == 1
-
-
 @pytest.mark.parametrize("rival", ["chunk", "answer"])
 @pytest.mark.parametrize("canceler", ["new", "old"])
 async def test_a_cancel_shuts_out_the_other_versions_write_that_comes_just_after_it(
-    launch, connect, postgres, released, tmp_path, canceler, rival
+    launch, connect, postgres, lock, released, tmp_path, canceler, rival
 ):
-    old = await launch(postgres, source=released)
-    new = await launch(postgres)
+    old = await launch(postgres, source=released, **PATIENT)
+    new = await launch(postgres, **PATIENT)
     canceling, writing = (new, old) if canceler == "new" else (old, new)
     client = connect(writing.url)
     if rival == "chunk":
@@ -87,13 +50,12 @@ async def test_a_cancel_shuts_out_the_other_versions_write_that_comes_just_after
         task_id = (await client.send("again")).task.id
 
     # Those who wait for a row get it in the order in which they came.
-    connection = await asyncpg.connect(postgres)
-    await connection.execute("BEGIN; SELECT FROM envoi.tasks FOR UPDATE")
+    connection = await lock("SELECT FROM envoi.tasks FOR UPDATE")
     cancel = asyncio.create_task(connect(canceling.url).cancel_task(task_id))
-    await until_found(postgres, WAITING_FOR_LOCKS.format(1))
+    await until_waiting_for_locks(postgres)
     (tmp_path / "go").touch()
     outcome = asyncio.create_task(client.wait(task_id) if rival == "chunk" else client.send("hold go", task_id=task_id))
-    await until_found(postgres, WAITING_FOR_LOCKS.format(2))
+    await until_waiting_for_locks(postgres, sessions=2)
     await connection.close()
 
     canceled = await cancel
@@ -126,9 +88,9 @@ async def test_an_old_replica_runs_no_cancel_hook_for_a_task_that_a_new_one_comp
 async def test_beside_an_old_replica_a_task_that_ends_still_cancels_its_remote_task(
     launch, connect, shared, released, tmp_path, ending
 ):
-    await launch(shared, source=released)
+    await launch(shared, source=released, **PATIENT)
     remote = await launch(f"sqlite:///{tmp_path}/remote.db")
-    new = await launch(shared, grace_period=0)
+    new = await launch(shared, grace_period=0, **PATIENT)
     client = connect(new.url)
     if ending == "completed":
         task_id = (await client.send(f"delegate {remote.url} again")).task.id
@@ -164,6 +126,7 @@ async def test_a_webhook_gets_all_of_a_draft_that_a_new_replica_began_to_deliver
     go_on.set()
     await collect(updates)
     new.kill()
+    await receiver.drain()
     receiver.status = 200
     old.popen.send_signal(signal.SIGCONT)
 

@@ -3,10 +3,9 @@
 import shutil
 import sys
 
-import asyncpg
 import pytest
 from processes import run
-from services import run_sql, until_found
+from services import run_sql, until_waiting_for_locks
 from support import ROOT, DictStore, until
 from test_samples import sample
 
@@ -51,6 +50,7 @@ async def test_every_kind_of_task_that_the_release_left_goes_on(launch, connect,
     queued = (await client.send("queued", wait=False)).task.id
     await updates.aclose()
     old.kill()
+    await receiver.drain()
 
     (tmp_path / "go").touch()
     receiver.status = 200
@@ -82,12 +82,11 @@ async def test_a_sqlite_migration_that_is_killed_at_any_statement_loses_nothing(
     assert (code, number > 20) == (0, True)
 
 
-async def test_nor_does_one_of_postgres(start, spawn, connect, postgres):
+async def test_nor_does_one_of_postgres(start, spawn, connect, postgres, lock):
     await run_sql(postgres, (ROOT / "tests/samples/format-1.sql").read_text())
-    connection = await asyncpg.connect(postgres)
-    await connection.execute("BEGIN; LOCK envoi.webhooks")  # The migration comes to it after it has changed the tasks.
+    connection = await lock("LOCK envoi.webhooks")  # The migration comes to it after it has changed the tasks.
     process = spawn(postgres)
-    await until_found(postgres, "SELECT 1 FROM pg_locks WHERE NOT granted")
+    await until_waiting_for_locks(postgres)
     process.kill()
     await connection.close()
     assert (await run_sql(postgres, "SELECT version FROM envoi.format"))[0][0] == 1
