@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from processes import ENVOI, run, running
+from processes import ENVOI, Process, run, running
 
 AGENTS = """
 import asyncio
@@ -146,6 +146,31 @@ def test_reload_serves_the_changed_file_and_outlasts_a_broken_one(folder):
         server.wait_for("SyntaxError")
         source.write_text(AGENTS.replace("yield ctx.text", "yield ctx.text.upper()"))
         assert run(*ENVOI, "send", server.url, "hi").stdout == "HI\n"
+
+
+HOLDS_A_WORKER = """
+import os, sys, time
+
+if "--as-worker" in sys.argv:
+    print("importing", file=sys.stderr, flush=True)
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.slow
+def test_a_change_while_the_first_worker_starts_is_reloaded_too(folder):
+    source = folder / "agents.py"
+    source.write_text(AGENTS + HOLDS_A_WORKER)
+    server = Process([*ENVOI, "serve", "agents.py:in_memory", "--port", 0, "--reload"], cwd=folder)
+    try:
+        server.wait_for("importing")
+        source.write_text(AGENTS.replace("yield ctx.text", "yield ctx.text.upper()"))
+        server.wait_for("Reloading")
+        (folder / "go").touch()
+        assert run(*ENVOI, "send", server.ready().url, "hi").stdout == "HI\n"
+    finally:
+        server.kill()
 
 
 def test_a_shell_completes_commands():

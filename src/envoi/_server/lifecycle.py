@@ -50,7 +50,12 @@ class Lifecycle:
 
     async def start(self) -> None:
         self._stopped = False
-        await self.engine()
+        try:
+            await self.engine()
+        except asyncio.CancelledError:
+            if self._opening is not None:
+                self._opening.cancel()
+            raise
 
     async def stop(self) -> None:
         self._stopped = True

@@ -77,22 +77,38 @@ def set_up_logging() -> None:
 
 
 async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None, watchdog: _Watchdog) -> None:
+    loop = asyncio.get_running_loop()
     asked = asyncio.Event()
+    starting = loop.create_task(server._start_on(ports))
+
+    def ask_to_stop() -> None:
+        if asked.is_set():
+            return
+        asked.set()
+        starting.cancel()  # It may be waiting to migrate the store, which must not happen after all.
+        if lifeline is not None:
+            loop.remove_reader(lifeline)
 
     def watch() -> None:
         watchdog.arm(server._lifecycle.settings.grace_period + STOP_SECONDS, code=1)
 
-    with on_stop_signal(asked.set, share=False, at_once=watch):
-        await server._start_on(ports)
-        if lifeline is None:
-            logger.info("Serving %r at %s", server.agent.card.name, server.url)
-            if server._cards.grpc_port is not None:
-                logger.info("gRPC is on port %d", server._cards.grpc_port)
-        else:
-            with contextlib.suppress(OSError):  # the supervisor is gone, which the reader will notice
-                lifeline.send(b".")
-            asyncio.get_running_loop().add_reader(lifeline, asked.set)
+    if lifeline is not None:
+        loop.add_reader(lifeline, ask_to_stop)
+    with on_stop_signal(ask_to_stop, share=False, at_once=watch):
+        await asyncio.wait([starting])
+        if starting.cancelled():
+            return
+        starting.result()
+        _announce(server, lifeline)
         await asked.wait()
-        if lifeline is not None:
-            asyncio.get_running_loop().remove_reader(lifeline)
         await server.stop()
+
+
+def _announce(server: "Server", lifeline: socket.socket | None) -> None:
+    if lifeline is not None:
+        with contextlib.suppress(OSError):  # The supervisor is gone, which the lifeline's reader will notice.
+            lifeline.send(b".")
+        return
+    logger.info("Serving %r at %s", server.agent.card.name, server.url)
+    if server._cards.grpc_port is not None:
+        logger.info("gRPC is on port %d", server._cards.grpc_port)
