@@ -81,6 +81,7 @@ class Supervisor:
             code = await self._run_worker(ready)
             if self._stopping.is_set():
                 return
+            # A change can end the first worker before it is ready, and that is no failure to start.
             if self._watched is not None and (ready.is_set() or changed.is_set()):
                 await changed.wait()  # code that fails to start will not do better until it is edited
                 continue
