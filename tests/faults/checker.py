@@ -44,7 +44,9 @@ def violations(witness, tasks, batches):
         logs[task_id].append((seq, list(map(json.loads, body.split(b"\n")))))
     for task in tasks:
         seen = witness.tasks.get(task["id"]) or Seen()
-        found += [(rule, task["id"]) for rule in dict.fromkeys(_broken(task, logs[task["id"]], seen))]
+        log = logs[task["id"]]
+        for rule in dict.fromkeys(_broken(task, log, seen)):
+            found.append((rule, f"{task['id']} is {View.of(task)}, and its log ends with {log[-1:]}"))
     return found
 
 

@@ -110,9 +110,16 @@ async def under_faults(store, *, seed, faults, tasks, without=None, upgrade_from
             await keep_reviving(lambda: inflicted.total() == faults)
 
         give_up = time.monotonic() + SETTLE_SECONDS  # Then the checker says what is stuck.
-        await keep_reviving(lambda: not database.unsettled() or time.monotonic() > give_up)
-        await asyncio.to_thread(fleet.revive_the_poisoned)
-        stored, batches = await stored_tasks(callers[0].http, fleet.ports[0]), database.batches()
+        # A server that thaws may still act on a request that its caller gave up. The tasks and the log must be of
+        # one moment, so they are read again if anything happened meanwhile.
+        while True:
+            await keep_reviving(lambda: not database.unsettled() or time.monotonic() > give_up)
+            await asyncio.to_thread(fleet.revive_the_poisoned)
+            batches = database.batches()
+            stored = await stored_tasks(callers[0].http, fleet.ports[0])
+            is_at_rest = not database.unsettled() and database.batches() == batches
+            if is_at_rest or time.monotonic() > give_up:
+                break
 
     reruns = sum(
         len({token[-12:] for token in each["parts"][0]["text"].split()}) > 1
