@@ -11,6 +11,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+import httpx2
 from receiver import Receiver
 from releases import source_of
 
@@ -64,6 +65,32 @@ def _inflict(fault, port, leases, fleet, database):
         (of_a_server | of_the_database)[fault]()
 
 
+async def _read_at_rest(database, fleet, http):
+    """The stored tasks and the log as of one moment, once nothing is left to do or it is time to say what is stuck.
+
+    A server that thaws acts on requests that their callers have given up. Such a cancel can come between the two reads,
+    and its poison hook can end the server that is being read. Then both are read again.
+    """
+    give_up = time.monotonic() + SETTLE_SECONDS
+
+    async def read():
+        for port in fleet.ports:  # What a frozen server does when it thaws is to be checked too.
+            await http.get(f"http://127.0.0.1:{port}/health", timeout=SETTLE_SECONDS)
+        batches = database.batches()
+        return await stored_tasks(http, fleet.ports[0]), batches
+
+    while True:
+        await asyncio.to_thread(fleet.revive_the_poisoned)
+        if time.monotonic() > give_up:
+            return await read()
+        if not database.unsettled():
+            with contextlib.suppress(httpx2.TransportError):
+                stored, batches = await read()
+                if not database.unsettled() and database.batches() == batches:
+                    return stored, batches
+        await asyncio.sleep(0.1)
+
+
 async def under_faults(store, *, seed, faults, tasks, without=None, upgrade_from=None):
     """Returns some counts, and the violations. The seed fixes what is done, but not how it interleaves.
 
@@ -97,29 +124,16 @@ async def under_faults(store, *, seed, faults, tasks, without=None, upgrade_from
                     await asyncio.to_thread(_inflict, fault, port, leases, fleet, database)
                 inflicted[fault] += 1
 
-        async def keep_reviving(until):
-            while not until():
-                await asyncio.to_thread(fleet.revive_the_poisoned)
-                await asyncio.sleep(0.1)
-
         async with asyncio.timeout(60 + 10 * faults + tasks / 20), asyncio.TaskGroup() as group:
             for caller in callers:
                 group.create_task(keep_calling(caller))
             for _ in range(FAULTS_AT_ONCE):
                 group.create_task(keep_inflicting())
-            await keep_reviving(lambda: inflicted.total() == faults)
+            while inflicted.total() < faults:
+                await asyncio.to_thread(fleet.revive_the_poisoned)
+                await asyncio.sleep(0.1)
 
-        give_up = time.monotonic() + SETTLE_SECONDS  # Then the checker says what is stuck.
-        # A server that thaws may still act on a request that its caller gave up. The tasks and the log must be of
-        # one moment, so they are read again if anything happened meanwhile.
-        while True:
-            await keep_reviving(lambda: not database.unsettled() or time.monotonic() > give_up)
-            await asyncio.to_thread(fleet.revive_the_poisoned)
-            batches = database.batches()
-            stored = await stored_tasks(callers[0].http, fleet.ports[0])
-            is_at_rest = not database.unsettled() and database.batches() == batches
-            if is_at_rest or time.monotonic() > give_up:
-                break
+        stored, batches = await _read_at_rest(database, fleet, callers[0].http)
 
     reruns = sum(
         len({token[-12:] for token in each["parts"][0]["text"].split()}) > 1
