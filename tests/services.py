@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
+import random
 import shutil
 import signal
 import socket
@@ -22,6 +24,8 @@ _PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=
 _PLACES.append(str(Path(__file__).parent.parent / ".venv/peers/conda/bin"))
 # PostgreSQL and PgBouncer refuse to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
+# They are below the ports that the system hands out by itself, and each test process begins at a place of its own.
+_PORTS = itertools.count(random.SystemRandom().randrange(10_000, 30_000))
 
 
 def find(program):
@@ -30,8 +34,10 @@ def find(program):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that stays free until its service starts, and while that restarts."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            return probe.getsockname()[1]
 
 
 async def run_sql(url, statement):
