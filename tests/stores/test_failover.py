@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from proxy import Proxy
-from services import Postgres, free_port, run_sql
+from services import Postgres, free_port, run_sql, until_found
 from support import Puppet, echo, eventually
 
 import envoi
@@ -79,6 +79,21 @@ async def test_after_a_failover_nothing_is_read_from_or_sent_to_the_old_primary(
         return [task.id async for task in idle.list_tasks()] == [after.id, before.id]
 
     await eventually(sees_both)
+
+
+@pytest.mark.slow
+async def test_a_cancel_stands_although_it_takes_the_place_of_an_event_that_a_failover_lost(start, connect, postgres):
+    puppet = Puppet()
+    holder, other = [connect((await start(puppet.agent, store=postgres)).url) for _ in range(2)]
+    task_id = (await holder.send("go", wait=False)).task.id
+    puppet.play("lost")
+    await until_found(postgres, "SELECT 1 FROM envoi.tasks WHERE seq = 2")
+    await run_sql(postgres, "DELETE FROM envoi.events WHERE seq = 2; UPDATE envoi.tasks SET seq = 1")
+    canceled = await other.cancel_task(task_id)
+    puppet.finish("too late")
+    await until_found(postgres, "SELECT 1 FROM envoi.tasks WHERE holder IS NULL")
+    assert await other.get_task(task_id) == canceled
+    assert puppet.hooked.qsize() == 1
 
 
 async def test_a_url_may_have_the_parameters_that_libpq_takes_for_itself(start, connect, postgres):
