@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
+import sys
 
 import pytest
+from processes import Process
 from services import run_sql, until_waiting_for_locks
 from support import echo
 
@@ -15,6 +17,16 @@ AS_A_BACKUP_DOES = "LOCK envoi.tasks IN ACCESS SHARE MODE"
 FORMAT = "SELECT version FROM envoi.format"
 MIGRATING = """SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND granted"""
+HOST_APP = """
+import sys, envoi, fastapi, uvicorn
+
+@envoi.agent
+async def greeter(ctx):
+    return "Hello"
+
+server = envoi.Server(greeter, store=sys.argv[1])
+uvicorn.run(fastapi.FastAPI(lifespan=server.lifespan), port=0)
+"""
 
 
 @pytest.fixture
@@ -50,6 +62,17 @@ async def test_a_stop_signal_ends_the_wait_and_nothing_is_migrated(spawn, postgr
     await until_waiting_for_locks(postgres)
     process.popen.terminate()
     assert await asyncio.to_thread(process.wait) == 0
+    assert ("Cannot migrate" in process.log, "Traceback" in process.log) == (False, False)
+    assert await run_sql(postgres, FORMAT) == [(1,)]
+
+
+async def test_a_stop_signal_ends_the_wait_in_a_host_app_too(cleanup, postgres, old, lock):
+    await lock(AS_A_BACKUP_DOES)
+    process = Process([sys.executable, "-c", HOST_APP, postgres])
+    cleanup.callback(process.kill)
+    await until_waiting_for_locks(postgres)
+    process.popen.terminate()
+    await asyncio.to_thread(process.wait)
     assert ("Cannot migrate" in process.log, "Traceback" in process.log) == (False, False)
     assert await run_sql(postgres, FORMAT) == [(1,)]
 

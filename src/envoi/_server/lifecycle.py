@@ -53,9 +53,18 @@ class Lifecycle:
         try:
             await self.engine()
         except asyncio.CancelledError:
-            if self._opening is not None:
-                self._opening.cancel()
+            self._cancel_opening()
             raise
+
+    async def start_in_a_host(self) -> None:
+        """As `start`, but at a stop signal it returns with the server stopped, and the host exits as usual."""
+
+        def give_up() -> None:
+            self._stopped = True
+            self._cancel_opening()
+
+        with on_stop_signal(give_up, share=True), contextlib.suppress(UnavailableError):
+            await self.start()
 
     async def stop(self) -> None:
         self._stopped = True
@@ -67,6 +76,11 @@ class Lifecycle:
             await engine.stop()
         if self._engine is engine:
             self._engine = None
+
+    def _cancel_opening(self) -> None:
+        """It may be waiting to migrate the store, which must not happen after all."""
+        if self._opening is not None:
+            self._opening.cancel()
 
     async def _open(self) -> Engine:
         try:

@@ -261,7 +261,7 @@ class Server:
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """For a host app, as in `FastAPI(lifespan=server.lifespan)`: start with it and stop gracefully."""
-        await self._lifecycle.start()
+        await self._lifecycle.start_in_a_host()
         stopping = []
         try:
             # A host waits for open streams before it ends its lifespan, so they must end on the signal itself.
