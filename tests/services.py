@@ -24,7 +24,7 @@ _PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=
 _PLACES.append(str(Path(__file__).parent.parent / ".venv/peers/conda/bin"))
 # PostgreSQL and PgBouncer refuse to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
-# They are below the ports that the system hands out by itself, and each test process begins at a place of its own.
+# These ports are below those that the system hands out. Each test process begins elsewhere, whatever was seeded.
 _PORTS = itertools.count(random.SystemRandom().randrange(10_000, 30_000))
 
 
@@ -34,7 +34,7 @@ def find(program):
 
 
 def free_port():
-    """A port that stays free until its service starts, and while that restarts."""
+    """A port that no outgoing connection can take before its service starts, or while that restarts."""
     while True:
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
             return probe.getsockname()[1]

@@ -72,20 +72,15 @@ async def _read_at_rest(database, fleet, http):
     and its poison hook can end the server that is being read. Then both are read again.
     """
     give_up = time.monotonic() + SETTLE_SECONDS
-
-    async def read():
-        for port in fleet.ports:  # What a frozen server does when it thaws is to be checked too.
-            await http.get(f"http://127.0.0.1:{port}/health", timeout=SETTLE_SECONDS)
-        batches = database.batches()
-        return await stored_tasks(http, fleet.ports[0]), batches
-
     while True:
         await asyncio.to_thread(fleet.revive_the_poisoned)
         if time.monotonic() > give_up:
-            return await read()
+            return await stored_tasks(http, fleet.ports[0]), database.batches()
         if not database.unsettled():
             with contextlib.suppress(httpx2.TransportError):
-                stored, batches = await read()
+                for port in fleet.ports:  # This waits until a frozen server thaws, so that its next acts are checked.
+                    await http.get(f"http://127.0.0.1:{port}/health", timeout=SETTLE_SECONDS)
+                batches, stored = database.batches(), await stored_tasks(http, fleet.ports[0])
                 if not database.unsettled() and database.batches() == batches:
                     return stored, batches
         await asyncio.sleep(0.1)
