@@ -18,14 +18,19 @@ FORMAT = "SELECT version FROM envoi.format"
 MIGRATING = """SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND granted"""
 HOST_APP = """
-import sys, envoi, fastapi, uvicorn
+import contextlib, sys, envoi, fastapi, uvicorn
 
 @envoi.agent
 async def greeter(ctx):
     return "Hello"
 
-server = envoi.Server(greeter, store=sys.argv[1])
-uvicorn.run(fastapi.FastAPI(lifespan=server.lifespan), port=0)
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    first, second = (envoi.Server(greeter, store=sys.argv[1], namespace=name) for name in "ab")
+    async with first.lifespan(), second.lifespan():
+        yield
+
+uvicorn.run(fastapi.FastAPI(lifespan=lifespan), port=0)
 """
 
 
@@ -67,13 +72,15 @@ async def test_a_stop_signal_ends_the_wait_and_nothing_is_migrated(spawn, postgr
 
 
 async def test_a_stop_signal_ends_the_wait_in_a_host_app_too(cleanup, postgres, old, lock):
-    await lock(AS_A_BACKUP_DOES)
+    backup = await lock(AS_A_BACKUP_DOES)
     process = Process([sys.executable, "-c", HOST_APP, postgres])
     cleanup.callback(process.kill)
     await until_waiting_for_locks(postgres)
     process.popen.terminate()
+    await process.says("has given up its start")
+    await backup.close()
     await asyncio.to_thread(process.wait)
-    assert ("Cannot migrate" in process.log, "Traceback" in process.log) == (False, False)
+    assert "startup complete" not in process.log
     assert await run_sql(postgres, FORMAT) == [(1,)]
 
 

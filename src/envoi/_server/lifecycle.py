@@ -40,12 +40,12 @@ class Lifecycle:
             raise UnavailableError("The server has stopped")
         if engine is not None and not engine.loop.is_closed():
             raise RuntimeError("This Server is running on another event loop. Call it by its URL.")
-        if self._opening is None:
+        if self._opening is None or self._opening.cancelled():
             self._opening = asyncio.ensure_future(self._open())
         opening = self._opening
         await asyncio.wait([opening])
         if opening.cancelled():
-            raise UnavailableError("The server has stopped")
+            raise UnavailableError("The server has stopped, and has given up its start")
         return opening.result()
 
     async def start(self) -> None:
@@ -53,18 +53,13 @@ class Lifecycle:
         try:
             await self.engine()
         except asyncio.CancelledError:
-            self._cancel_opening()
+            self.cancel_start()
             raise
 
-    async def start_in_a_host(self) -> None:
-        """As `start`, but at a stop signal it returns with the server stopped, and the host exits as usual."""
-
-        def give_up() -> None:
-            self._stopped = True
-            self._cancel_opening()
-
-        with on_stop_signal(give_up, share=True), contextlib.suppress(UnavailableError):
-            await self.start()
+    def cancel_start(self) -> None:
+        """Make a start that is under way fail, so that a store which waits to be migrated stays as it is."""
+        if self._opening is not None:
+            self._opening.cancel()
 
     async def stop(self) -> None:
         self._stopped = True
@@ -76,11 +71,6 @@ class Lifecycle:
             await engine.stop()
         if self._engine is engine:
             self._engine = None
-
-    def _cancel_opening(self) -> None:
-        """It may be waiting to migrate the store, which must not happen after all."""
-        if self._opening is not None:
-            self._opening.cancel()
 
     async def _open(self) -> Engine:
         try:

@@ -261,7 +261,8 @@ class Server:
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """For a host app, as in `FastAPI(lifespan=server.lifespan)`: start with it and stop gracefully."""
-        await self._lifecycle.start_in_a_host()
+        with on_stop_signal(self._lifecycle.cancel_start, share=True):
+            await self._lifecycle.start()
         stopping = []
         try:
             # A host waits for open streams before it ends its lifespan, so they must end on the signal itself.
