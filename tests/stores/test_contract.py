@@ -146,7 +146,7 @@ async def test_a_task_is_read_back_as_it_was_written(tasks):
     record = await tasks.store.load(head.id)
     assert (record.head, record.snapshot, record.work, list(record.tail)) == (head, write.snapshot.task, WORK, [])
     assert (await tasks.store.head(head.id), await tasks.store.held()) == (head, [head.id])
-    assert [tuple(each) for each in await tasks.store.positions([head.id, "\x00"])] == [(head.id, 1, 0, False)]
+    assert await tasks.store.positions([head.id, "\x00"]) == [(head.id, 1, 0, False, False)]
     for missing in new_id(), "nul \x00":
         assert (await tasks.store.head(missing), await tasks.store.load(missing)) == (None, None)
         assert (await tasks.store.webhooks(missing), await tasks.store.append(missing, Kind.SIGNAL, "", b"1")) == (

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import socket
 from urllib.parse import urlsplit
 
 import pytest
 from proxy import Proxy
 from services import Postgres, free_port, run_sql, until_found
-from support import Puppet, echo, eventually
+from support import Puppet, collect, echo, eventually
 
 import envoi
+from envoi import TaskStatus
 
 
 class Silenceable(Proxy):
@@ -81,19 +83,34 @@ async def test_after_a_failover_nothing_is_read_from_or_sent_to_the_old_primary(
     await eventually(sees_both)
 
 
-@pytest.mark.slow
-async def test_a_cancel_stands_although_it_takes_the_place_of_an_event_that_a_failover_lost(start, connect, postgres):
+@pytest.mark.parametrize(
+    "then", [[], ["late", Puppet.END], ["late", TaskStatus.canceled()]], ids=["waits", "ends", "cancels"]
+)
+async def test_a_cancel_that_has_the_seq_of_a_lost_event_stands_and_is_carried_out(start, connect, postgres, then):
     puppet = Puppet()
     holder, other = [connect((await start(puppet.agent, store=postgres)).url) for _ in range(2)]
     task_id = (await holder.send("go", wait=False)).task.id
+    streams = [client.subscribe(task_id) for client in (holder, other)]
+    await asyncio.gather(*map(anext, streams))
     puppet.play("lost")
-    await until_found(postgres, "SELECT 1 FROM envoi.tasks WHERE seq = 2")
+    await asyncio.gather(*map(anext, streams))
     await run_sql(postgres, "DELETE FROM envoi.events WHERE seq = 2; UPDATE envoi.tasks SET seq = 1")
+
     canceled = await other.cancel_task(task_id)
-    puppet.finish("too late")
+    puppet.play(*then)
     await until_found(postgres, "SELECT 1 FROM envoi.tasks WHERE holder IS NULL")
-    assert await other.get_task(task_id) == canceled
-    assert puppet.hooked.qsize() == 1
+    assert (await other.get_task(task_id), puppet.hooked.qsize()) == (canceled, 1)
+    for stream in streams:
+        with pytest.raises(envoi.A2AError, match="no longer has all that was shown"):
+            await collect(stream)
+
+
+async def test_a_database_that_never_answers_is_named_with_the_reason(start):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(envoi.StoreError, match="/tasks: TimeoutError"),
+    ):
+        await start(echo, store=f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/tasks?connect_timeout=1")
 
 
 async def test_a_url_may_have_the_parameters_that_libpq_takes_for_itself(start, connect, postgres):

@@ -171,13 +171,19 @@ class Engine:
         expected = {task_id: feeds.seq_of(task_id) for task_id in feeds.followed() if task_id not in turns}
         if expected or turns:
             for position in await self._store.positions([*expected, *turns]):
-                self._scheduler.changed(position.id, position.seq, position.epoch)
+                self._scheduler.changed(position.id, position.seq, position.epoch, has_ended=position.has_ended)
                 feeds.publish(position.id, position.seq, hidden=position.hidden)
+                if position.has_ended:
+                    self._cut_readers_who_are_ahead(position.id)
                 if position.seq >= expected.get(position.id, 0):
                     expected.pop(position.id, None)
-        for task_id in expected:  # A failover can lose commits, and their readers would wait for ever.
-            feeds.cut(task_id, f"The store no longer has all that was shown of task {task_id}. Read the task again.")
+        for task_id in expected:
+            self._cut_readers_who_are_ahead(task_id)
         self._poll_seconds = self.loop.time() - began
+
+    def _cut_readers_who_are_ahead(self, task_id: str) -> None:
+        """A failover can lose commits, and their readers would wait for ever. Others get the task's end first."""
+        self._feeds.cut(task_id, f"The store no longer has all that was shown of task {task_id}. Read the task again.")
 
     def _poll_pause(self) -> float:
         """Polling takes a tenth of the time at most, however many tasks there are to ask about."""

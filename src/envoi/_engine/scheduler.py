@@ -105,17 +105,17 @@ class Scheduler:
 
     # News from the store.
 
-    def changed(self, task_id: str, seq: int, epoch: int = 0) -> None:
+    def changed(self, task_id: str, seq: int, epoch: int = 0, *, has_ended: bool = False) -> None:
         """The store has shown this much of a task. If that is more than its turn has written, the turn must check."""
         turn = self.turns.get(task_id)
         if turn is None:
             return
-        log = turn.log
-        if log is None:
-            is_news = seq > turn.head.seq or epoch > turn.head.epoch
-        else:
-            is_news = log.is_accepted and (seq > log.sent_seq or epoch > turn.head.epoch)
-        if is_news:
+        log, head = turn.log, turn.head
+        if log is not None and not log.is_accepted:
+            return
+        known_seq = head.seq if log is None else log.sent_seq
+        # After a failover that lost events, a cancel has a seq that the turn has used already.
+        if seq > known_seq or epoch > head.epoch or (has_ended and head.state not in TERMINAL):
             turn.handle(Event.CHANGED)
 
     async def ended(self, head: Head) -> None:

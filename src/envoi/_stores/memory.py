@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 from msgspec.structs import replace
 
 from .._protocol.stamps import clock, new_id
-from .._protocol.tasks import TaskState
+from .._protocol.tasks import TERMINAL, TaskState
 from . import rows
 from .base import Listener, Outcome, StoreOptions
 from .records import QUEUED, Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
@@ -81,7 +81,7 @@ class MemoryStore:
 
     async def positions(self, task_ids: Collection[str]) -> list[Position]:
         heads = [row.head for row in map(self._table.rows.get, task_ids) if row]
-        return [Position(head.id, head.epoch, head.seq, head.hidden) for head in heads]
+        return [Position(head.id, head.epoch, head.seq, head.hidden, head.state in TERMINAL) for head in heads]
 
     async def find(self, query: Query, before: tuple[int, str] | None, limit: int) -> list[Listed]:
         places = [(head.updated, head.id) for head in self._matches(query)]

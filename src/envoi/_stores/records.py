@@ -167,6 +167,7 @@ class Position(NamedTuple):
     epoch: int
     seq: int
     hidden: bool
+    has_ended: bool  # Its state is a terminal one.
 
 
 class Query(NamedTuple):

@@ -46,7 +46,7 @@ class PostgreSQL:
             finally:
                 await close(connection)
         except (*FAILURES, ValueError) as error:
-            raise StoreError(f"Cannot open {self.name}: {error or type(error).__name__}") from None
+            raise StoreError(f"Cannot open {self.name}: {str(error) or type(error).__name__}") from None
         self._notifications = Notifications(self._connector, self.run, options.namespace, holder, listener)
         self._pool = Pool(self._connector, on_reset=self._notifications.hang_up)
         listener.supervise("Notifying other replicas", self._notifications.send_when_due, 0)

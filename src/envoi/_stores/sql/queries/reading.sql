@@ -47,7 +47,7 @@ SELECT seq, body FROM envoi.events WHERE task_id = :id AND seq > :after AND seq 
 SELECT kind, name, seq, time, body FROM envoi.entries WHERE task_id = :id ORDER BY position
 
 -- name: positions
-SELECT id, epoch, seq, hidden FROM envoi.tasks WHERE id = ANY (:ids)
+SELECT id, epoch, seq, hidden, state IN {terminal} FROM envoi.tasks WHERE id = ANY (:ids)
 
 -- name: listed_columns
 -- See `Listed`.

@@ -25,10 +25,11 @@ END IF;
 IF :guard_epoch IS NOT NULL THEN
     -- The epoch shuts out a process that lost the task, and the seq one that missed a cancel or a rival's message.
     -- The number shuts out a repeat, and a first try that arrives after its repeat.
-    -- The state matters only after a failover that lost an event, since a cancel can then have that event's seq.
+    -- After a failover that lost an event, a cancel can have that event's seq. So a task that has ended takes only the
+    -- writes of its cleanup, which keep its state and have no events.
     IF NOT EXISTS (
         SELECT 1 FROM envoi.tasks WHERE id = :id AND epoch = :guard_epoch AND seq = :guard_seq
-            AND (state NOT IN {terminal} OR state = :state)
+            AND (state NOT IN {terminal} OR (state = :state AND :event_count = 0))
             AND NOT coalesce(writer = :me AND write_number >= :number, false)
         FOR NO KEY UPDATE
     ) THEN
