@@ -21,6 +21,7 @@ class Post(NamedTuple):
 class Receiver:
     def __init__(self):
         self.status = 200
+        self.body = ""
         self.answering = asyncio.Event()
         self.answering.set()
         self.connections = 0
@@ -68,4 +69,5 @@ class Receiver:
                 )
                 self.posts.put_nowait(post)
                 await self.answering.wait()
-                writer.write(f"HTTP/1.1 {post.status} X\r\nlocation: /moved\r\ncontent-length: 0\r\n\r\n".encode())
+                head = f"HTTP/1.1 {post.status} X\r\nlocation: /moved\r\ncontent-length: {len(self.body)}"
+                writer.write(f"{head}\r\n\r\n{self.body}".encode())

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import resource
 import sys
+import time
 
 import apsw
+import httpx2
 import pytest
-from support import DictStore, echo, eventually
+from support import DictStore, Puppet, echo, eventually
 
 import envoi
 
@@ -94,6 +96,32 @@ async def test_a_loop_that_keeps_failing_shows_while_it_does(start, connect, hea
 
     await eventually(has_recovered)
     assert caplog.text.count("Sweeping failed") == 1
+
+
+async def test_a_mounted_server_is_not_ready_while_it_stops(connect):
+    puppet = Puppet()
+    server = envoi.Server(puppet.agent, grace_period=60)
+    await connect(server).send("go", wait=False)
+    stopping = asyncio.create_task(server.stop())
+    await asyncio.sleep(0)
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(server)) as http:
+        response = await http.get("http://localhost/health")
+    puppet.finish()
+    await stopping
+    assert (response.status_code, response.json()["reason"]) == (503, "stopping")
+
+
+async def test_a_loop_that_was_frozen_says_so_once_and_is_ready_again(start, connect, health, sqlite, caplog):
+    @envoi.agent
+    async def blocking(ctx):
+        while "The event loop is blocked" not in caplog.text:
+            time.sleep(0.01)  # noqa: ASYNC251 (the fault under test)
+        time.sleep(0.2)  # noqa: ASYNC251 (many more beats come meanwhile)
+        return "thawed"
+
+    server = await start(blocking, store=sqlite, lease=0.1)
+    assert (await connect(server.url).send("go")).text == "thawed"
+    assert (caplog.text.count("The event loop is blocked"), await health(server)) == (1, None)
 
 
 async def test_a_file_that_is_deleted_under_the_server_takes_no_more_tasks(start, connect, health, sqlite, tmp_path):

@@ -185,6 +185,21 @@ async def test_a_waiting_task_whose_state_is_damaged_says_so_and_can_be_canceled
     assert (await client.cancel_task(task_id)).status.state is TaskState.CANCELED
 
 
+async def test_a_cancel_hook_that_has_had_all_its_tries_is_not_run_again(start, connect, sqlite, caplog):
+    puppet = Puppet()
+    puppet.play(TaskStatus.input_required("Which?"))
+    first = await start(puppet.agent, store=sqlite)
+    task_id = (await connect(first.url).send("go")).task.id
+    await change(sqlite, "UPDATE work SET body = CAST(json_set(CAST(body AS TEXT), '$.cleanups', 3) AS BLOB)")
+    canceled = await connect(first.url).cancel_task(task_id)
+
+    async def is_given_up():
+        return "was given up" in caplog.text
+
+    await eventually(is_given_up)
+    assert (await connect(first.url).get_task(task_id), puppet.hooked.empty()) == (canceled, True)
+
+
 async def test_a_running_task_in_a_file_that_is_damaged_after_the_start_says_so(start, connect):
     class Rotting(DictStore):
         async def list(self):
@@ -242,11 +257,12 @@ async def test_a_task_goes_on_from_what_the_database_has_after_a_failover_lost_i
     assert (await client.wait(task_id)).text == "again"
 
 
-async def test_a_reader_whose_task_a_failover_lost_is_told_so(start, connect, shared):
+@pytest.mark.parametrize("loss", ["DELETE FROM tasks", "UPDATE tasks SET seq = 1"])
+async def test_a_reader_whose_task_a_failover_lost_is_told_so(start, connect, shared, loss):
     client = connect((await start(asker, store=shared)).url)
     updates = client.subscribe((await client.send("Tea")).task.id)
     await anext(updates)
-    await change(shared, "DELETE FROM tasks")
+    await change(shared, loss)
     with pytest.raises(envoi.A2AError, match="no longer has"):
         await anext(updates)
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from support import DictStore, eventually
 
 # The contract has no public name.
-from envoi import TaskState
+from envoi import StoreError, TaskState
 from envoi._protocol.stamps import clock, new_id
-from envoi._stores.base import READ_BYTES, StoreOptions
+from envoi._stores.base import READ_BYTES, StoreOptions, UnreachableError
 from envoi._stores.records import QUEUED, Alias, Entry, Head, Key, Kind, Owner, Query, Snapshot, Webhook, Write
 from envoi._stores.urls import store_for
 
@@ -353,6 +353,16 @@ async def test_a_sweep_drops_only_what_nothing_keeps(tasks):
 
 
 @pytest.mark.parametrize("setting", ["memory", "sqlite", "postgres"], indirect=True)
+async def test_a_task_that_expires_leaves_its_alias_and_its_key_to_the_task_that_has_them_now(tasks):
+    old = tasks.first(state=TaskState.COMPLETED, holder=None, age=150, alias=Alias("name", ""))
+    await tasks.put(key_for(old, lasts=-1))
+    new = key_for(tasks.first(alias=Alias("name", old.head.id)))
+    await tasks.put(new)
+    await tasks.store.sweep()
+    assert await tasks.store.head(old.head.id) is None
+    assert (await tasks.store.find_alias(OWNER, "name"), await tasks.store.find_key("digest")) == (new.head, new.key)
+
+
 async def test_a_sweep_gets_past_many_tasks_that_keys_keep_and_comes_back_for_them(tasks):
     over = {"state": TaskState.COMPLETED, "holder": None}
     keyed = [key_for(tasks.first(**over, age=200), str(number), lasts=1) for number in range(700)]
@@ -381,3 +391,30 @@ async def test_what_a_closed_store_held_is_queued_for_the_next(tasks):
     assert (await tasks.text_of(head.id), await tasks.text_of(head.id, 0)) == ("a", "")
     assert [each.name for each in await tasks.store.entries(head.id)] == ["paid"]
     assert [(each.cursor, each.until) for each in await tasks.store.claim_webhooks(9)] == [(0, 1)]
+
+
+@pytest.mark.parametrize("setting", ["sqlite", "postgres"], indirect=True)
+async def test_a_write_that_the_database_rejects_spoils_no_other_of_its_commit(tasks):
+    writes = [tasks.first() for _ in range(5)]
+    writes[3].head.state = None
+    outcomes = await tasks.commit(*writes)
+    assert (isinstance(outcomes.pop(3), StoreError), outcomes) == (True, [True] * 4)
+
+
+@pytest.mark.parametrize("setting", ["sqlite", "postgres"], indirect=True)
+async def test_a_closed_database_fails_every_write_of_a_long_commit(tasks):
+    await tasks.store.close()
+    outcomes = await tasks.commit(*(tasks.first() for _ in range(600)))
+    await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
+    assert (list(map(type, outcomes)), await tasks.store.held()) == ([UnreachableError] * 600, [])
+
+
+@pytest.mark.parametrize("setting", ["sqlite", "postgres"], indirect=True)
+async def test_a_process_that_runs_no_turns_frees_a_dead_ones_webhooks_and_leaves_its_tasks(tasks):
+    head = await tasks.new()
+    head = await tasks.put(tasks.next(head, "a", webhook=Webhook(head.id, "w", b"{}", "1.0")))
+    await tasks.store.claim_webhooks(9)
+    await tasks.store.close()
+    await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
+    await tasks.store.requeue(runs_turns=False)
+    assert (len(await tasks.store.claim_webhooks(9)), await tasks.store.head(head.id)) == (1, head)

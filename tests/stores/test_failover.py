@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from proxy import Proxy
-from services import Postgres, free_port, run_sql, until_found
+from services import PgBouncer, Postgres, free_port, run_sql, until_found
 from support import Puppet, collect, echo, eventually
 
 import envoi
@@ -83,6 +83,7 @@ async def test_after_a_failover_nothing_is_read_from_or_sent_to_the_old_primary(
     await eventually(sees_both)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "then", [[], ["late", Puppet.END], ["late", TaskStatus.canceled()]], ids=["waits", "ends", "cancels"]
 )
@@ -105,6 +106,7 @@ async def test_a_cancel_that_has_the_seq_of_a_lost_event_stands_and_is_carried_o
             await collect(stream)
 
 
+@pytest.mark.slow
 async def test_a_database_that_never_answers_is_named_with_the_reason(start):
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
@@ -123,6 +125,17 @@ async def test_a_url_may_have_the_parameters_that_libpq_takes_for_itself(start, 
 def test_one_that_cannot_be_kept_is_refused_by_its_name(query):
     with pytest.raises(ValueError, match=query.partition("=")[0]):
         envoi.Server(echo, store=f"postgresql://me@localhost/tasks?{query}")
+
+
+@pytest.mark.slow
+async def test_behind_a_pooler_where_it_cannot_be_set_a_weak_commit_is_warned_of(start, cleanup, postgres, caplog):
+    name = urlsplit(postgres).path[1:]
+    cleanup.push_async_callback(run_sql, postgres, f"ALTER DATABASE {name} RESET ALL")
+    for setting, warnings in ("on", 0), ("off", 1):
+        await run_sql(postgres, f"ALTER DATABASE {name} SET synchronous_commit = {setting}")
+        with PgBouncer(postgres) as pooler:
+            await (await start(echo, store=pooler.url)).stop()
+        assert caplog.text.count("can lose acknowledged tasks") == warnings
 
 
 async def test_a_databases_own_defaults_do_not_weaken_a_commit(start, connect, cleanup, postgres):

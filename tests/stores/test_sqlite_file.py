@@ -68,3 +68,11 @@ async def test_a_dead_processs_task_is_taken_up_although_the_clock_was_set_back(
     with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:
         db.execute("UPDATE leases SET expires = expires + 3600000000")
     assert "died" in (await connect((await launch(sqlite)).url).wait(task_id)).message.text
+
+
+async def test_a_start_waits_for_another_program_that_is_reading_the_new_file(start, connect, sqlite):
+    with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:
+        db.execute("VACUUM; BEGIN; SELECT * FROM sqlite_schema").fetchall()
+        starting = asyncio.create_task(start(echo, store=sqlite))
+        assert not (await asyncio.wait([starting], timeout=0.2))[0]
+    assert (await connect((await starting).url).send("hi")).text == "hi"
