@@ -82,6 +82,10 @@ class Tasks:
     async def new(self, **options):
         return await self.put(self.first(**options))
 
+    async def reopen(self):
+        """Opens the closed store as the next process would, with no retention."""
+        await self.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), self.listener)
+
     async def text_of(self, task_id, until=None):
         record = await self.store.load(task_id, until)
         stored = "".join(each["parts"][0]["text"] for each in json.loads(record.snapshot).get("artifacts", ()))
@@ -352,7 +356,6 @@ async def test_a_sweep_drops_only_what_nothing_keeps(tasks):
     assert (leftovers, await tasks.store.find_alias(OWNER, "name")) == (([], None), None)
 
 
-@pytest.mark.parametrize("setting", ["memory", "sqlite", "postgres"], indirect=True)
 async def test_a_task_that_expires_leaves_its_alias_and_its_key_to_the_task_that_has_them_now(tasks):
     old = tasks.first(state=TaskState.COMPLETED, holder=None, age=150, alias=Alias("name", ""))
     await tasks.put(key_for(old, lasts=-1))
@@ -363,6 +366,7 @@ async def test_a_task_that_expires_leaves_its_alias_and_its_key_to_the_task_that
     assert (await tasks.store.find_alias(OWNER, "name"), await tasks.store.find_key("digest")) == (new.head, new.key)
 
 
+@pytest.mark.parametrize("setting", ["memory", "sqlite", "postgres"], indirect=True)
 async def test_a_sweep_gets_past_many_tasks_that_keys_keep_and_comes_back_for_them(tasks):
     over = {"state": TaskState.COMPLETED, "holder": None}
     keyed = [key_for(tasks.first(**over, age=200), str(number), lasts=1) for number in range(700)]
@@ -384,7 +388,7 @@ async def test_what_a_closed_store_held_is_queued_for_the_next(tasks):
     await tasks.store.append(head.id, Kind.SIGNAL, "paid", b"1")
     await tasks.store.claim_webhooks(9)
     await tasks.store.close()
-    await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
+    await tasks.reopen()
     await tasks.store.requeue(runs_turns=True)
     (claimed,) = await tasks.store.claim(await tasks.store.queued(OWNER.caller, 9))
     assert (claimed.epoch > head.epoch, claimed.queue_key, claimed.inputs) == (True, "k", 1)
@@ -405,7 +409,7 @@ async def test_a_write_that_the_database_rejects_spoils_no_other_of_its_commit(t
 async def test_a_closed_database_fails_every_write_of_a_long_commit(tasks):
     await tasks.store.close()
     outcomes = await tasks.commit(*(tasks.first() for _ in range(600)))
-    await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
+    await tasks.reopen()
     assert (list(map(type, outcomes)), await tasks.store.held()) == ([UnreachableError] * 600, [])
 
 
@@ -415,6 +419,6 @@ async def test_a_process_that_runs_no_turns_frees_a_dead_ones_webhooks_and_leave
     head = await tasks.put(tasks.next(head, "a", webhook=Webhook(head.id, "w", b"{}", "1.0")))
     await tasks.store.claim_webhooks(9)
     await tasks.store.close()
-    await tasks.store.open(StoreOptions("tests", 10, 50, None, None, 1000, 2), tasks.listener)
+    await tasks.reopen()
     await tasks.store.requeue(runs_turns=False)
     assert (len(await tasks.store.claim_webhooks(9)), await tasks.store.head(head.id)) == (1, head)

@@ -51,7 +51,8 @@ class Table:
         if row.log:
             self.with_log[head.id] = None
         for key in row.keys if old is None else row.keys[-1:]:  # A write adds one key at most.
-            self.keys[key.digest] = key
+            if self.keys.get(key.digest, key).expires <= key.expires:  # Otherwise a later task has taken it over.
+                self.keys[key.digest] = key
         if row.webhooks or (old is not None and old.webhooks):
             self._refile_webhooks(head.id, old, row)
 
