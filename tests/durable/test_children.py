@@ -147,7 +147,7 @@ async def test_a_call_that_the_handler_cancels_has_its_child_canceled_at_once(st
 async def test_a_child_in_this_process_takes_signals_and_goes_on_after_a_restart(start, connect, durable):
     ids, has_finished = asyncio.Queue(), asyncio.Event()
 
-    @envoi.agent(name=f"helper on {durable}")
+    @envoi.agent(name=f"helper on {durable}", retries=1)  # A stop may come before it has paused.
     async def helper(ctx):
         await ctx.step("tell", ids.put_nowait, ctx.task_id)
         value = await ctx.wait_for("go")
@@ -164,7 +164,7 @@ async def test_a_child_in_this_process_takes_signals_and_goes_on_after_a_restart
     task_id = (await connect(first).send("go")).task.id
     await first.stop()
     second = await start(parent, store=durable)
-    await second.signal(ids.get_nowait(), "go", "b")
+    await second.signal(await ids.get(), "go", "b")
     with pytest.raises(envoi.TaskNotFoundError):
         await second.signal("unknown", "go")
     await second.stop()
