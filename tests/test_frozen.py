@@ -8,6 +8,7 @@ import enum
 import importlib
 import inspect
 import re
+import typing
 
 import click
 from support import ROOT
@@ -16,6 +17,7 @@ import envoi
 from envoi._cli.main import main
 
 INTEGRATIONS = "a2a_sdk", "langgraph", "mcp", "pydantic_ai", "temporal", "tools"  # OxyGent's is compared with its own
+MODULES = "envoi", "envoi.auth", "envoi.testing", *(f"envoi.integrations.{each}" for each in INTEGRATIONS)
 MADE_BY_ENVOI = "Context", "Conversation", "Reply", "SyncConversation", "TaskRecord", "TaskUpdater", "Update"
 
 
@@ -37,6 +39,8 @@ def members(kind):
 def describe(name, thing):
     if not isinstance(thing, type):
         yield f"{name}{signature(thing) if callable(thing) else ''}{' async' * inspect.iscoroutinefunction(thing)}"
+    elif typing.is_typeddict(thing):
+        yield f"{name} with {', '.join(thing.__annotations__)}"
     elif issubclass(thing, enum.Enum):
         yield from (f"{name}.{each.name} = {each.value}" for each in thing)
         yield from (f"{name}.{member}" for member in sorted(vars(thing)) if member.startswith("is_"))
@@ -62,7 +66,7 @@ def commands(name, command):
 
 
 def todays_lines():
-    for module in "envoi", "envoi.auth", "envoi.testing", *(f"envoi.integrations.{each}" for each in INTEGRATIONS):
+    for module in MODULES:
         for name in (loaded := importlib.import_module(module)).__all__:
             yield from describe(f"{module}.{name}", getattr(loaded, name))
     for member in "extensions", "sync":

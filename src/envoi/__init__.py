@@ -1,15 +1,17 @@
 """Serve an agent and call any agent over the A2A protocol. These names are the whole public API."""
 
 from . import auth
-from ._agents.agent import Agent, agent
+from ._agents.agent import Agent, AgentOptions, agent
 from ._agents.context import Context
 from ._agents.errors import StepError
 from ._agents.executor import AgentExecutor, TaskUpdater
 from ._agents.port import Caller
 from ._client import children as _children  # noqa: F401 (it gives `Context.call` its implementation)
 from ._client.client import Client
+from ._client.client_options import ClientOptions, RemoteOptions
 from ._client.conversation import Conversation
 from ._client.gate import Call
+from ._client.options import CallOptions, ChildOptions, FollowOptions, SendOptions
 from ._client.remote import RemoteAgent
 from ._client.reply import Reply, Update
 from ._client.sync import SyncClient, SyncConversation
@@ -23,6 +25,7 @@ from ._protocol.cards import (
     AgentSkill,
 )
 from ._protocol.content import Artifact, Message, Part, Role
+from ._protocol.conversion import Content
 from ._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
@@ -79,6 +82,7 @@ from ._protocol.security import (
     StringList,
 )
 from ._protocol.tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
+from ._server.options import ServerOptions
 from ._server.server import Server
 from ._server.tls import TLS
 from ._stores.base import StoreError
@@ -98,16 +102,21 @@ __all__ = [
     "AgentExecutor",
     "AgentExtension",
     "AgentInterface",
+    "AgentOptions",
     "AgentProvider",
     "AgentSkill",
     "Artifact",
     "AuthenticationInfo",
     "AuthorizationCodeOAuthFlow",
     "Call",
+    "CallOptions",
     "Caller",
     "CancelTaskRequest",
+    "ChildOptions",
     "Client",
     "ClientCredentialsOAuthFlow",
+    "ClientOptions",
+    "Content",
     "ContentTypeNotSupportedError",
     "Context",
     "Conversation",
@@ -116,6 +125,7 @@ __all__ = [
     "ExtendedAgentCardNotConfiguredError",
     "ExtensionSupportRequiredError",
     "FileStore",
+    "FollowOptions",
     "GetExtendedAgentCardRequest",
     "GetTaskPushNotificationConfigRequest",
     "GetTaskRequest",
@@ -142,6 +152,7 @@ __all__ = [
     "PasswordOAuthFlow",
     "PushNotificationNotSupportedError",
     "RemoteAgent",
+    "RemoteOptions",
     "Reply",
     "RequestTimeoutError",
     "Role",
@@ -150,7 +161,9 @@ __all__ = [
     "SendMessageConfiguration",
     "SendMessageRequest",
     "SendMessageResponse",
+    "SendOptions",
     "Server",
+    "ServerOptions",
     "StepError",
     "StoreError",
     "StreamResponse",

@@ -32,7 +32,7 @@ async def test_each_turn_has_only_what_is_new_and_records_stay_private(serve):
     client = await serve(agent)
     chat = client.conversation()
     updates = await collect(chat.stream("go"))
-    assert (shown(updates), updates[-1].reply.schema) == ("7ab", {"enum": ["red", "blue"]})
+    assert (shown(updates), updates[-1].reply.schema) == ("7ab", {"type": "string", "enum": ["red", "blue"]})
     assert outline(updates)[-6:] == ["working", "[7]", "[a]", "[b]", "[]", "input_required"]
     assert "Choose one of: red, blue." in (await chat.send("green")).text
     updates = await collect(chat.stream("Blue"))

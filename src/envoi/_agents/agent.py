@@ -1,21 +1,26 @@
-"""An agent: an executor, its card and how its turns are treated."""
+"""An agent: its handler and skills, its card and hooks, and how its turns are treated."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Literal, TypeVar, get_args, overload
+from typing import Any, Literal, TypedDict, TypeVar, get_args, overload
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from .._protocol.annotations import summary_of
 from .._protocol.cards import AgentCard, AgentExtension, AgentSkill
 from .card import as_servable, completed_card
 from .context import Context
+from .errors import MisuseError
 from .executor import AgentExecutor, TaskUpdater
 from .functions import FunctionExecutor, Handler, check_handler, yields
+from .lifespans import Lifespan, as_lifespan
+from .skills import Skill, checked_scopes
 from .threads import result_of
 
 H = TypeVar("H", bound=Handler)
+F = TypeVar("F", bound=Callable[..., Any])
 
 WhenBusy = Literal["parallel", "queue", "reject", "interrupt"]
 
@@ -27,7 +32,7 @@ class Agent:
     """Something to serve.
 
     Args:
-        executor: Runs each turn.
+        executor: Runs each turn of a task that has no typed skill. An agent with such skills needs none.
         card: Describes the agent. Only `name` is needed; what is left out is filled in.
         extended_card: A fuller card, for the GetExtendedAgentCard operation.
         retries: How often a turn may run again after its process died. A rerun repeats side effects,
@@ -38,10 +43,12 @@ class Agent:
         inbox: Accept messages to a task while it runs. See `Context.inbox`.
     """
 
+    _knows_its_skills = True  # A gateway leaves them to the agent behind it.
+
     def __init__(
         self,
-        executor: AgentExecutor,
-        card: AgentCard,
+        executor: AgentExecutor | None = None,
+        card: AgentCard | None = None,
         *,
         extended_card: AgentCard | None = None,
         retries: int = 0,
@@ -49,13 +56,8 @@ class Agent:
         when_busy: WhenBusy = "parallel",
         inbox: bool = False,
     ) -> None:
-        if not isinstance(executor, AgentExecutor):
-            raise TypeError("Agent takes an instance of an AgentExecutor. For a function, use @envoi.agent.")
-        for method in (executor.execute, executor.cancel):
-            if yields(method):
-                raise TypeError(f"{method.__qualname__} must call its updater. To yield, use @envoi.agent.")
-            if not any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method)))):
-                raise TypeError(f"{method.__qualname__} must be async. For a plain function, use @envoi.agent.")
+        if executor is not None:
+            _check_executor(executor)
         if not isinstance(retries, int) or retries < 0:
             raise ValueError(f"retries must be 0 or more, not {retries!r}")
         if when_busy not in get_args(WhenBusy):
@@ -68,11 +70,94 @@ class Agent:
         self.when_busy = when_busy
         self.inbox = inbox
         self._executor = executor
+        self._skills: dict[str, Skill] = {}
+        self._lifespan: Lifespan | None = None
+        self._before_task_hooks: list[Handler] = []
         self._cancel_hooks: list[Handler] = []
         BY_NAME[self.card.name] = self
 
     def __repr__(self) -> str:
         return f"<envoi.Agent {self.card.name!r}>"
+
+    @overload
+    def skill(self, function: F, /) -> F: ...
+
+    @overload
+    def skill(
+        self,
+        /,
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tags: Sequence[str] = (),
+        examples: Sequence[str] = (),
+        scopes: Sequence[str] = (),
+    ) -> Callable[[F], F]: ...
+
+    def skill(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tags: Sequence[str] = (),
+        examples: Sequence[str] = (),
+        scopes: Sequence[str] = (),
+    ) -> F | Callable[[F], F]:
+        """Decorator for a handler with typed parameters, which callers pick by its id. It is returned unchanged.
+
+        It may take the Context too. A signature that has no JSON Schema raises TypeError.
+
+        Args:
+            id: By default the function's name.
+            name: For people to read. By default the id.
+            description: By default the first paragraph of the docstring.
+            tags, examples: For the card.
+            scopes: What a caller must have in `Caller.scopes`, all of them.
+        """
+
+        def decorate(function: F) -> F:
+            skill_id = id or getattr(function, "__name__", "")
+            if not callable(function) or not skill_id or skill_id == "<lambda>":
+                raise TypeError("A skill is a function with a name. To give it another, write skill(id=...).")
+            if not self._knows_its_skills:
+                raise TypeError("A RemoteAgent has the remote agent's skills. Give yours to an Agent that calls it.")
+            if skill_id in self._skills:
+                raise ValueError(f"The agent {self.card.name!r} has a skill {skill_id!r} already")
+            stated = AgentSkill(
+                id=skill_id,
+                name=name or "",
+                description=description or "",
+                tags=_listed(tags),
+                examples=_listed(examples),
+            )
+            skill = self._skills[skill_id] = Skill(function, stated, checked_scopes(_listed(scopes)))
+            for card in self._cards():
+                skill.add_to(card, has_handler=self._executor is not None)
+            return function
+
+        return decorate if function is None else decorate(function)
+
+    def lifespan(self, function: F) -> F:
+        """Decorator for a generator without arguments, async or plain, that yields `ctx.resources` once.
+
+        Each server runs it up to its `yield` before the first turn, and the rest after the last.
+        """
+        if self._lifespan is not None:
+            raise ValueError(f"The agent {self.card.name!r} has a lifespan already. Open all its resources in that.")
+        self._lifespan = as_lifespan(function)
+        return function
+
+    def before_task(self, hook: H) -> H:
+        """Decorator for a function of the Context, called before a message becomes a task. An A2AError refuses that."""
+        check_handler(hook)
+        if yields(hook):
+            raise TypeError("A before_task hook cannot yield: there is no task yet")
+        self._before_task_hooks.append(hook)
+        return hook
 
     def on_cancel(self, hook: H) -> H:
         """Decorator for a function of the Context, called after a caller cancels a task."""
@@ -85,7 +170,18 @@ class Agent:
     async def _public_card(self) -> AgentCard:
         return self.card
 
+    def _cards(self) -> list[AgentCard]:
+        return [self.card, self.extended_card] if self.extended_card else [self.card]
+
     async def _execute(self, ctx: Context, updater: TaskUpdater) -> None:
+        skill_id = ctx._turn.skill
+        if skill_id in self._skills:
+            return await self._skills[skill_id].run(ctx, ctx._turn.first_message())
+        if self._executor is None or (
+            skill_id and all(skill_id != s.id for card in self._cards() for s in card.skills)
+        ):
+            gone = f"the skill {skill_id}" if skill_id else "a handler of its own"
+            raise MisuseError(f"The agent no longer has {gone}, which this task began with.")
         result: object = await self._executor.execute(ctx, updater)  # type: ignore[func-returns-value]
         if result is not None and not ctx._turn.ended:
             raise TypeError("execute returned a value, which nobody would see. Pass it to the updater.")
@@ -93,7 +189,26 @@ class Agent:
     def _after_cancel(self, ctx: Context, updater: TaskUpdater) -> list[Callable[[], Awaitable[None]]]:
         """Each releases something of its own, so the engine calls each whatever became of the one before."""
         hooks = [partial(result_of, hook, ctx) for hook in self._cancel_hooks]
+        if self._executor is None or ctx._turn.skill in self._skills:
+            return list(hooks)
         return [partial(self._executor.cancel, ctx, updater), *hooks]
+
+
+class AgentOptions(TypedDict, total=False):
+    """What the adapters for other frameworks pass on to `agent`, which describes it."""
+
+    name: str | None
+    description: str | None
+    version: str | None
+    skills: Sequence[AgentSkill]
+    input_modes: Sequence[str]
+    output_modes: Sequence[str]
+    extensions: Sequence[AgentExtension]
+    card: AgentCard | None
+    extended_card: AgentCard | None
+    direct_replies: bool
+    when_busy: WhenBusy
+    inbox: bool
 
 
 @overload
@@ -167,11 +282,19 @@ def agent(
     return decorate if handler is None else decorate(handler)
 
 
+def _check_executor(executor: object) -> None:
+    if not isinstance(executor, AgentExecutor):
+        raise TypeError("Agent takes an instance of an AgentExecutor. For a function, use @envoi.agent.")
+    for method in (executor.execute, executor.cancel):
+        if yields(method):
+            raise TypeError(f"{method.__qualname__} must call its updater. To yield, use @envoi.agent.")
+        if not any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method)))):
+            raise TypeError(f"{method.__qualname__} must be async. For a plain function, use @envoi.agent.")
+
+
 def _summary(function: Handler) -> str:
-    """The docstring's first paragraph. The rest is for the code's readers, not for a public card."""
-    doc = inspect.getdoc(function) if inspect.isroutine(function) else None
-    return " ".join((doc or "").partition("\n\n")[0].split())
+    return summary_of(inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
 
 
-def _listed(modes: Sequence[str]) -> list[str]:
-    return [modes] if isinstance(modes, str) else list(modes)
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from .._protocol.content import Content, Message
+from .._protocol.content import Message
+from .._protocol.conversion import Content
 from .._protocol.tasks import Task
 from .threads import on_loop
 

@@ -13,7 +13,7 @@ from .._protocol.protojson import validated
 _ANY_MODE = ("text/plain", "application/json", "*/*")
 
 
-def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard:
+def completed_card(given: AgentCard | None, name: str, has_extended: bool) -> AgentCard:
     if not isinstance(given, AgentCard):
         raise TypeError(f"{name} must be an envoi.AgentCard. AgentCard.from_json reads a dict or JSON text.")
     card = validated(as_servable(given), name)
@@ -22,9 +22,7 @@ def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard
     card.version = card.version or "1.0.0"
     card.default_input_modes = card.default_input_modes or list(_ANY_MODE)
     card.default_output_modes = card.default_output_modes or list(_ANY_MODE)
-    if not card.skills:
-        slug = re.sub(r"\W+", "-", card.name.lower()).strip("-") or "default"
-        card.skills = [AgentSkill(id=slug, name=card.name, description=card.description)]
+    card.skills = card.skills or [placeholder_skill(card)]
     for skill in card.skills:
         skill.name = skill.name or skill.id
         skill.description = skill.description or skill.name
@@ -37,6 +35,12 @@ def completed_card(given: AgentCard, name: str, has_extended: bool) -> AgentCard
     if capabilities.extended_agent_card is None and has_extended:
         capabilities.extended_agent_card = True
     return card
+
+
+def placeholder_skill(card: AgentCard) -> AgentSkill:
+    """What stands on a card that has no skills, since that list may not be empty."""
+    slug = re.sub(r"\W+", "-", card.name.lower()).strip("-") or "default"
+    return AgentSkill(id=slug, name=card.name, description=card.description, tags=[slug])
 
 
 def as_servable(card: AgentCard) -> AgentCard:

@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from .._protocol.content import Content, Message, Part, data_in, files_in
+from .._protocol.content import Message, Part, data_in, files_in
+from .._protocol.conversion import Content
 from .._protocol.protojson import copied
 from .._protocol.requests import SendMessageConfiguration
 from .._protocol.tasks import Task
@@ -24,8 +25,8 @@ T = TypeVar("T")
 class Context:
     """One turn's message, task and memory. Envoi makes it; a handler receives it.
 
-    Everything read from it is the handler's own copy, so changing it changes nothing stored. The exception is
-    `state`, which is there to be changed.
+    Everything read from it is the handler's own copy, so changing it changes nothing stored. The exceptions are
+    `state`, which is there to be changed, and `resources`.
 
     `step`, `stream`, `ask`, `wait_for`, `sleep`, `call` and `inbox` are the durable calls. After a pause or a crash the
     handler is replayed from its top, and each of them gives the outcome that it had the first time.
@@ -53,6 +54,16 @@ class Context:
     def files(self) -> list[Part]:
         """The message's file parts, whether they hold bytes or a URL."""
         return files_in(self.message.parts)
+
+    @property
+    def skill(self) -> str:
+        """The id of the task's skill. It is empty if the task has none."""
+        return self._turn.skill
+
+    @property
+    def resources(self) -> Any:
+        """What the agent's lifespan has yielded, or None. All tasks of a server share it."""
+        return self._turn.resources
 
     @property
     def task_id(self) -> str:

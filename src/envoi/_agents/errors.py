@@ -14,4 +14,4 @@ class StepError(Exception):
 
 
 class MisuseError(StepError):
-    """A durable call was used in a way that cannot work. Its text has no recorded value, so callers may see it."""
+    """A durable call or a skill was used in a way that cannot work. Callers may see its text."""

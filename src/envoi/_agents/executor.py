@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._protocol.content import Artifact, Content, Message, as_message, as_parts
+from .._protocol.content import Artifact, Message
+from .._protocol.conversion import Content, as_message, as_parts
 from .._protocol.tasks import TaskState
 from .context import Context
 from .port import TurnPort
@@ -13,7 +14,7 @@ _WORKING, _COMPLETED = TaskState.WORKING, TaskState.COMPLETED
 
 
 class TaskUpdater:
-    """Changes the task of one turn. Text is accepted wherever a message or parts are.
+    """Changes the task of one turn. Any Content is accepted wherever a message or parts are.
 
     A terminal or interrupted status ends the turn, and an update after that raises RuntimeError. Updates made
     after a caller's cancel are dropped.

@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
-import dataclasses
+import enum
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
-import msgspec
-
-from .._protocol.content import Artifact, Message, Part, as_parts
-from .._protocol.protojson import Model
+from .._protocol.content import Artifact, Message, Part
+from .._protocol.conversion import WHAT_CONTENT_IS, as_parts, is_content
 from .._protocol.tasks import TaskStatus
 from .context import Context
 from .executor import AgentExecutor, TaskUpdater
@@ -18,6 +19,8 @@ from .port import TurnPort
 from .threads import in_thread, is_async
 
 Handler = Callable[[Context], Any]
+
+_SCALARS = int, float, Decimal, date, time, timedelta, UUID, enum.Enum, bytes, set, frozenset
 
 
 class FunctionExecutor(AgentExecutor):
@@ -27,17 +30,24 @@ class FunctionExecutor(AgentExecutor):
         self._is_async = is_async(handler)
 
     async def execute(self, ctx: Context, updater: TaskUpdater) -> None:
-        turn = ctx._turn
-        result = self._handler(ctx) if self._is_async else await in_thread(self._handler, ctx)
-        if inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, AsyncIterator):
-            await _drain(result, turn)
-            return
-        if isinstance(result, Generator):
-            result = await in_thread(_drain_blocking, result, turn)
-        if result is not None:
-            _emit(result, turn, last=True)
+        await run_function(self._handler, (ctx,), ctx._turn, is_async=self._is_async)
+
+
+async def run_function(
+    function: Callable[..., Any], args: tuple[Any, ...], turn: TurnPort, *, is_async: bool, takes_scalars: bool = False
+) -> None:
+    """Call a handler or a skill. With `takes_scalars`, a lone number, date or the like is data and no mistake."""
+    emit = _emit_scalar if takes_scalars else _emit
+    result = function(*args) if is_async else await in_thread(function, *args)
+    if inspect.isawaitable(result):
+        result = await result
+    if isinstance(result, AsyncIterator):
+        await _drain(result, turn, emit)
+        return
+    if isinstance(result, Generator):
+        result = await in_thread(_drain_blocking, result, turn, emit)
+    if result is not None:
+        emit(result, turn, last=True)
 
 
 def check_handler(handler: Handler) -> None:
@@ -52,10 +62,10 @@ def yields(function: Callable[..., Any]) -> bool:
     return inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
 
-async def _drain(items: AsyncIterator[Any], turn: TurnPort) -> None:
+async def _drain(items: AsyncIterator[Any], turn: TurnPort, emit: Callable[..., None]) -> None:
     try:
         async for item in items:
-            _emit(item, turn)
+            emit(item, turn)
             try:
                 await turn.pace()
             except asyncio.CancelledError as interruption:
@@ -71,11 +81,11 @@ async def _drain(items: AsyncIterator[Any], turn: TurnPort) -> None:
             await close()
 
 
-def _drain_blocking(items: Generator[Any, None, Any], turn: TurnPort) -> Any:
+def _drain_blocking(items: Generator[Any, None, Any], turn: TurnPort, emit: Callable[..., None]) -> Any:
     """Runs in a thread. The whole generator stays in it, so thread-bound objects keep working."""
 
-    async def emit(item: Any) -> None:
-        _emit(item, turn)
+    async def pass_on(item: Any) -> None:
+        emit(item, turn)
         await turn.pace()
 
     with contextlib.closing(items):
@@ -85,7 +95,7 @@ def _drain_blocking(items: Generator[Any, None, Any], turn: TurnPort) -> Any:
             except StopIteration as stop:
                 return stop.value
             if not turn.ended:
-                asyncio.run_coroutine_threadsafe(emit(item), turn.loop).result()
+                asyncio.run_coroutine_threadsafe(pass_on(item), turn.loop).result()
     return None
 
 
@@ -100,25 +110,17 @@ def _emit(item: Any, turn: TurnPort, *, last: bool = False) -> None:
         turn.add_artifact(_as_artifact(item), append=False, last_chunk=True)
 
 
+def _emit_scalar(item: Any, turn: TurnPort, *, last: bool = False) -> None:
+    is_scalar = isinstance(item, _SCALARS) and not isinstance(item, str)
+    _emit(Part(data=item) if is_scalar else item, turn, last=last)
+
+
 def _as_artifact(item: Any) -> Artifact:
     if isinstance(item, Artifact):
         return item
-    if isinstance(item, Part):
-        return Artifact(parts=[item])
-    if isinstance(item, list) and any(isinstance(each, Model) for each in item):
-        return Artifact(parts=as_parts(item))
-    if _is_data(item):
-        return Artifact(parts=[Part(data=item)])
-    raise TypeError(
-        f"A handler cannot yield or return an object of type {type(item).__name__}. Yield a str (text); a dict, "
-        "list, dataclass, msgspec or Pydantic object (data); or an envoi.Part, Artifact, TaskStatus or Message. "
-        "For bytes use Part(raw=...), for a file Part.from_path(...), for a lone number Part(data=...)."
-    )
-
-
-def _is_data(item: Any) -> bool:
-    if isinstance(item, Model | type):
-        return False
-    return (
-        isinstance(item, dict | list | msgspec.Struct) or dataclasses.is_dataclass(item) or hasattr(item, "model_dump")
-    )
+    if not is_content(item):
+        raise TypeError(
+            f"A handler cannot yield or return an object of type {type(item).__name__}. Yield {WHAT_CONTENT_IS} "
+            "An Artifact, a TaskStatus or a Message will do too."
+        )
+    return Artifact(parts=as_parts(item, split_lists_of=()))

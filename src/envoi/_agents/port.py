@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import msgspec
 
-from .._protocol.content import Artifact, Content, Message
+from .._protocol.content import Artifact, Message
+from .._protocol.conversion import Content
 from .._protocol.requests import SendMessageConfiguration
 from .._protocol.tasks import Task, TaskState
 
@@ -102,6 +103,12 @@ class TurnPort(Protocol):
     def tenant(self) -> str: ...
 
     @property
+    def skill(self) -> str: ...
+
+    @property
+    def resources(self) -> Any: ...
+
+    @property
     def attempt(self) -> int: ...
 
     @property
@@ -112,6 +119,8 @@ class TurnPort(Protocol):
     def durable(self) -> DurablePort: ...
 
     def caller(self) -> Caller: ...
+
+    def first_message(self) -> Message: ...
 
     def artifact(self, artifact_id: str) -> Artifact | None: ...
 

@@ -13,7 +13,7 @@ from .._protocol import security as s
 from .._protocol.errors import A2AError
 from . import keys
 from .issuer import Issuer
-from .schemes import Forbidden, Request, Scheme, bearer_challenge, bearer_token
+from .schemes import Request, Scheme, bearer_challenge, bearer_token, insufficient_scope
 
 _Claims = dict[str, Any]
 
@@ -83,9 +83,7 @@ class JWT(Scheme):
         with contextlib.suppress(KeyError):
             scopes = _listed(self._caller_scopes(claims))
         if not set(self.scopes) <= set(scopes):
-            error = Forbidden(f"The token needs the scopes {' '.join(self.scopes)}")
-            error._challenge = f'Bearer realm="a2a", error="insufficient_scope", scope="{" ".join(self.scopes)}"'
-            raise error
+            raise insufficient_scope("The token", self.scopes)
         return Caller(id=name, scopes=scopes, claims=claims, token=token)
 
     def challenge(self, request: Request) -> str:

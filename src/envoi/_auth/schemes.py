@@ -112,6 +112,13 @@ def bearer_challenge(request: Request) -> str:
     return 'Bearer realm="a2a"' + (', error="invalid_token"' if bearer_token(request) else "")
 
 
+def insufficient_scope(who: str, scopes: Sequence[str]) -> Forbidden:
+    """The refusal of RFC 6750, which tells a client what to ask its issuer for."""
+    error = Forbidden(f"{who} needs the scopes {' '.join(scopes)}")
+    error._challenge = f'Bearer realm="a2a", error="insufficient_scope", scope="{" ".join(scopes)}"'
+    return error
+
+
 def as_caller(found: object) -> Caller | None:
     if isinstance(found, Caller | None):
         return found

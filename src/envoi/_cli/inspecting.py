@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Any
 
 import click
 
@@ -9,6 +10,9 @@ from .._client.connection import new_http_client
 from .._client.discovery import locate
 from .._inspect.checking import checked
 from .._inspect.tap import Tap
+from .._protocol.cards import AgentSkill
+from .._protocol.schema_reading import field_in_words, fields_of, in_words
+from .._protocol.skills import INPUT, OUTPUT, SCOPES, typed_skills
 from .._server.addresses import Addresses
 from .._server.lifecycle import on_stop_signal
 from .._server.ports import bind, reachable_at
@@ -47,9 +51,23 @@ async def get(remote: Remote, extended: bool) -> None:
             ["Interface", f"{each.protocol_binding} {each.protocol_version} {each.url}"]
             for each in found.supported_interfaces
         ),
-        *(["Skill", f"{each.name}: {each.description}"] for each in found.skills),
+        *(row for each in found.skills for row in _rows_of(each, typed_skills(found).get(each.id, {}))),
     ]
     show_table(["Field", "Value"], rows)
+
+
+def _rows_of(skill: AgentSkill, typed: dict[str, Any]) -> list[list[str]]:
+    """`typed` is what the card's extension says of it."""
+    title = skill.name if skill.name == skill.id or not typed else f"{skill.name} ({skill.id})"
+    rows = [["Skill", f"{title}: {skill.description}"]]
+    if typed:
+        rows += [["  takes", field_in_words(field, typed[INPUT])] for field in fields_of(typed[INPUT])]
+    if isinstance(output := typed.get(OUTPUT), dict):
+        lines = [field_in_words(field, output) for field in fields_of(output)] or [in_words(output, output)]
+        rows += [["  gives", line] for line in lines]
+    if isinstance(scopes := typed.get(SCOPES), list):
+        rows.append(["  needs", " ".join(map(str, scopes))])
+    return rows
 
 
 @click.command()

@@ -14,7 +14,7 @@ from .calling import Remote, calls_an_agent
 @calls_an_agent
 @click.argument("more", nargs=-1, metavar="[URL]...")
 async def mcp(remote: Remote, more: tuple[str, ...]) -> None:
-    """Offer the agent at each URL to an MCP client, as a tool, over standard input and output."""
+    """Offer the agent at each URL and its skills to an MCP client, as tools, over standard input and output."""
     from ..integrations.mcp import server
 
     if more and any(map(remote.options.get, ("token", "api_key", "headers"))):

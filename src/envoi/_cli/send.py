@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import sys
 import threading
@@ -16,8 +15,10 @@ from .._client.reply import Reply
 from .._protocol import protojson
 from .._protocol.content import Part
 from .._protocol.errors import A2AError
+from .._protocol.skills import input_schema
 from .._protocol.tasks import TaskState
 from .._terminal import note, one_line
+from .arguments import file_part, split_arguments
 from .calling import Remote, calls_an_agent, explained, print_json
 from .showing import Spinner, show_rest, show_stream, write
 
@@ -31,7 +32,8 @@ fail_option = click.option("--fail", is_flag=True, help="Exit with 1 if the task
 
 @click.command()
 @calls_an_agent
-@click.argument("text", required=False)
+@click.argument("text", nargs=-1, metavar="[TEXT] [NAME=VALUE]...")
+@click.option("--skill", metavar="ID", help="Call this skill, with each NAME=VALUE as an argument.")
 @click.option("--text", "texts", multiple=True, help="More text. May be repeated.")
 @click.option(
     "--file", "files", multiple=True, type=click.Path(), help="A file, or its URL, to attach. May be repeated."
@@ -46,7 +48,8 @@ fail_option = click.option("--fail", is_flag=True, help="Exit with 1 if the task
 @fail_option
 async def send(
     remote: Remote,
-    text: str | None,
+    text: tuple[str, ...],
+    skill: str | None,
     texts: tuple[str, ...],
     files: tuple[str, ...],
     data: tuple[str, ...],
@@ -58,17 +61,22 @@ async def send(
     **ids: Any,
 ) -> None:
     """Send TEXT to the agent at URL and print its answer. A TEXT of - is read from standard input."""
-    parts = [
-        Part(text=_standard_input().decode("utf-8-sig") if each == "-" else each)
-        for each in (text, *texts)
-        if each is not None
-    ]
-    parts += [*map(_file, files), *(Part(data=_json(each, "--data")) for each in data)]
-    if not parts or (stream and detach):
-        raise ValueError("Give either --stream or --async." if parts else "Give TEXT, --file or --data.")
+    if skill is None and len(text) > 1:
+        raise ValueError("Give one TEXT, in quotes. NAME=VALUE needs --skill.")
+    attached = [*map(file_part, files), *(Part(data=_json(each, "--data")) for each in data)]
+    if not (text or texts or attached or skill):
+        raise ValueError("Give TEXT, --file or --data.")
+    if stream and detach:
+        raise ValueError("Give either --stream or --async.")
     if metadata is not None and not isinstance(ids.setdefault("metadata", _json(metadata, "--metadata")), dict):
         raise ValueError("--metadata takes a JSON object.")
     async with remote.client() as client:
+        plain = list(text)
+        if skill is not None:
+            ids["skill"] = skill
+            arguments, plain = split_arguments(text, input_schema(await client.card(), skill))
+            attached = _with_arguments(attached, arguments)
+        parts = [*map(_text, (*plain, *texts)), *attached]
         if stream or (sys.stdout.isatty() and not (detach or remote.as_json)):
             reply = await show_stream(client.stream(parts, **ids), as_json=remote.as_json)
         else:
@@ -88,8 +96,9 @@ async def send(
 @click.command()
 @calls_an_agent
 @click.option("--context-id", default="", help="Continue this conversation.")
+@click.option("--skill", metavar="ID", help="Send each line to this skill.")
 @save_option
-async def chat(remote: Remote, context_id: str, save: Path | None) -> None:
+async def chat(remote: Remote, context_id: str, skill: str | None, save: Path | None) -> None:
     """Talk with the agent at URL, a line at a time. /file PATH attaches, /new starts afresh and /quit ends."""
     async with remote.client() as client:
         note(f"{one_line((await client.card()).name)}: {_COMMANDS}")
@@ -100,11 +109,12 @@ async def chat(remote: Remote, context_id: str, save: Path | None) -> None:
                 if line == "/new":
                     conversation, parts = client.conversation(), []
                 elif line.startswith("/file "):
-                    parts.append(_file(line.removeprefix("/file ").strip()))
+                    parts.append(file_part(line.removeprefix("/file ").strip()))
                 elif re.fullmatch(r"/[a-z]+", line):
                     note(f"The commands are {_COMMANDS}")
                 elif line or parts:
-                    reply = await show_stream(conversation.stream([line] * bool(line), parts), as_json=remote.as_json)
+                    updates = conversation.stream([line] * bool(line), parts, skill=skill)
+                    reply = await show_stream(updates, as_json=remote.as_json)
                     parts = []
                     show_rest(reply, remote, save, hint=False)
             except (A2AError, OSError, ValueError) as error:
@@ -137,10 +147,17 @@ def _standard_input() -> bytes:
     return sys.stdin.buffer.read()
 
 
-def _file(given: str) -> Part:
-    if given.startswith(("http://", "https://")):
-        return Part(url=given)
-    return Part.from_path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
+def _text(given: str) -> Part:
+    return Part(text=_standard_input().decode("utf-8-sig") if given == "-" else given)
+
+
+def _with_arguments(parts: list[Part], arguments: dict[str, Any]) -> list[Part]:
+    """A skill reads one data part, so they are added to what --data has given."""
+    if not arguments:
+        return parts
+    if parts and isinstance(parts[-1].data, dict):
+        return [*parts[:-1], Part(data=parts[-1].data | arguments)]
+    return [*parts, Part(data=arguments)]
 
 
 def _json(given: str, flag: str) -> Any:

@@ -28,6 +28,7 @@ from .._logs import logger
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
 from .._protocol.protojson import encode
+from .._protocol.skills import skill_named_in
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskStatus
 from .._server.server import Server
@@ -77,12 +78,14 @@ def call(
     if not isinstance(remote, Agent):
         raise TypeError(f"ctx.call() takes an Agent, not {type(remote).__name__}. For a URL, pass RemoteAgent(url).")
     agent = remote._key if isinstance(remote, RemoteAgent) else remote.card.name
-    message = message_of(content, options.get("task_id", ""), options.get("context_id", ""))
+    message = message_of(content, options.get("task_id", ""), options.get("context_id", ""), options.get("skill"))
     given: Any = {key: value for key, value in options.items() if key not in ("task_id", "context_id", "timeout")}
     merged({}, given, SendOptions)  # A wrong option is refused before anything is recorded.
     run = cast(Attempt, ctx._turn).run_for("call", name or agent)
     child = _Child(ctx, run, remote, agent, message, given, options.get("timeout"))
-    opened = run.open("call", name or agent, digests.of_values([agent, message.task_id, *message.parts]))
+    skill = skill_named_in(message)
+    arguments = [agent if skill is None else [agent, skill], message.task_id, *message.parts]
+    opened = run.open("call", name or agent, digests.of_values(arguments))
 
     async def perform() -> Reply:
         try:

@@ -153,6 +153,9 @@ class Client:
         )
 
     async def __aenter__(self) -> Self:
+        # A lifespan's error is then raised here, and not hidden behind the first request's.
+        if self._own_server is not None and self._own_server.agent._lifespan is not None:
+            await self._own_server._lifecycle.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -186,9 +189,10 @@ class Client:
         wait: bool = True,
         **options: Unpack[SendOptions],
     ) -> Reply:
-        """Send text, Parts, Paths (files) and dicts (data), or one Message, and return the turn's outcome.
+        """Send text, data, Paths (files) and Parts, or one Message, and return the turn's outcome.
 
-        `task_id` answers a task that waits for input. Without `wait`, the task is returned as soon as it exists.
+        `skill` picks one of the agent's, whose arguments are then the data. `task_id` answers a task that waits for
+        input. Without `wait`, the task is returned as soon as it exists.
         """
         following, request = await self._prepare(content, task_id, context_id, options)
         assert request.configuration is not None
@@ -356,7 +360,10 @@ class Client:
     async def _prepare(
         self, content: Sequence[Sendable], task_id: str, context_id: str, given: SendOptions, *, first_try: bool = False
     ) -> tuple[Following, r.SendMessageRequest]:
-        attempt, message = self._attempt(given, SendOptions), message_of(content, task_id, context_id)
+        attempt, message = (
+            self._attempt(given, SendOptions),
+            message_of(content, task_id, context_id, given.get("skill")),
+        )
         options, until = attempt.options, _until(attempt, ENDS_TURN)
         configuration = r.SendMessageConfiguration(
             accepted_output_modes=listed(options.get("accepted_output_modes")),

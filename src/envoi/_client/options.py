@@ -29,6 +29,7 @@ class FollowOptions(CallOptions, total=False):
 class SendOptions(FollowOptions, total=False):
     """What `send` and `stream` take besides."""
 
+    skill: str | None
     accepted_output_modes: str | Sequence[str] | None
     history_length: int | None
     webhook: str | TaskPushNotificationConfig | None

@@ -12,7 +12,8 @@ from .._agents.port import Link, TurnPort
 from .._engine.failures import error_in
 from .._engine.idempotency import RETRY_PREFIX
 from .._logs import logger
-from .._protocol.content import Artifact, Message, Part, as_message
+from .._protocol.content import Artifact, Message, Part
+from .._protocol.conversion import as_message
 from .._protocol.drafts import is_draft, mark
 from .._protocol.errors import (
     A2AError,

@@ -6,7 +6,7 @@ import contextvars
 import hashlib
 import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Unpack, cast
 from weakref import WeakKeyDictionary, WeakSet
 
 from msgspec.structs import replace
@@ -17,15 +17,18 @@ from .._agents.context import Context
 from .._agents.executor import AgentExecutor, TaskUpdater
 from .._agents.port import TurnPort
 from .._engine import idempotency
+from .._engine.attempt import Attempt
 from .._logs import logger
 from .._protocol.cards import AgentCapabilities, AgentCard
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
 from .._protocol.protojson import copied
+from .._protocol.skills import SCOPES, clear_skill, set_skill, typed_skills
 from .._server.server import Server
 from .acting import acting, client_with
 from .attempt import shown
 from .client import Client, Target
+from .client_options import RemoteOptions
 from .content import Sendable, message_of
 from .discovery import locate
 from .relay import Relay
@@ -50,11 +53,15 @@ class RemoteAgent(Agent):
             each be a function of the handler's Context, plain or async, so that a request acts for that caller.
     """
 
-    def __init__(self, agent: Target, *, name: str | None = None, retries: int = 5, **options: Any) -> None:
+    _knows_its_skills = False
+
+    def __init__(
+        self, agent: Target, *, name: str | None = None, retries: int = 5, **options: Unpack[RemoteOptions]
+    ) -> None:
         if isinstance(agent, Agent | Server):
             raise TypeError("RemoteAgent takes a URL or a card. Serve the agent, and pass its URL.")
         found = locate(agent)
-        client_with(found, options)  # so that a wrong option is refused now
+        client_with(found, dict(options))  # so that a wrong option is refused now
         url = options.get("endpoint") or (found if isinstance(found, str) else _first_address(found))
         self._address = shown(url)
         # It is stored. The query may tell agents apart, and may be a secret.
@@ -67,12 +74,18 @@ class RemoteAgent(Agent):
         self._last_card = AgentCard(name=name or "Remote agent")
         _all.add(self)
 
-    async def delegate(self, ctx: Context, *content: Sendable) -> None:
+    async def delegate(self, ctx: Context, *content: Sendable, skill: str | None = None) -> None:
         """Hand the rest of this turn to the remote agent, with the turn's message or with `content`.
 
         Its output becomes this task's, and the turn ends as the remote one does: with its answer or its question.
+        `skill` picks one of the remote agent's.
         """
-        await self._relay(ctx, message_of(content, "", "") if content else ctx.message, served=False)
+        message = message_of(content, "", "", skill) if content else copied(ctx.message)
+        if not content and skill is not None:
+            set_skill(message, skill)
+        elif not content and ctx.skill in cast(Attempt, ctx._turn).services.agent._skills:
+            clear_skill(message)  # That skill is ours.
+        await self._relay(ctx, message, served=False)
 
     async def _relay(self, ctx: Context, message: Message, *, served: bool) -> None:
         async with self._client(ctx) as client:
@@ -87,6 +100,8 @@ class RemoteAgent(Agent):
             logger.warning("The card of %s could not be fetched: %s", self._address, error)
         theirs = copied(self._last_card)
         extensions = [each for each in theirs.capabilities.extensions if each.uri not in ("", idempotency.EXTENSION)]
+        for entry in typed_skills(theirs).values():
+            entry.pop(SCOPES, None)
         return replace(
             theirs,
             name=self._name or theirs.name or "Remote agent",

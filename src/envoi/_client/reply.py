@@ -1,12 +1,13 @@
 """What a caller gets back: a Reply for a whole turn, and an Update for each event."""
 
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, Self, TypeVar, overload
 
 from .._protocol.answers import as_one_message, gap_between, said_in_last_turn, text_of, words_of
 from .._protocol.content import Artifact, Message, Part, Role, data_in, files_in
-from .._protocol.errors import TaskFailedError
+from .._protocol.errors import A2AError, TaskFailedError, quoted
 from .._protocol.machine import LiveTask, detached
+from .._protocol.protojson import parse, screened
 from .._protocol.questions import schema_in
 from .._protocol.tasks import (
     ENDS_TURN,
@@ -19,7 +20,9 @@ from .._protocol.tasks import (
     TaskStatusUpdateEvent,
     in_words,
 )
+from .._protocol.typed import MismatchError, shape_of
 
+T = TypeVar("T")
 # Text that is new, with the id of the artifact that it is from.
 _News = list[tuple[str, str]]
 
@@ -85,6 +88,32 @@ class Reply:
     def schema(self) -> dict[str, Any] | None:
         """The JSON Schema of the answer, if the task waits for input and its question has one."""
         return schema_in(self._message) if self.state.is_interrupted else None
+
+    @overload
+    def parse(self, type: type[T]) -> T: ...
+
+    @overload
+    def parse(self, type: Any) -> Any: ...
+
+    def parse(self, type: Any) -> Any:
+        """This turn's last data part or, if it has none, its text, as a dataclass or any type that a skill may take.
+
+        It raises TaskFailedError as `raise_for_state` does, and ValueError if the task has not completed yet or its
+        answer does not fit.
+        """
+        if self.raise_for_state().state is not TaskState.COMPLETED:
+            said = f": {quoted(self.text)}" if self.text else ""
+            raise ValueError(f"There is nothing to parse yet, since the task is {in_words(self.state)}{said}")
+        shape = shape_of(type)
+        try:
+            if type is not str and any(part.kind == "data" for part in self._attachments()):
+                return shape.convert(self.data, lax=True)
+            if type is not str and self.text.lstrip().startswith(("{", "[")):
+                return shape.convert(parse(screened(self.text.encode())), lax=True)
+            has_nothing = type is not str and not self.text  # A function that returns None leaves no content.
+            return shape.convert(None if has_nothing else self.text or self.data or "", lax=True)
+        except (MismatchError, A2AError) as error:
+            raise ValueError(f"The reply does not fit {getattr(type, '__name__', type)}: {error}") from None
 
     def raise_for_state(self) -> Self:
         """Raise TaskFailedError if the task failed, was rejected or was canceled."""

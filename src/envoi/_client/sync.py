@@ -8,9 +8,10 @@ import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from .client import Client, Target
+from .client_options import ClientOptions
 from .conversation import Conversation
 
 P = ParamSpec("P")
@@ -100,7 +101,7 @@ def _iterating(
 class SyncClient:
     """A Client without `await`, for scripts and notebooks. Threads may share one. Use `with`, or call `close`."""
 
-    def __init__(self, agent: Target, **options: Any) -> None:
+    def __init__(self, agent: Target, **options: Unpack[ClientOptions]) -> None:
         """It takes what a Client takes."""
         self._inner = Client(agent, **options)
         self._background = _Background()
@@ -120,6 +121,11 @@ class SyncClient:
     delete_webhook = _blocking(Client.delete_webhook)
 
     def __enter__(self) -> Self:
+        try:
+            self._background.wait(self._inner.__aenter__)
+        except BaseException:
+            self.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -18,6 +18,7 @@ from .._stores.work import NO_MESSAGE, Work
 from .._wire.versions import V01
 from . import busy, pauses
 from .aliases import head_named
+from .call import Call
 from .canceling import Canceling
 from .inputs import note_new_messages
 from .log import TaskLog
@@ -25,6 +26,7 @@ from .origin import Origin
 from .reading import Reading
 from .records import live_task_of, work_of
 from .scheduler import Scheduler
+from .screening import Screening
 from .services import Services
 from .supervisor import backoff
 from .turn import Turn
@@ -44,6 +46,7 @@ class Submission(Struct):
     configuration: SendMessageConfiguration
     key: Key | None
     webhook: TaskPushNotificationConfig | None
+    call: Call | None  # `Server.resume` has none.
 
 
 class Started(Struct):
@@ -58,11 +61,21 @@ class Started(Struct):
 
 
 class Admission:
-    """Nothing is awaited between the last check and the submission, so that what was checked still holds."""
+    """Nothing is awaited between the last check and the submission, so that what was checked still holds.
+
+    A first message is screened before those checks, since its hooks may wait.
+    """
 
     def __init__(
-        self, services: Services, scheduler: Scheduler, reading: Reading, webhooks: Configs, canceling: Canceling
+        self,
+        services: Services,
+        scheduler: Scheduler,
+        reading: Reading,
+        webhooks: Configs,
+        canceling: Canceling,
+        screening: Screening,
     ) -> None:
+        self._screening = screening
         self._canceling = canceling
         self._services = services
         self._store = services.store
@@ -169,13 +182,18 @@ class Admission:
     ) -> Started:
         self._scheduler.check_room(submission.owner.caller)
         agent, is_new_context = self._services.agent, not message.context_id
+        message.task_id = new_id()
+        message.context_id = message.context_id or new_id()
+        work, activated = Work(request=submission.request), None
+        if self._screening.is_needed or message.metadata:
+            assert submission.call is not None
+            activated = await self._screening.first_message(message, submission.owner, submission.call, work)
+            self._scheduler.check_room(submission.owner.caller)
         if agent.when_busy == "interrupt" and not is_new_context:
             await self._canceling.cancel_line(
                 busy.queue_key(agent, submission.owner, message.context_id), submission.key
             )
             self._scheduler.check_room(submission.owner.caller)
-        message.task_id = new_id()
-        message.context_id = message.context_id or new_id()
         moment = now()
         status = TaskStatus(state=_SUBMITTED, timestamp=moment)
         task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
@@ -205,8 +223,10 @@ class Admission:
         # effect.
         commit_first = bool(submission.key or alias or log.must_be_first)
         may_start = log.must_be_first or not may_have_rivals
-        work = Work(request=submission.request)
-        return self._submit(log, work, submission, commit_first=commit_first, may_start=may_start)
+        started = self._submit(log, work, submission, commit_first=commit_first, may_start=may_start)
+        if activated:
+            started.origin.activated += activated
+        return started
 
     def _submit(
         self, log: TaskLog, work: Work, submission: Submission, *, commit_first: bool, may_start: bool
@@ -235,6 +255,7 @@ def _next_work(before: Work, request: TurnRequest, place: int | None) -> Work:
         message=place,
         state=before.state,
         links=before.links,
+        skill=before.skill,
         signals_read=before.signals_read,
         unread=before.unread,
     )

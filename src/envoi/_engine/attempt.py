@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from .._agents.errors import MisuseError
 from .._agents.port import Caller
 from .._protocol.content import Artifact, Message, Part, Role
-from .._protocol.protojson import copied, validated_with_size
+from .._protocol.protojson import validated_with_size
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState, TaskStatus, in_words
-from .._protocol.values import check_json, to_json_text
 from .._stores import work as stored
 from .._stores.work import NO_STATE, Work
 from . import dialogue, failures, neighbours, pauses
 from .branches import Branch, Sealed, scope
+from .call import caller_of
 from .durable.port import DurableCalls
 from .durable.records import label_of
 from .durable.replaying import ReplayedOutput
@@ -25,7 +25,7 @@ from .inputs import Inputs, patiently
 from .log import TaskLog
 from .output import Output
 from .phases import Event, Phase
-from .records import message_in
+from .records import message_in, stored_state
 
 if TYPE_CHECKING:
     from .turn import Turn
@@ -76,6 +76,14 @@ class Attempt:
         return self.log.head.tenant
 
     @property
+    def skill(self) -> str:
+        return self.work.skill
+
+    @property
+    def resources(self) -> Any:
+        return self.services.resources.value
+
+    @property
     def attempt(self) -> int:
         return self.work.attempt
 
@@ -88,8 +96,10 @@ class Attempt:
         return DurableCalls(self)
 
     def caller(self) -> Caller:
-        caller = copied(self.request.caller)
-        return replace(caller, token=self._settings.vault.open(caller.token.encode()).decode())
+        return caller_of(self.request, self._settings.vault)
+
+    def first_message(self) -> Message:
+        return message_in(self.task, 0)
 
     def artifact(self, artifact_id: str) -> Artifact | None:
         return self.log.live.artifact(artifact_id)
@@ -401,10 +411,4 @@ class Attempt:
         return message
 
     def _keep_state(self) -> None:
-        if self.state == {}:
-            self.work.state = NO_STATE
-            return
-        if not isinstance(self.state, dict):
-            raise TypeError(f"ctx.state must be a dict, not {type(self.state).__name__}")
-        check_json(self.state, "ctx.state", self._settings.max_json_depth)
-        self.work.state = msgspec.Raw(to_json_text(self.state, "ctx.state"))
+        self.work.state = stored_state(self.state, self._settings.max_json_depth)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from .._agents.port import Caller, TurnRequest
+from .._auth.schemes import Request
 from .._auth.vault import Vault
+from .._protocol.protojson import copied
 from .._protocol.requests import SendMessageRequest
 from .._wire.versions import V10
 
@@ -21,13 +23,14 @@ _SECRET_WORDS = re.compile(
 
 
 class Call:
-    __slots__ = ("activated", "alias", "caller", "headers", "version")
+    __slots__ = ("activated", "alias", "caller", "credentials", "headers", "version")
 
     def __init__(self, headers: dict[str, str]) -> None:
         self.headers = headers  # names in lower case
         self.version = V10
         self.alias = ""  # for the response: the id that the request gave, if that turned out to be an alias
         self.caller = _ANONYMOUS
+        self.credentials: Request | None = None  # What the caller was authenticated by.
         self.activated: Sequence[str] = ()  # extensions that the handler confirms, for the response
 
     def extensions(self) -> list[str]:
@@ -56,6 +59,12 @@ class Call:
             metadata=request.metadata or {},
             configuration=configuration,
         )
+
+
+def caller_of(request: TurnRequest, vault: Vault) -> Caller:
+    """The caller that `Call.for_turn` has stored, with its token unsealed."""
+    caller = copied(request.caller)
+    return replace(caller, token=vault.open(caller.token.encode()).decode())
 
 
 @functools.lru_cache(maxsize=64)

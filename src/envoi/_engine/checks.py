@@ -3,7 +3,7 @@
 import functools
 
 from .._protocol.cards import AgentCard
-from .._protocol.content import Message, Role
+from .._protocol.content import Message, Part, Role
 from .._protocol.errors import (
     ContentTypeNotSupportedError,
     ExtensionSupportRequiredError,
@@ -53,13 +53,16 @@ class Checks:
         if message.context_id or message.task_id:
             _short(message.context_id, "message.contextId")
             _short(message.task_id, "message.taskId")
-        if "*/*" in self._modes:
-            return
-        for at, part in enumerate(message.parts):
+        if "*/*" not in self._modes:
+            self.media_types(message.parts, "message.parts")
+
+    def media_types(self, parts: list[Part], field: str) -> None:
+        """Refuse a part whose media type is not among the card's input modes."""
+        for at, part in enumerate(parts):
             media_type = _essence(part.media_type)
-            if media_type and not self._modes.keys() & {media_type, media_type.partition("/")[0] + "/*"}:
+            if media_type and not self._modes.keys() & {media_type, media_type.partition("/")[0] + "/*", "*/*"}:
                 raise ContentTypeNotSupportedError(
-                    f"message.parts[{at}] is {quoted(media_type)}, but this agent takes {', '.join(self._modes)}"
+                    f"{field}[{at}] is {quoted(media_type)}, but this agent takes {', '.join(self._modes)}"
                 )
 
 

@@ -1,6 +1,7 @@
 """One agent on one store, from opening to stop."""
 
 import asyncio
+import contextlib
 import contextvars
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
@@ -21,7 +22,9 @@ from .feeds import Cursor, Feeds
 from .health import StoreHealth
 from .journal import Journal
 from .reading import Reading
+from .resources import Resources
 from .scheduler import Scheduler
+from .screening import Screening
 from .sending import Sending
 from .services import Services
 from .settings import Settings
@@ -51,16 +54,18 @@ class Engine:
         self._feeds = feeds = Feeds(store, settings.max_open_streams)
         self._health = StoreHealth(store, supervisor)
         journal = Journal(store, feeds, self._health, supervisor, settings.lease)
-        services = Services(agent, settings, store, journal, feeds, supervisor, self.telemetry, children)
+        self._resources = resources = Resources(agent._lifespan, settings.cleanup_timeout, self._ask_to_stop)
+        services = Services(agent, settings, store, resources, journal, feeds, supervisor, self.telemetry, children)
         self.scheduler = scheduler = Scheduler(services)
         self._delivery = Delivery(store, settings, supervisor)
         checks = Checks(agent.card, agent.extended_card, settings.max_parts)
         reading = Reading(services, scheduler, checks)
         webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
         canceling = Canceling(services, scheduler, reading)
-        admission = Admission(services, scheduler, reading, webhooks, canceling)
+        screening = Screening(services, checks)
+        admission = Admission(services, scheduler, reading, webhooks, canceling, screening)
         self.appending = Appending(services, scheduler, reading, webhooks)
-        self.sending = Sending(services, admission, self.appending, checks, webhooks)
+        self.sending = Sending(services, admission, self.appending, checks, screening, webhooks)
         self.operations: dict[op.Operation, Callable[[Any, Call], Awaitable[bytes | Cursor]]] = {
             op.SEND: self.sending.send,
             op.STREAM: self.sending.stream,
@@ -82,7 +87,7 @@ class Engine:
         self._webhook_backlog = 0
 
     async def open(self) -> None:
-        """Open the store, and begin the background loops."""
+        """Open the agent's resources and the store, and begin the background loops."""
         settings, supervisor = self._settings, self._supervisor
         options = StoreOptions(
             namespace=settings.namespace,
@@ -94,7 +99,12 @@ class Engine:
             max_tasks_in_memory=settings.max_tasks_in_memory,
             max_webhooks_per_task=settings.max_webhooks_per_task,
         )
-        await self._store.open(options, self)
+        await self._resources.open()
+        try:
+            await self._store.open(options, self)
+        except BaseException:
+            await self._resources.close()
+            raise
         supervisor.add("Polling tasks", self._poll, self._poll_pause)
         supervisor.add("Sweeping", self._sweep, lambda: max(_SHORTEST_SWEEP_PAUSE, options.sweep_interval))
         if settings.role != "requests":
@@ -109,15 +119,16 @@ class Engine:
         self._life = self.loop.create_task(self._live(), context=contextvars.Context())
 
     async def stop(self) -> None:
-        """Take no new work, end the turns that are here, and close the store."""
+        """Take no new work, end the turns that are here, and close the store and the resources."""
         if self.telemetry:
             self.telemetry.measured.discard(self)
-        self.scheduler.is_stopping = True
-        self._stop_asked.set()
+        self._ask_to_stop()
         await asyncio.wait([self._life])
 
     async def trouble(self) -> str:
         """Why this server is not ready for work, or the empty string."""
+        if self._resources.has_failed:
+            return "the agent's lifespan has ended"
         if self._stop_asked.is_set():
             return "stopping"
         if trouble := await self._health.trouble():
@@ -157,21 +168,23 @@ class Engine:
 
     # The loops.
 
+    def _ask_to_stop(self) -> None:
+        self.scheduler.is_stopping = True
+        self._stop_asked.set()
+
     async def _live(self) -> None:
         """It also ends, by cancellation, when a host closes its loop without having stopped us."""
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._resources.close)
+            stack.push_async_callback(self._store.close)
+            stack.push_async_callback(self._delivery.close)
+            stack.push_async_callback(self._supervisor.stop)
             await self._stop_asked.wait()
             await self.scheduler.stop(self._settings.grace_period)
             self._feeds.cut_all("The server is stopping. Subscribe again to follow the task.")
             await asyncio.gather(
                 self._feeds.until_empty(_LAST_WORDS_SECONDS), self._delivery.finish(_LAST_WORDS_SECONDS)
             )
-        finally:
-            try:
-                await self._supervisor.stop()
-                await self._delivery.close()
-            finally:
-                await self._store.close()
 
     async def _poll(self) -> None:
         """Hints can be lost, so the store is also asked about every task that a turn or a reader here cares for."""

@@ -15,9 +15,10 @@ from .._protocol.events import is_artifact, replayed
 from .._protocol.machine import LiveTask
 from .._protocol.protojson import decode, encode
 from .._protocol.tasks import Task
+from .._protocol.values import check_json, to_json_text
 from .._stores.base import Store, UnreadableError
 from .._stores.records import Listed, Record
-from .._stores.work import Work
+from .._stores.work import NO_STATE, Work
 
 T = TypeVar("T")
 
@@ -26,6 +27,16 @@ def work_of(record: Record) -> Work:
     """The engine's state for a task that is not over."""
     with decoding():
         return msgspec.json.decode(record.work or b"", type=Work)
+
+
+def stored_state(state: object, max_depth: int) -> Raw:
+    """A handler's `ctx.state`, as `Work` has it."""
+    if state == {}:
+        return NO_STATE
+    if not isinstance(state, dict):
+        raise TypeError(f"ctx.state must be a dict, not {type(state).__name__}")
+    check_json(state, "ctx.state", max_depth)
+    return Raw(to_json_text(state, "ctx.state"))
 
 
 def live_task_of(record: Record) -> LiveTask:

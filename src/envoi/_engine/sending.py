@@ -6,14 +6,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from .._protocol.content import Content, Message, Role, as_message
+from .._protocol.content import Message, Role
+from .._protocol.conversion import Content, as_message
 from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError
 from .._protocol.protojson import decode, encode, validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Task, TaskStatus
 from .._stores.base import StoreError, UnreadableError
-from .._stores.records import Key, Owner, Record
+from .._stores.records import Head, Key, Owner, Record
 from .._wire.versions import V10
 from . import busy, failures, idempotency
 from .admission import Admission, Started, Submission
@@ -23,6 +24,7 @@ from .checks import Checks, owner_of
 from .feeds import Cursor
 from .reading import owned
 from .records import task_json, task_of, trimmed, work_of
+from .screening import Screening
 from .services import Services
 from .webhooks.configs import Configs
 
@@ -35,7 +37,13 @@ class Sending:
     """A caller is told nothing that is not committed."""
 
     def __init__(
-        self, services: Services, admission: Admission, appending: Appending, checks: Checks, webhooks: Configs
+        self,
+        services: Services,
+        admission: Admission,
+        appending: Appending,
+        checks: Checks,
+        screening: Screening,
+        webhooks: Configs,
     ) -> None:
         self._has_inbox = services.agent.inbox
         self._settings = services.settings
@@ -44,6 +52,7 @@ class Sending:
         self._admission = admission
         self._appending = appending
         self._checks = checks
+        self._screening = screening
         self._webhooks = webhooks
 
     def send(self, request: SendMessageRequest, call: Call) -> Awaitable[bytes]:
@@ -69,7 +78,7 @@ class Sending:
             message.message_id, message.role = message.message_id or new_id(), Role.USER
             self._checks.message(message)
         record = await self._admission.waiting_task(task_id, None)
-        submission = Submission(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None)
+        submission = Submission(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None, None)
         started = self._admission.next_turn(record, submission)
         await self._accepted(started)
         return decode(started.task, Task)
@@ -87,11 +96,16 @@ class Sending:
             configuration,
             idempotency.key_of(request, call, owner, by_message_id=settings.dedupe_messages),
             webhook and self._webhooks.checked(webhook, "configuration.taskPushNotificationConfig."),
+            call,
         )
 
     async def _send(self, submission: Submission, call: Call) -> bytes:
         configuration = submission.configuration
-        if self._has_inbox and (head := await self._appending.message(submission)):
+        if (
+            submission.message
+            and submission.message.task_id
+            and (head := await self._to_running_task(submission, call))
+        ):
             return await self._send_again(head.id, head.turn, submission)
         started = await self._admission.admit(submission, may_be_bare=not configuration.return_immediately)
         origin, log = started.origin, started.log
@@ -111,7 +125,11 @@ class Sending:
 
     async def _stream(self, submission: Submission, call: Call) -> Cursor:
         self._feeds.check_room(submission.owner.caller)
-        if self._has_inbox and (head := await self._appending.message(submission)):
+        if (
+            submission.message
+            and submission.message.task_id
+            and (head := await self._to_running_task(submission, call))
+        ):
             return await self._stream_again(head.id, head.turn, submission)
         started = await self._admission.admit(submission, may_be_bare=True)
         origin, log = started.origin, started.log
@@ -129,6 +147,12 @@ class Sending:
                 cursor.close()
                 return await self._stream_again(log.head.id, log.head.turn, submission)
         return cursor
+
+    async def _to_running_task(self, submission: Submission, call: Call) -> Head | None:
+        """Screen a message to a task. If that is running and has an inbox, put it there and return the task."""
+        assert submission.message is not None
+        await self._screening.later_message(submission.message, submission.owner, call)
+        return await self._appending.message(submission) if self._has_inbox else None
 
     async def _accepted(self, started: Started) -> None:
         """Wait until there is something committed to show."""
@@ -156,8 +180,10 @@ class Sending:
         if used is None:
             try:
                 return await first(submission, call)
-            except UnsupportedOperationError:
-                # The message that got there first may be this very one, from another connection.
+            except A2AError as error:
+                # The message that got there first, or used up a hook's quota, may be this very one.
+                if not (isinstance(error, UnsupportedOperationError) or self._screening.is_needed):
+                    raise
                 used = await idempotency.first_use(self._store, key)
                 if used is None:
                     raise

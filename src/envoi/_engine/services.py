@@ -9,6 +9,7 @@ from .._stores.base import Store
 from .._telemetry import Telemetry
 from .feeds import Feeds
 from .journal import Journal
+from .resources import Resources
 from .settings import Settings
 from .supervisor import Supervisor
 
@@ -19,6 +20,7 @@ class Services(Struct, frozen=True):
     agent: Agent
     settings: Settings
     store: Store
+    resources: Resources
     journal: Journal
     feeds: Feeds
     supervisor: Supervisor

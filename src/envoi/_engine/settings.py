@@ -1,11 +1,15 @@
 """The engine's settings. `Server` documents them and holds their defaults."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
+from .._auth.schemes import Scheme
 from .._auth.vault import Vault
+from .._protocol.security import SecurityScheme
 from .webhooks.targets import Targets
 
 ROLES = ("both", "requests", "turns")
+SchemesFor = Callable[[str, SecurityScheme | None], Sequence[Scheme]]  # See `Guard.schemes_for`.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +35,7 @@ class Settings:
     pass_token: bool
     vault: Vault
     secret_headers: frozenset[str]
+    schemes_for: SchemesFor | None  # It is None for a child, whose caller its parent has authenticated.
     webhook_targets: Targets
     webhook_timeout: float
     webhook_retry_period: float

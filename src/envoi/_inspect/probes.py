@@ -12,6 +12,7 @@ from .._protocol import errors, protojson
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.content import Message
 from .._protocol.errors import A2AError, HTTPError, TransportError
+from .._protocol.skills import typed_skills
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, in_words
 from .._wire.operations import GRPC, JSONRPC, SEND
@@ -141,7 +142,10 @@ class Probes:
             self._change = lambda call: setattr(call.request.configuration, "return_immediately", False)
             reply = await client.send(text, until=list(TaskState))
         except A2AError as error:
-            yield Defect("3.1.1", f"A send fails: {error}", "See the agent's log, or check it with another --text")
+            if self._wants_arguments(error):
+                yield Defect("3.1.1", "Its skills take no plain text, so no task was probed", "None is needed", False)
+            else:
+                yield Defect("3.1.1", f"A send fails: {error}", "See the agent's log, or check it with another --text")
             return
         finally:
             self._change = None
@@ -185,7 +189,8 @@ class Probes:
                         update.task.id
                     )
         except A2AError as error:
-            yield Defect("3.1.2", f"A stream fails: {error}", fix)
+            if not self._wants_arguments(error):
+                yield Defect("3.1.2", f"A stream fails: {error}", fix)
         if SEND.name in self._operations:
             yield Defect("3.3.4", "Streaming is declared but refused", "Make the card and the server agree")
         if events and not isinstance(events[0], Task | Message):
@@ -210,6 +215,9 @@ class Probes:
             case {"error": {"code": int(code)}}:
                 return errors.error_for(code, "")
         return HTTPError(f"HTTP {self._tap.exchanges[-1].status} with no JSON-RPC error")
+
+    def _wants_arguments(self, error: A2AError) -> bool:
+        return isinstance(error, errors.InvalidParamsError) and bool(typed_skills(self._card))
 
     def _last_answer(self) -> dict[str, Any]:
         if self._binding != GRPC and self._tap.exchanges:

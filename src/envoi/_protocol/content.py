@@ -27,7 +27,7 @@ class Role(StrEnum):
 class Part(Model, kw_only=True):
     """One piece of content: exactly one of `text`, `raw` (a file's bytes), `url` (a file's address), `data`.
 
-    `Part(data=None)` is the JSON value null, so ask `kind` which one a part holds.
+    The other three are None. `Part(data=None)` is the JSON value null, so ask `kind` which one a part holds.
     """
 
     text: str | None = None
@@ -39,7 +39,7 @@ class Part(Model, kw_only=True):
     media_type: str = ""
 
     def __post_init__(self) -> None:
-        if (self.text is None) + (self.raw is None) + (self.url is None) + (self.data is UNSET) != 3:
+        if (self.text is None) + (self.raw is None) + (self.url is None) + (_stored_data(self) is UNSET) != 3:
             raise ValueError("a part holds exactly one of text, raw, url and data")
         # These two would turn into each other through base64, without an error.
         if isinstance(self.text, bytes) or isinstance(self.raw, str):
@@ -99,6 +99,20 @@ class Part(Model, kw_only=True):
         return name or "file" + (mimetypes.guess_extension(self.media_type) or "")
 
 
+# A part without data holds UNSET, which is how msgspec tells it from one with null. msgspec reads and writes the slot
+# directly, so a property in front of it keeps that sentinel from users and changes nothing on the wire.
+_data_slot = vars(Part)["data"]
+_stored_data = _data_slot.__get__
+
+
+def _data_or_none(part: Part) -> Any:
+    data = _stored_data(part)
+    return None if data is UNSET else data
+
+
+Part.data = property(_data_or_none, _data_slot.__set__)
+
+
 class Message(Model, kw_only=True):
     """One utterance. Envoi fills in `message_id` and `role` when it sends a message that lacks them."""
 
@@ -135,26 +149,8 @@ class Artifact(Model, kw_only=True):
         return "".join([part.text for part in self.parts if part.text is not None])
 
 
-Content = str | Part | Sequence[str | Part]
-
-
-def as_parts(content: Content) -> list[Part]:
-    if isinstance(content, str):
-        return [Part(text=content)]
-    parts = []
-    for item in content if isinstance(content, list | tuple) else (content,):
-        if not isinstance(item, str | Part):
-            raise TypeError(f"Expected text or a Part, not {type(item).__name__}. For JSON use Part(data=...).")
-        parts.append(Part(text=item) if isinstance(item, str) else item)
-    return parts
-
-
-def as_message(content: Content | Message) -> Message:
-    return content if isinstance(content, Message) else Message(parts=as_parts(content))
-
-
 def data_in(parts: Sequence[Part]) -> Any:
-    return next((part.data for part in reversed(parts) if part.data is not UNSET), None)
+    return next((part.data for part in reversed(parts) if part.kind == "data"), None)
 
 
 def files_in(parts: Iterable[Part]) -> list[Part]:

@@ -218,9 +218,16 @@ def error_for(code: int, message: str, details: Any = None) -> A2AError:
 
 
 def invalid_field(field: str, problem: str) -> InvalidParamsError:
-    violation = {"field": field, "description": problem}
-    details = [{"@type": "type.googleapis.com/google.rpc.BadRequest", "fieldViolations": [violation]}]
-    return InvalidParamsError(f"{field}: {problem}" if field else problem, details)
+    return invalid_fields([(field, problem)])
+
+
+def invalid_fields(problems: list[tuple[str, str]]) -> InvalidParamsError:
+    """Each is a field's path, which may be empty, and what is wrong there."""
+    violations = [{"field": field, "description": problem} for field, problem in problems]
+    details = [{"@type": "type.googleapis.com/google.rpc.BadRequest", "fieldViolations": violations}]
+    return InvalidParamsError(
+        "; ".join(f"{field}: {problem}" if field else problem for field, problem in problems), details
+    )
 
 
 def quoted(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import msgspec
 from msgspec import inspect as schema
 
-from .errors import InvalidRequestError, JSONParseError, invalid_field
+from .errors import A2AError, InvalidRequestError, JSONParseError, invalid_field
 from .values import DEEPEST, nests_deeper, to_json_text
 
 T = TypeVar("T")
@@ -56,6 +56,37 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaul
         if isinstance(source, Mapping):
             return convert(dict(source), cls)
         return decode(screened(source.encode() if isinstance(source, str) else source), cls)
+
+    def keys(self) -> list[str]:
+        """The names in its ProtoJSON. They make `dict(model)` work, by which FastAPI writes what a route returns."""
+        return list(_as_dict(self))
+
+    def __getitem__(self, name: str) -> Any:
+        return _as_dict(self)[name]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """Pydantic, and so FastAPI, reads and writes it as ProtoJSON."""
+        from pydantic_core import core_schema
+
+        def read(value: object) -> Model:
+            if isinstance(value, cls):
+                return value
+            try:
+                return convert(value, cls)
+            except A2AError as error:
+                raise ValueError(error.message) from None
+
+        as_object = core_schema.dict_schema()
+        return core_schema.no_info_plain_validator_function(
+            read,
+            json_schema_input_schema=as_object,
+            serialization=core_schema.plain_serializer_function_ser_schema(_as_dict, return_schema=as_object),
+        )
+
+
+def _as_dict(model: Model) -> dict[str, Any]:
+    return msgspec.json.decode(model.to_json(), type=dict)
 
 
 def always_list() -> list[Any]:

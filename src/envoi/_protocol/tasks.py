@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Self
 
-from .content import Artifact, Content, Message, as_message
+from .content import Artifact, Message
+from .conversion import Content, as_message
 from .protojson import Model, at_most_one
 from .stamps import in_utc
 

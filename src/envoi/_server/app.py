@@ -134,7 +134,8 @@ class App:
         try:
             if not self.guard.is_open:
                 address = "" if self.guard.schemes else self.addresses.client(scope, headers)
-                call.caller = await self.guard.admit(Request(headers, scope), address)
+                call.credentials = Request(headers, scope)
+                call.caller = await self.guard.admit(call.credentials, address)
             body = await self._bodies.read(receive, headers)
             if not _is_json(headers, scope):
                 await _not_json(codec, headers.get("content-type", ""), send)

@@ -102,7 +102,8 @@ class GrpcListener:
         call = Call(_headers(context.invocation_metadata() or ()))
         try:
             if not self._guard.is_open:
-                call.caller = await self._guard.admit(Request(call.headers, {}), context.peer().rpartition(":")[0])
+                call.credentials = Request(call.headers, {})
+                call.caller = await self._guard.admit(call.credentials, context.peer().rpartition(":")[0])
             Negotiation(family(call.headers.get("a2a-version", "")), (V10,)).check()
             request = codec.read(data, operation.request)
             screened(encode(request), self._limits.max_json_depth)

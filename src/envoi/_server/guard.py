@@ -15,7 +15,8 @@ from .._auth.schemes import Request, Scheme, as_caller
 from .._protocol.cards import AgentCard
 from .._protocol.errors import A2AError, TooManyRequestsError, UnauthenticatedError
 from .._protocol.protojson import validated
-from .._protocol.security import SecurityRequirement, StringList
+from .._protocol.security import SecurityRequirement, SecurityScheme, StringList
+from .._protocol.skills import SCOPES, typed_skills
 
 Auth = Scheme | Callable[[Request], Any] | Sequence[Scheme | Callable[[Request], Any]]
 
@@ -32,21 +33,35 @@ class Guard:
         self.schemes = [each if isinstance(each, Scheme) else _Function(each) for each in given]
         if len({each._subjects_of for each in self.schemes} - {""}) > 1:
             raise ValueError("Two issuers may use the same `sub`. Give their JWT schemes a `caller_id`.")
+        self.declared: dict[str, Scheme] = {}  # By their names on the card.
+        for at, scheme in enumerate((each for each in self.schemes if each.declaration is not None), 1):
+            self.declared[f"{scheme.name}{at}" if scheme.name in self.declared else scheme.name] = scheme
         self.is_open = not (self.schemes or per_minute)
         self._per_minute = per_minute
         self._drained_at: OrderedDict[str, float] = OrderedDict()
 
     def declared_on(self, card: AgentCard) -> AgentCard:
         """Any one scheme is enough, so each is a requirement of its own."""
-        declared = [each for each in self.schemes if each.declaration is not None]
-        if not declared:
-            return card
-        schemes, requirements = {}, []
-        for at, scheme in enumerate(declared, 1):
-            name = f"{scheme.name}{at}" if scheme.name in schemes else scheme.name
-            schemes[name] = scheme.declaration
-            requirements.append(SecurityRequirement(schemes={name: StringList(list=list(scheme.scopes))}))
-        return replace(card, security_schemes=card.security_schemes | schemes, security_requirements=requirements)
+        if self.declared:
+            schemes = {name: each.declaration for name, each in self.declared.items() if each.declaration is not None}
+            requirements = [
+                SecurityRequirement(schemes={name: StringList(list=list(each.scopes))})
+                for name, each in self.declared.items()
+            ]
+            card = replace(card, security_schemes=card.security_schemes | schemes, security_requirements=requirements)
+        return _with_skills_scopes(card)
+
+    def schemes_for(self, name: str, declaration: SecurityScheme | None) -> Sequence[Scheme]:
+        """Those that can prove a scheme which a skill's requirement names. `declaration` is the card's, if it has one.
+
+        A card that was written by hand has its own names, so one that looks for the same credential counts.
+        """
+        if name in self.declared:
+            return [self.declared[name]]
+        if declaration is None or declaration.mtls_security_scheme:
+            return self.schemes
+        wanted = _credential_of(declaration)
+        return [each for each in self.schemes if each.declaration is None or _credential_of(each.declaration) == wanted]
 
     async def admit(self, request: Request, address: str) -> Caller:
         caller = await self._identify(request) if self.schemes else Caller()
@@ -93,6 +108,33 @@ class Guard:
         self._drained_at.move_to_end(name)
         if len(self._drained_at) > _MAX_CALLERS_COUNTED or next(iter(self._drained_at.values())) < now:
             self._drained_at.popitem(last=False)
+
+
+def _credential_of(scheme: SecurityScheme) -> tuple[str, str]:
+    """Where in a request it is. OAuth and OpenID Connect use bearer tokens."""
+    if key := scheme.api_key_security_scheme:
+        return key.location, key.name.lower()
+    http = scheme.http_auth_security_scheme
+    return "authorization", http.scheme.lower() if http else "bearer"
+
+
+def _with_skills_scopes(card: AgentCard) -> AgentCard:
+    """A typed skill needs what the card does, and its own scopes. The protocol has no place for those but a scheme."""
+    typed, skills = typed_skills(card), []
+    for skill in card.skills:
+        scopes = typed.get(skill.id, {}).get(SCOPES)
+        if isinstance(scopes, list):
+            ways = [each.schemes for each in skill.security_requirements or card.security_requirements]
+            requirements = [
+                SecurityRequirement(schemes={name: _with(each, scopes) for name, each in way.items()}) for way in ways
+            ]
+            skill = replace(skill, security_requirements=requirements)
+        skills.append(skill)
+    return replace(card, skills=skills)
+
+
+def _with(given: StringList, scopes: list[str]) -> StringList:
+    return StringList(list=list(dict.fromkeys([*given.list, *scopes])))
 
 
 class _Function(Scheme):

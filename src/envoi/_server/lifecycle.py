@@ -81,6 +81,10 @@ class Lifecycle:
                 raise ValueError(
                     f"role={self.settings.role!r} needs a store that processes share: SQLite or PostgreSQL"
                 )
+            if self.agent._executor is None and not self.agent._skills:
+                raise ValueError(
+                    f"The agent {self.agent.card.name!r} has no handler and no skill. Add one with @agent.skill."
+                )
             engine = Engine(self.agent, self.store, self.settings, self.children)
             await engine.open()
             self._engine = engine

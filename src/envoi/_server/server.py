@@ -12,10 +12,12 @@ from .. import _extras
 from .._agents.agent import Agent
 from .._auth.keys import Key
 from .._auth.vault import Vault
+from .._engine.permissions import Permissions
 from .._engine.settings import Settings, check_positive
 from .._engine.webhooks.targets import Targets
 from .._logs import logger
-from .._protocol.content import Content, Message
+from .._protocol.content import Message
+from .._protocol.conversion import Content
 from .._protocol.errors import TaskNotFoundError
 from .._protocol.tasks import Task
 from .._protocol.values import DEEPEST
@@ -86,7 +88,7 @@ class Server:
         keep_finished: How long a finished task is kept, or None for ever.
         keep_waiting: How long a task may wait for input before it is deleted, or None for ever.
         turn_timeout: How long one attempt at a turn may run, or None for no limit.
-        cleanup_timeout: The limit for each cancel hook, and for a handler that goes on after its turn has ended.
+        cleanup_timeout: The limit for each cancel hook, a handler that outlasts its turn, and a lifespan's end.
         grace_period: How long running turns get to finish when the server stops.
         lease: How long after a process has died others take up its tasks. One that stands still gets five of them.
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
@@ -166,6 +168,7 @@ class Server:
             pass_token=pass_token,
             vault=Vault(encryption_key),
             secret_headers=frozenset(place.name.lower() for place in key_places if place),
+            schemes_for=guard.schemes_for,
             namespace=agent.card.name if namespace is None else namespace,
             role=role,
             max_json_depth=max_json_depth,
@@ -337,7 +340,7 @@ class Server:
         ours, limits = self._lifecycle, self._app.limits
         child = Server(agent, max_body_bytes=limits.max_body_bytes, max_json_depth=limits.max_json_depth)
         role = "both" if ours.settings.role == "turns" else ours.settings.role  # Its parent's requests must get in.
-        child._lifecycle.settings = dataclasses.replace(ours.settings, namespace=namespace, role=role)
+        child._lifecycle.settings = dataclasses.replace(ours.settings, namespace=namespace, role=role, schemes_for=None)
         child._lifecycle.store, child._lifecycle.children = ours.store.sibling(), ours.children
         child._app.guard = ParentsCaller()
         return child
@@ -375,6 +378,8 @@ class Server:
             logger.warning("The card asks for credentials, but this server checks none. Give it an `auth`.")
         elif not (self._app.guard.schemes or is_loopback(host) or (self._tls and self._tls.ca)):
             logger.warning("Listening on %s with no `auth`: anyone who can connect can use and read every task", host)
+        if not self._app.guard.schemes and Permissions(self.agent, None).guards_any:
+            logger.warning("Nobody can use the skills that ask for scopes or credentials. Give the server an `auth`.")
         if self._cards.withholds_extended and self.agent.extended_card is not None:
             logger.warning("Nobody can get the extended card. Give the server an `auth`, or set public_extended_card.")
 

@@ -61,6 +61,7 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
     artifacts: int = 0  # How many ids this turn has made up.
     last_artifact: str = ""
     # The rest is new in format 2.
+    skill: str = ""
     run: Run | None = None
     signals_read: dict[str, int] = {}  # How many of each name.
     unread: list[int] = []  # Where the messages of the inbox are in the history.

@@ -6,10 +6,10 @@ import dataclasses
 import json
 import uuid
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Unpack
 
 from .. import _extras
-from .._agents.agent import Agent
+from .._agents.agent import Agent, AgentOptions
 from .._agents.agent import agent as _decorator
 from .._agents.context import Context
 from .._protocol.content import Artifact, Part
@@ -40,7 +40,8 @@ def agent(
     input: Callable[[Context], Any] | None = None,
     context: Callable[[Context], Any] | None = None,
     stream: bool = True,
-    **card: Any,
+    retries: int | None = None,
+    **card: Unpack[AgentOptions],
 ) -> Agent:
     """An Agent that runs the graph for each message. Its answer is what the graph's state holds at the end.
 
@@ -50,11 +51,16 @@ def agent(
         context: Makes the value of the graph's `context_schema` for each turn, such as from `ctx.caller`.
         stream: Whether text is streamed while the graph runs. Turn it off if a later node removes text that callers
             must never see.
-        **card: As for `envoi.agent`. `when_busy` is "queue". With a checkpointer, `retries` is 3.
+        retries: As for an Agent. By default it is 3 with a checkpointer, and else 0.
+        **card: As for `envoi.agent`. `when_busy` is "queue".
     """
-    named = {} if "card" in card else {"name": graph.name, "description": card.get("name", graph.name)}
+    if retries is None:
+        retries = 3 if graph.checkpointer else 0
+    if "card" not in card:
+        card.setdefault("description", card.setdefault("name", graph.name))
+    card.setdefault("when_busy", "queue")
     bridge = _Bridge(graph, input, context, stream)
-    made = _decorator(**{"retries": 3 if graph.checkpointer else 0, "when_busy": "queue", **named, **card})(bridge.run)
+    made = _decorator(retries=retries, **card)(bridge.run)
     bridge.name = made.card.name
     return made
 

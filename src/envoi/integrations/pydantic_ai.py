@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
 from .. import _extras
-from .._agents.agent import Agent
+from .._agents.agent import Agent, AgentOptions
 from .._agents.agent import agent as _decorator
 from .._agents.context import Context
 from .._agents.executor import TaskUpdater
@@ -34,7 +34,8 @@ def agent(
     *,
     deps: Callable[[Context], Any] | None = None,
     stream: bool = True,
-    **card: Any,
+    retries: int = 0,
+    **card: Unpack[AgentOptions],
 ) -> Agent:
     """An Agent that runs `source` for each message, with the earlier ones of its context as history.
 
@@ -45,6 +46,7 @@ def agent(
         deps: Makes its dependencies, such as from `ctx.caller`.
         stream: Whether the model's text is streamed before the run has ended. Turn it off if a capability removes
             text that callers must never see. An agent with an output validator is never streamed.
+        retries: As for an Agent.
         **card: As for `envoi.agent`. `when_busy` is "queue".
     """
 
@@ -61,9 +63,11 @@ def agent(
             yield Part(data=stretch.data[0])
 
     runner = _Runner(source, deps, stream)
-    name = card.get("name") or source.name or "agent"
-    named: dict[str, Any] = {} if "card" in card else {"name": name, "description": source.description or name}
-    return _decorator(**{"when_busy": "queue", **named, **card})(run)
+    if "card" not in card:
+        name = card.setdefault("name", source.name or "agent")
+        card.setdefault("description", source.description or name)
+    card.setdefault("when_busy", "queue")
+    return _decorator(retries=retries, **card)(run)
 
 
 class _Stretch(msgspec.Struct, omit_defaults=True):

@@ -6,12 +6,12 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import msgspec
 
 from .. import _extras
-from .._agents.agent import Agent
+from .._agents.agent import Agent, AgentOptions
 from .._agents.agent import agent as _decorator
 from .._agents.context import Context
 from .._logs import logger
@@ -122,7 +122,7 @@ def agent(
     task_queue: str,
     poll_interval: float = 2.0,
     retries: int = 100,
-    **card: Any,
+    **card: Unpack[AgentOptions],
 ) -> Agent:
     """An Agent that runs one workflow for each task.
 
@@ -138,8 +138,10 @@ def agent(
     name = workflow if isinstance(workflow, str) else workflow.__name__
     bridge = _Bridge(workflow if isinstance(workflow, str) else workflow.run, client, task_queue, poll_interval)
     summary = "" if isinstance(workflow, str) else (workflow.__doc__ or "").strip().partition("\n")[0]
-    settings: dict[str, Any] = {"name": name, "description": summary or name} if "card" not in card else {}
-    made = _decorator(retries=retries, **settings | card)(bridge.run)
+    if "card" not in card:
+        card.setdefault("name", name)
+        card.setdefault("description", summary or name)
+    made = _decorator(retries=retries, **card)(bridge.run)
     made._cancel_hooks.append(bridge.cancel)
     return made
 

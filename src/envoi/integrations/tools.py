@@ -1,99 +1,59 @@
-"""A remote agent as a tool for a model. It needs no extra."""
+"""A remote agent as tools for a model. It needs no extra."""
 
-import asyncio
-import contextlib
-import re
-from collections.abc import Awaitable, Callable
-from typing import Any
-
-import anyio
+import functools
+from typing import Any, Unpack
 
 from .._agents.agent import Agent
-from .._client.client import Client
-from .._client.reply import Reply, Update
-from .._protocol.answers import words_of
-from .._protocol.content import Part
-from .._protocol.errors import A2AError, TransportError
-from .._protocol.tasks import TaskState, in_words
+from .._client.client import Client, Target
+from .._client.client_options import ClientOptions
 from .._server.server import Server
+from ._tools.asking import ARGUMENTS, ask
+from ._tools.naming import description_of, free_name, skill_tools
+from ._tools.signatures import Tool, typed_function
 
-__all__ = ["tool"]
-
-_CANCEL_SECONDS = 5
-# The path of an agent's URL may hold a token, which a model must not be shown.
-_URL_PATH = re.compile(r"(https?://[^/\s]+)/\S*?(?=:?\s|$)")
-_ARGUMENTS = """Args:
-    message: What to say to the agent.
-    context_id: From an earlier result, to go on with that conversation.
-    task_id: From a result whose outcome is "question", to answer it.
-"""
-_OUTCOMES = {
-    TaskState.COMPLETED: "answer",
-    TaskState.INPUT_REQUIRED: "question",
-    TaskState.AUTH_REQUIRED: "needs authorization",
-}
+__all__ = ["tool", "toolset"]
 
 
-def tool(agent: Any, *, name: str, description: str, **options: Any) -> Callable[..., Awaitable[dict[str, Any]]]:
+def tool(agent: Target, *, name: str, description: str, **options: Unpack[ClientOptions]) -> Tool:
     """A typed async function with this name and docstring. `agent` and `options` are those of a Client.
 
     Its result's `outcome` is "answer", "question", "needs authorization" or "failed". The text is under that same
     key, or under `reason` for the last two, so a model cannot take either for an answer.
     """
-    target = Server(agent) if isinstance(agent, Agent) else agent  # its tasks must outlast each call's client
+    target = _lasting(agent)
 
     async def call(message: str, context_id: str = "", task_id: str = "") -> dict[str, Any]:
         async with Client(target, **options) as client:
-            return await _ask(client, message, context_id, task_id)
+            return await ask(client, message, context_id=context_id, task_id=task_id)
 
     call.__name__ = call.__qualname__ = name
-    call.__doc__ = f"{description}\n\n{_ARGUMENTS}"
+    call.__doc__ = f"{description}\n\n{ARGUMENTS}"
     return call
 
 
-async def _ask(
-    client: Client,
-    message: str,
-    context_id: str,
-    task_id: str,
-    on_update: Callable[[Update], Awaitable[None]] | None = None,
-) -> dict[str, Any]:
-    update = None
-    try:
-        async with contextlib.aclosing(client.stream(message, context_id=context_id, task_id=task_id)) as updates:
-            async for update in updates:
-                if on_update is not None:
-                    await on_update(update)
-    except (A2AError, asyncio.CancelledError) as error:
-        if update is not None and update.task is not None:  # nobody will read its result
-            # AnyIO, on which these frameworks run, would cancel every further await too.
-            with anyio.CancelScope(shield=True), contextlib.suppress(A2AError):
-                await client.cancel_task(update.task.id, timeout=_CANCEL_SECONDS)
-        if isinstance(error, A2AError):
-            reason = _URL_PATH.sub(r"\1", error.message) if isinstance(error, TransportError) else error.message
-            return {"outcome": "failed", "reason": reason}
-        raise
-    assert update is not None
-    return _result(update.reply)
+async def toolset(agent: Target, *, name: str | None = None, **options: Unpack[ClientOptions]) -> list[Tool]:
+    """The agent's `tool`, and then a function with the parameters of each typed skill, all made from its card.
+
+    The first also answers the questions that the others come back with.
+
+    Args:
+        agent: As for a Client.
+        name: Of the first, and the beginning of the others'. By default it is from the card.
+        **options: As for a Client.
+    """
+    target = _lasting(agent)
+
+    async def call(skill: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        async with Client(target, **options) as client:
+            return await ask(client, arguments, skill=skill)
+
+    async with Client(target, **options) as client:
+        card = await client.card()
+    name = name or free_name(card.name, set())
+    typed = [typed_function(each, functools.partial(call, each.skill_id)) for each in skill_tools(card, name, {name})]
+    return [tool(target, name=name, description=description_of(card), **options), *typed]
 
 
-def _result(reply: Reply) -> dict[str, Any]:
-    outcome, closing = _OUTCOMES.get(reply.state, "failed"), words_of(reply.message) if reply.message else ""
-    result: dict[str, Any] = {"outcome": outcome}
-    if outcome == "answer":
-        result["answer"] = reply.text
-    else:
-        result["question" if outcome == "question" else "reason"] = closing or f"The task is {in_words(reply.state)}"
-    if outcome != "failed":
-        data = [part.data for part in reply._attachments() if part.kind == "data"]
-        extras: dict[str, Any] = {"data": data, "files": list(map(_named, reply.files))}
-        if reply.text != closing:
-            extras |= {"note": closing} if outcome == "answer" else {"output_so_far": reply.text}
-        result |= {name: value for name, value in extras.items() if value}
-    carrier = reply.task or reply.message
-    result["context_id"] = carrier.context_id if carrier else ""
-    return result | ({"task_id": reply.task.id} if reply.task and reply.state.is_interrupted else {})
-
-
-def _named(file: Part) -> str:
-    return file.url or file.filename or "a file with no name"
+def _lasting(agent: Target) -> Target:
+    """The tasks of an agent in this process must outlast each call's client."""
+    return Server(agent) if isinstance(agent, Agent) else agent

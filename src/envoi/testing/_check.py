@@ -4,7 +4,7 @@ import copy
 import pprint
 from collections.abc import Awaitable, Callable
 from difflib import unified_diff
-from typing import Any
+from typing import Any, Unpack
 
 from .._agents.agent import Agent
 from .._client.reply import Reply
@@ -12,13 +12,14 @@ from .._engine.durable.records import records_in
 from .._engine.records import task_of
 from .._protocol.content import Part
 from .._protocol.tasks import Task, TaskState, in_words
+from .._server.options import ServerOptions
 from .._stores.records import Write
 from ._server import TestServer, crash
 
 Conversation = Callable[[TestServer], Awaitable[Any]]
 
 
-async def check_replays(agent: Agent, conversation: Conversation, **settings: Any) -> None:
+async def check_replays(agent: Agent, conversation: Conversation, **settings: Unpack[ServerOptions]) -> None:
     """Hold a conversation undisturbed, and then again for each of its durable calls, with a crash right after that.
 
     It raises AssertionError if any crash changes the tasks, or what the conversation returns. A crash is let off the
@@ -61,7 +62,7 @@ class _Trial:
         self.calls: list[str] = []
         self._crash_after = crash_after
 
-    async def run(self, agent: Agent, conversation: Conversation, settings: dict[str, Any]) -> dict[str, Any]:
+    async def run(self, agent: Agent, conversation: Conversation, settings: ServerOptions) -> dict[str, Any]:
         async with TestServer(agent, **settings) as server:
             server._store.on_write = lambda write: self._see(server, write)
             returned = await conversation(server)

@@ -8,12 +8,14 @@ from typing import Any, Self, Unpack, cast
 
 from .._agents.agent import Agent
 from .._client.client import Client
+from .._client.client_options import ClientOptions
 from .._client.content import Sendable
 from .._client.options import SendOptions
 from .._client.reply import Reply
 from .._engine.engine import Engine
 from .._engine.phases import Event
 from .._engine.turn import Turn
+from .._server.options import ServerOptions
 from .._server.server import Server
 from .._stores.records import NEVER
 from ._store import Clock, ClockedStore
@@ -39,10 +41,13 @@ class TestServer:
 
     __test__ = False  # Or pytest would look for tests in it.
 
-    def __init__(self, agent: Agent, *, client_options: dict[str, Any] | None = None, **settings: Any) -> None:
+    def __init__(
+        self, agent: Agent, *, client_options: ClientOptions | None = None, **settings: Unpack[ServerOptions]
+    ) -> None:
         self._clock = Clock()
         self._store = ClockedStore(self._clock)
-        self._server = Server(agent, None, **{"grace_period": 0, **settings})
+        settings.setdefault("grace_period", 0)
+        self._server = Server(agent, None, **settings)
         lifecycle = self._server._lifecycle
         lifecycle.store = lifecycle.children._store = self._store
         lifecycle.settings = dataclasses.replace(lifecycle.settings, step_backoff=0, short_wait=0, polls_children=False)

@@ -3,7 +3,8 @@
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._protocol.content import Content, Message
+from ..._protocol.content import Message
+from ..._protocol.conversion import Content
 from . import questions, steps, streams, waits
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..._agents.errors import MisuseError
 from ..._protocol import questions
-from ..._protocol.content import Content, Message, Part, Role, as_message
+from ..._protocol.content import Message, Part, Role, data_in
+from ..._protocol.conversion import Content, as_message
 from ..._protocol.errors import A2AError
 from ..._protocol.protojson import copied, encode, screened, validated
 from ..._stores.work import NO_MESSAGE
@@ -92,15 +92,15 @@ class Form:
         except TypeError as error:
             raise MisuseError(f"ctx.ask() has a type that has no JSON Schema ({error}). Give it another.") from None
         self._choices = _choices_of(annotation)
-        if self._choices:  # msgspec sorts them, but the author's order is the one to show.
+        if self._choices:  # msgspec sorts a Literal's, but the author's order is the one to show.
             self.schema["enum"] = [value for value, _ in self._choices]
 
     def read(self, answer: Message) -> Any:
         """The answer as the type. It raises ValueError, with a text for whoever answered."""
         if self._annotation is Message:
             return answer
-        data = next((part.data for part in reversed(answer.parts) if part.data is not UNSET), UNSET)
-        candidates = [] if data is UNSET else _readings_of_data(data)
+        has_data = any(part.kind == "data" for part in answer.parts)
+        candidates = _readings_of_data(data_in(answer.parts)) if has_data else []
         if any(part.text is not None for part in answer.parts):
             candidates += self._readings_of_text(answer.text)
         problem = "It has neither text nor data"

@@ -1,0 +1,45 @@
+"""The kinds of function that may be a lifespan, as one kind."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any
+
+Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+
+
+def as_lifespan(function: Callable[..., Any]) -> Lifespan:
+    """It takes a generator function, also one that `contextlib` has decorated already."""
+    generator = inspect.unwrap(function)
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise TypeError("A lifespan takes no arguments") from None
+    if not (inspect.isasyncgenfunction(generator) or inspect.isgeneratorfunction(generator)):
+        raise TypeError("A lifespan must yield once. What it yields is ctx.resources.")
+
+    def lifespan() -> AbstractAsyncContextManager[Any]:
+        made = function()
+        if inspect.isasyncgen(made):
+            return contextlib.asynccontextmanager(lambda: made)()
+        if inspect.isgenerator(made):
+            return _in_a_thread(contextlib.contextmanager(lambda: made)())
+        return made if isinstance(made, AbstractAsyncContextManager) else _in_a_thread(made)
+
+    return lifespan
+
+
+@contextlib.asynccontextmanager
+async def _in_a_thread(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
+    """Both halves run in the same one, since some objects must be closed by the thread that opened them."""
+    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "envoi-lifespan")
+    stack = contextlib.ExitStack()
+    try:
+        yield await loop.run_in_executor(thread, stack.enter_context, manager)
+    finally:
+        closing = loop.run_in_executor(thread, stack.close)
+        thread.shutdown(wait=False)
+        await closing

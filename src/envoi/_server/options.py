@@ -1,0 +1,53 @@
+"""A Server's settings as a type."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from .._auth.keys import Key
+from .guard import Auth
+from .tls import TLS
+
+
+class ServerOptions(TypedDict, total=False):
+    """The keyword arguments of `Server`, which describes them."""
+
+    auth: Auth | None
+    namespace: str | None
+    role: Literal["both", "requests", "turns"]
+    base_path: str
+    rpc_path: str
+    public_url: str | None
+    grpc_public_url: str | None
+    tls: TLS | None
+    trusted_proxies: Sequence[str]
+    allowed_hosts: Sequence[str]
+    cors_origins: Sequence[str]
+    signing_key: Key | None
+    public_extended_card: bool
+    encryption_key: str | Sequence[str] | None
+    pass_token: bool
+    debug: bool
+    versions: str | Sequence[str]
+    continue_finished: bool
+    keep_alive: float
+    max_body_bytes: int
+    request_timeout: float
+    max_requests_per_minute: float | None
+    max_parts: int
+    max_open_streams: int
+    max_json_depth: int
+    max_output_bytes: int
+    max_running_turns: int
+    max_waiting_turns: int
+    max_tasks_in_memory: int
+    keep_finished: float | None
+    keep_waiting: float | None
+    turn_timeout: float | None
+    cleanup_timeout: float
+    grace_period: float
+    lease: float
+    dedupe_messages: bool
+    allow_webhooks_to: Sequence[str]
+    webhook_timeout: float
+    webhook_retry_period: float
+    max_webhooks_per_task: int

@@ -1,0 +1,1 @@
+"""What the tools module and the MCP server share."""
