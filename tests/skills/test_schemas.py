@@ -5,6 +5,7 @@ import enum
 import functools
 import json
 import socket
+import sys
 import uuid
 from collections.abc import AsyncIterator
 from datetime import date, datetime, time, timedelta
@@ -226,6 +227,46 @@ async def test_annotations_in_quotes_aliases_and_unions_are_read_as_their_author
     assert (await client.send("A", arguments)).text == "('A', 1, [2], 3, 'it')"
     with pytest.raises(envoi.InvalidParamsError, match=r"^to\.total: Input should be a valid decimal"):
         await client.send("A", arguments | {"to": {"total": "much"}})
+
+
+async def test_a_generic_alias_is_what_it_stands_for(connect):
+    maybe = TypeAliasType("Maybe", T | None, type_params=(T,))
+
+    def skill(scan: maybe[Part] = None, to: maybe[shop.Address] = None):
+        return scan.raw.decode()
+
+    assert (await connect(agent_for(skill)).send(Part(raw=b"scanned"))).text == "scanned"
+
+
+FOR_TYPE_CHECKERS = """
+import datetime, envoi, typing
+if typing.TYPE_CHECKING:
+    from collections.abc import Iterator
+    from envoi import Context
+
+@envoi.agent
+async def agent(ctx: Context): ...
+
+@agent.lifespan
+def resources() -> Iterator[int]:
+    yield 2
+
+@agent.before_task
+def hook(ctx: Context): ...
+
+def find(ctx: Context, year: int) -> datetime.date:
+    return datetime.date(year, ctx.resources, 1)
+
+@agent.skill
+async def month(ctx: Context, year: int):
+    return (await ctx.step("find", find, ctx, year)).strftime("%Y/%m")
+"""
+
+
+async def test_annotations_may_name_what_only_type_checkers_import(connect):
+    module = {}
+    exec(("" if sys.version_info >= (3, 14) else "from __future__ import annotations") + FOR_TYPE_CHECKERS, module)
+    assert (await connect(module["agent"]).send({"year": 2030}, skill="month")).text == "2030/02"
 
 
 def test_a_handler_stays_on_the_card_beside_the_skills():

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from .._protocol.annotations import signature_of
 from .._protocol.content import Artifact, Message, Part
 from .._protocol.conversion import WHAT_CONTENT_IS, as_parts, is_content
 from .._protocol.tasks import TaskStatus
@@ -52,7 +53,7 @@ async def run_function(
 
 def check_handler(handler: Handler) -> None:
     try:
-        inspect.signature(handler).bind(None)
+        signature_of(handler).bind(None)
     except TypeError:
         name = getattr(handler, "__name__", repr(handler))
         raise TypeError(f"{name} must be a function of one argument, an envoi.Context") from None

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
 
+from .._protocol.annotations import signature_of
+
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 
@@ -15,7 +17,7 @@ def as_lifespan(function: Callable[..., Any]) -> Lifespan:
     """It takes a generator function, also one that `contextlib` has decorated already."""
     generator = inspect.unwrap(function)
     try:
-        inspect.signature(function).bind()
+        signature_of(function).bind()
     except TypeError:
         raise TypeError("A lifespan takes no arguments") from None
     if not (inspect.isasyncgenfunction(generator) or inspect.isgeneratorfunction(generator)):

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .._protocol.annotations import description_in, options_of, unaliased
+from .._protocol.annotations import description_in, options_of, resolved, signature_of
 from .._protocol.content import Part
 from .._protocol.protojson import Model
 from .._protocol.schema_writing import Schema, SchemaWriter, default_of
@@ -48,7 +48,7 @@ class Signature:
         self._name = getattr(self._function, "__name__", type(function).__name__)
         self._locals = _locals_around(self._function)
         self.docstring = inspect.getdoc(self._function) or ""
-        self.python = inspect.signature(function)
+        self.python = signature_of(function)
         self.context_name = next((name for name, each in self.python.parameters.items() if self._is_context(each)), "")
         writer = SchemaWriter()
         given = [each for name, each in self.python.parameters.items() if name != self.context_name]
@@ -70,7 +70,8 @@ class Signature:
         try:
             return Context in options_of(self._resolved(parameter.annotation))
         except Exception:  # It may have been imported only for the type checker.
-            return str(parameter.annotation).rpartition(".")[2] == "Context"
+            written = getattr(parameter.annotation, "__forward_arg__", str(parameter.annotation))
+            return written.rpartition(".")[2] == "Context"
 
     def _described(self, parameter: inspect.Parameter, writer: SchemaWriter) -> Parameter:
         refusal = f"The parameter {parameter.name!r} of the skill {self._name} cannot be described"
@@ -115,9 +116,7 @@ class Signature:
 
     def _resolved(self, annotation: Any) -> Any:
         """One at a time, so that an error can name its parameter."""
-        holder = types.SimpleNamespace(__annotations__={"value": annotation})
-        names = getattr(self._function, "__globals__", {})
-        return unaliased(typing.get_type_hints(holder, names, self._locals, include_extras=True)["value"])
+        return resolved(annotation, self._function, self._locals)
 
 
 def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._agents.context import Context
 from .._agents.port import acting_for
+from .._protocol.annotations import signature_of
 from .client import Client
 from .gate import Call
 
@@ -44,7 +45,7 @@ def _takes_context(value: object) -> bool:
     if not callable(value):
         return False
     try:
-        inspect.signature(value).bind()
+        signature_of(value).bind()
     except TypeError:
         return True
     except ValueError:  # It is built in, and has no signature.

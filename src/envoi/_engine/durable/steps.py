@@ -4,7 +4,6 @@ import asyncio
 import collections.abc
 import contextlib
 import functools
-import inspect
 import typing
 from collections.abc import Callable, Coroutine, Sequence
 from types import FunctionType, MethodType
@@ -15,6 +14,7 @@ from msgspec import Raw
 from ..._agents.errors import MisuseError
 from ..._agents.threads import in_spare_thread, result_of
 from ..._logs import about, logger
+from ..._protocol.annotations import resolved, return_annotation_of
 from ..._protocol.typed import Shape, shape_of
 from ..._protocol.values import to_json_text
 from ..branches import Sealed
@@ -117,7 +117,7 @@ def returned_by(function: Any) -> Any:
         return function
     if not isinstance(function, (FunctionType, MethodType)) and not hasattr(function, "__wrapped__"):
         function = type(function).__call__
-    returned = getattr(function, "__annotations__", {}).get("return", Any)
+    returned = return_annotation_of(function)
     if isinstance(returned, type):
         return returned
     returned = _resolved_return(getattr(function, "__func__", function))
@@ -126,11 +126,4 @@ def returned_by(function: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _resolved_return(function: Any) -> Any:
-    """Only this annotation is looked up, since those of the parameters may name what is imported for type checkers."""
-
-    def stand_in() -> None:
-        pass
-
-    stand_in.__annotations__ = {"return": function.__annotations__["return"]}
-    names = getattr(inspect.unwrap(function), "__globals__", None)
-    return typing.get_type_hints(stand_in, names, include_extras=True)["return"]
+    return resolved(return_annotation_of(function), function)
