@@ -121,6 +121,24 @@ async def test_a_message_that_names_none_goes_to_the_handler_or_else_to_the_only
     assert (await (await serve(agent_with(greet))).send("Ada")).text == "Hello, Ada"
 
 
+async def test_a_skill_of_the_card_is_refused_if_there_is_no_handler_for_it(connect):
+    agent = envoi.Agent(card=envoi.AgentCard(name="A", skills=[AgentSkill(id="listed")]))
+    agent.skill(id="typed")(lambda: None)
+    with pytest.raises(InvalidParamsError, match=r"'listed' has no function\. The skills are: typed\(\)$"):
+        await connect(agent).send("a", skill="listed")
+
+
+async def test_a_message_that_continues_a_finished_task_is_checked_as_a_first_one(start, connect):
+    agent = envoi.Agent(card=envoi.AgentCard(name="A"))
+    agent.skill(id="open")(lambda: "done")
+    agent.skill(id="guarded", scopes=["all"])(lambda: "secret")
+    client = connect(await start(agent, continue_finished=True))
+    task_id = (await client.send(skill="open")).task.id
+    with pytest.raises(envoi.HTTPError, match="needs the scopes all"):
+        await client.send(skill="guarded", task_id=task_id)
+    assert (await client.send(skill="open", task_id=task_id)).text == "done"
+
+
 async def test_an_agent_without_typed_skills_may_read_the_key_in_its_own_way(connect):
     client = connect(envoi.agent(skills=[AgentSkill(id="own")])(lambda ctx: f"{ctx.skill}{ctx.message.metadata}"))
     assert (await client.send(Message(parts=[Part(text="a")], metadata={"skillId": 7}))).text == "{'skillId': 7}"
