@@ -1,7 +1,8 @@
 """OAuth's client credentials flow: where a token comes from, and how it is asked for."""
 
 import base64
-import os
+import itertools
+import operator
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -136,4 +137,4 @@ def _likeness(url: str, token_url: str) -> int:
         return 0
     if Origin.of(url) != Origin.of(token_url):
         return -1
-    return len(os.path.commonprefix([url, token_url]))  # noqa: RUF071 (URLs are compared as text)
+    return len(list(itertools.takewhile(bool, map(operator.eq, url, token_url))))  # How many first characters agree.
