@@ -173,13 +173,14 @@ class Agent:
     def _cards(self) -> list[AgentCard]:
         return [self.card, self.extended_card] if self.extended_card else [self.card]
 
+    def _skill_ids(self) -> set[str]:
+        return {skill.id for card in self._cards() for skill in card.skills}
+
     async def _execute(self, ctx: Context, updater: TaskUpdater) -> None:
         skill_id = ctx._turn.skill
         if skill_id in self._skills:
             return await self._skills[skill_id].run(ctx, ctx._turn.first_message())
-        if self._executor is None or (
-            skill_id and all(skill_id != s.id for card in self._cards() for s in card.skills)
-        ):
+        if self._executor is None or (skill_id and skill_id not in self._skill_ids()):
             gone = f"the skill {skill_id}" if skill_id else "a handler of its own"
             raise MisuseError(f"The agent no longer has {gone}, which this task began with.")
         result: object = await self._executor.execute(ctx, updater)  # type: ignore[func-returns-value]

@@ -48,6 +48,7 @@ class Signature:
         self._name = getattr(self._function, "__name__", type(function).__name__)
         self._locals = _locals_around(self._function)
         self.docstring = inspect.getdoc(self._function) or ""
+        self._descriptions = _descriptions_in(self.docstring)
         self.python = signature_of(function)
         self.context_name = next((name for name, each in self.python.parameters.items() if self._is_context(each)), "")
         writer = SchemaWriter()
@@ -84,7 +85,7 @@ class Signature:
             shape, schema = Shape(annotation), writer.write(annotation)
         except Exception as error:  # Resolving an annotation may raise anything, and so may Pydantic.
             raise TypeError(f"{refusal}: {_first_line(error)}") from None
-        if description := _descriptions_in(self.docstring).get(parameter.name):
+        if description := self._descriptions.get(parameter.name):
             schema = schema | {"description": description_in(annotation) or description}
         options = [each for each in options_of(annotation) if each is not types.NoneType]
         return Parameter(

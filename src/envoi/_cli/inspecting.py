@@ -39,6 +39,7 @@ async def get(remote: Remote, extended: bool) -> None:
     offered = [
         name for name in ("streaming", "push_notifications", "extended_agent_card") if getattr(found.capabilities, name)
     ]
+    typed = typed_skills(found)
     rows = [
         ["Name", found.name],
         ["Description", found.description],
@@ -51,7 +52,7 @@ async def get(remote: Remote, extended: bool) -> None:
             ["Interface", f"{each.protocol_binding} {each.protocol_version} {each.url}"]
             for each in found.supported_interfaces
         ),
-        *(row for each in found.skills for row in _rows_of(each, typed_skills(found).get(each.id, {}))),
+        *(row for each in found.skills for row in _rows_of(each, typed.get(each.id, {}))),
     ]
     show_table(["Field", "Value"], rows)
 

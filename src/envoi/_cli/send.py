@@ -15,7 +15,7 @@ from .._client.reply import Reply
 from .._protocol import protojson
 from .._protocol.content import Part
 from .._protocol.errors import A2AError
-from .._protocol.skills import input_schema
+from .._protocol.skills import input_schemas
 from .._protocol.tasks import TaskState
 from .._terminal import note, one_line
 from .arguments import file_part, split_arguments
@@ -74,7 +74,7 @@ async def send(
         plain = list(text)
         if skill is not None:
             ids["skill"] = skill
-            arguments, plain = split_arguments(text, input_schema(await client.card(), skill))
+            arguments, plain = split_arguments(text, input_schemas(await client.card()).get(skill, {}))
             attached = _with_arguments(attached, arguments)
         parts = [*map(_text, (*plain, *texts)), *attached]
         if stream or (sys.stdout.isatty() and not (detach or remote.as_json)):

@@ -11,7 +11,7 @@ from .._protocol.content import Message
 from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError, invalid_field
 from .._protocol.machine import LiveTask
 from .._protocol.requests import SendMessageConfiguration, TaskPushNotificationConfig
-from .._protocol.stamps import micros, new_id, now
+from .._protocol.stamps import new_id, now
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus, in_words
 from .._stores.records import Alias, Head, Key, Owner, Record, Webhook
 from .._stores.work import NO_MESSAGE, Work
@@ -24,7 +24,7 @@ from .inputs import note_new_messages
 from .log import TaskLog
 from .origin import Origin
 from .reading import Reading
-from .records import live_task_of, work_of
+from .records import first_head, live_task_of, work_of
 from .scheduler import Scheduler
 from .screening import Screening
 from .services import Services
@@ -197,21 +197,7 @@ class Admission:
         moment = now()
         status = TaskStatus(state=_SUBMITTED, timestamp=moment)
         task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
-        created = micros(moment)
-        head = Head(
-            id=task.id,
-            caller=submission.owner.caller,
-            tenant=submission.owner.tenant,
-            context_id=task.context_id,
-            created=created,
-            updated=created,
-            state=status.state,
-            seq=0,
-            turn=1,
-            epoch=1,
-            holder=self._store.holder,
-            hidden=hidden,
-        )
+        head = first_head(task, submission.owner, moment, holder=self._store.holder, hidden=hidden)
         log = TaskLog(self._services.journal, head, LiveTask(task), None)
         log.alias = alias
         head.queue_key = busy.queue_key(agent, head.owner, head.context_id)

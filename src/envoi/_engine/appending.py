@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from .._protocol.content import Message
 from .._protocol.errors import TaskNotFoundError, UnavailableError, UnsupportedOperationError, quoted
 from .._protocol.protojson import encode
 from .._protocol.stamps import clock, new_id
@@ -60,11 +61,9 @@ class Appending:
             turn.notice_inputs(None)
         self._scheduler.claiming.wake()
 
-    async def message(self, submission: Submission) -> Head | None:
+    async def message(self, message: Message, submission: Submission) -> Head | None:
         """Put the message into the inbox of its task, and return that. None if the task is not running."""
-        message, key = submission.message, submission.key
-        if message is None or not message.task_id:
-            return None
+        key = submission.key
         head = await head_named(self._store, message.task_id, submission.owner, submission.version)
         give_up, pauses = asyncio.get_running_loop().time() + _PATIENCE_SECONDS, backoff()
         while head is not None and head.state not in ENDS_TURN:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -14,10 +15,11 @@ from .._protocol.errors import A2AError
 from .._protocol.events import is_artifact, replayed
 from .._protocol.machine import LiveTask
 from .._protocol.protojson import decode, encode
+from .._protocol.stamps import micros
 from .._protocol.tasks import Task
 from .._protocol.values import check_json, to_json_text
 from .._stores.base import Store, UnreadableError
-from .._stores.records import Listed, Record
+from .._stores.records import Head, Listed, Owner, Record
 from .._stores.work import NO_STATE, Work
 
 T = TypeVar("T")
@@ -27,6 +29,25 @@ def work_of(record: Record) -> Work:
     """The engine's state for a task that is not over."""
     with decoding():
         return msgspec.json.decode(record.work or b"", type=Work)
+
+
+def first_head(task: Task, owner: Owner, moment: datetime, *, holder: str | None, hidden: bool) -> Head:
+    """The head of a task that is made at this moment."""
+    created = micros(moment)
+    return Head(
+        id=task.id,
+        caller=owner.caller,
+        tenant=owner.tenant,
+        context_id=task.context_id,
+        created=created,
+        updated=created,
+        state=task.status.state,
+        seq=0,
+        turn=1,
+        epoch=1,
+        holder=holder,
+        hidden=hidden,
+    )
 
 
 def stored_state(state: object, max_depth: int) -> Raw:

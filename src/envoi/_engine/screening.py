@@ -15,9 +15,9 @@ from .._protocol import skills
 from .._protocol.content import Message
 from .._protocol.errors import InvalidParamsError, invalid_field, quoted
 from .._protocol.protojson import copied
-from .._protocol.stamps import micros, now
+from .._protocol.stamps import now
 from .._protocol.tasks import TERMINAL, Task, TaskState, TaskStatus
-from .._stores.records import Head, Owner
+from .._stores.records import Owner
 from .._stores.work import Work
 from . import dialogue, neighbours
 from .aliases import head_named
@@ -25,7 +25,7 @@ from .branches import Sealed
 from .call import Call, caller_of
 from .checks import Checks
 from .permissions import Permissions
-from .records import stored_state, work_of
+from .records import first_head, stored_state, work_of
 from .services import Services
 
 _FIELD = f"message.metadata.{skills.SKILL_ID}"
@@ -40,7 +40,7 @@ class Screening:
         self._services = services
         self._checks = checks
         self._permissions = Permissions(agent, services.settings.schemes_for)
-        self._ids = {skill.id for card in agent._cards() for skill in card.skills}
+        self._ids = agent._skill_ids()
 
     async def first_message(self, message: Message, owner: Owner, call: Call, work: Work) -> list[str]:
         """Put the new task's skill and state into `work`. Returns the extensions that a hook has activated."""
@@ -123,21 +123,7 @@ class _UnmadeTurn:
         status = TaskStatus(state=TaskState.SUBMITTED)
         self.task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
         self._services = services
-        moment = micros(now())
-        self._head = Head(
-            id=message.task_id,
-            caller=owner.caller,
-            tenant=owner.tenant,
-            context_id=message.context_id,
-            created=moment,
-            updated=moment,
-            state=status.state,
-            seq=0,
-            turn=1,
-            epoch=1,
-            holder=None,
-            hidden=False,
-        )
+        self._head = first_head(self.task, owner, now(), holder=None, hidden=False)
 
     def caller(self) -> Caller:
         return caller_of(self.request, self._services.settings.vault)

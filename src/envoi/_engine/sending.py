@@ -101,11 +101,7 @@ class Sending:
 
     async def _send(self, submission: Submission, call: Call) -> bytes:
         configuration = submission.configuration
-        if (
-            submission.message
-            and submission.message.task_id
-            and (head := await self._to_running_task(submission, call))
-        ):
+        if head := await self._to_running_task(submission, call):
             return await self._send_again(head.id, head.turn, submission)
         started = await self._admission.admit(submission, may_be_bare=not configuration.return_immediately)
         origin, log = started.origin, started.log
@@ -125,11 +121,7 @@ class Sending:
 
     async def _stream(self, submission: Submission, call: Call) -> Cursor:
         self._feeds.check_room(submission.owner.caller)
-        if (
-            submission.message
-            and submission.message.task_id
-            and (head := await self._to_running_task(submission, call))
-        ):
+        if head := await self._to_running_task(submission, call):
             return await self._stream_again(head.id, head.turn, submission)
         started = await self._admission.admit(submission, may_be_bare=True)
         origin, log = started.origin, started.log
@@ -150,9 +142,11 @@ class Sending:
 
     async def _to_running_task(self, submission: Submission, call: Call) -> Head | None:
         """Screen a message to a task. If that is running and has an inbox, put it there and return the task."""
-        assert submission.message is not None
-        await self._screening.later_message(submission.message, submission.owner, call)
-        return await self._appending.message(submission) if self._has_inbox else None
+        message = submission.message
+        if message is None or not message.task_id:
+            return None
+        await self._screening.later_message(message, submission.owner, call)
+        return await self._appending.message(message, submission) if self._has_inbox else None
 
     async def _accepted(self, started: Started) -> None:
         """Wait until there is something committed to show."""

@@ -37,7 +37,6 @@ def typed_skills(card: AgentCard) -> dict[str, dict[str, Any]]:
     return {key: entry for key, entry in entries if isinstance(entry, dict) and isinstance(entry.get(INPUT), dict)}
 
 
-def input_schema(card: AgentCard, skill_id: str) -> Schema:
-    """It is empty if the card has none for this skill."""
-    schema: Schema = typed_skills(card).get(skill_id, {}).get(INPUT, {})
-    return schema
+def input_schemas(card: AgentCard) -> dict[str, Schema]:
+    """Of the skills that have one, by id."""
+    return {skill_id: entry[INPUT] for skill_id, entry in typed_skills(card).items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._protocol.cards import AgentCard
 from ..._protocol.schema_writing import Schema
-from ..._protocol.skills import input_schema
+from ..._protocol.skills import input_schemas
 
 _LONGEST_STEM = 56  # Models' APIs allow 64 characters, and a number may be added.
 
@@ -31,7 +31,8 @@ def free_name(wanted: str, taken: set[str]) -> str:
 
 def description_of(card: AgentCard) -> str:
     """For the tool that takes any message."""
-    if len(card.skills) > 1 and all(input_schema(card, each.id) for each in card.skills):
+    schemas = input_schemas(card)
+    if len(card.skills) > 1 and all(schemas.get(each.id) for each in card.skills):
         return f"Answers a question that another tool of {card.name} has come back with. It starts nothing itself."
     skills = [f"- {each.name}: {each.description}" for each in card.skills if each.description != card.description]
     return "\n".join([card.description, *skills])
@@ -39,9 +40,9 @@ def description_of(card: AgentCard) -> str:
 
 def skill_tools(card: AgentCard, agent_tool: str, taken: set[str]) -> list[SkillTool]:
     """One for each skill that has a schema. Each is named after the agent's own tool and the skill."""
-    tools = []
+    tools, schemas = [], input_schemas(card)
     for skill in card.skills:
-        if schema := input_schema(card, skill.id):
+        if schema := schemas.get(skill.id):
             prefix = agent_tool[: max(_LONGEST_STEM - len(skill.id) - 1, 16)]  # A long name must leave the skill room.
             name = free_name(f"{prefix}_{skill.id}", taken)
             tools.append(
