@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import os
 import random
 import shutil
@@ -21,7 +22,7 @@ import pytest
 from support import eventually
 
 _PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True), "/usr/sbin"]
-_PLACES.append(str(Path(__file__).parent.parent / ".venv/peers/conda/bin"))
+_PLACES += [str(Path(__file__).parent.parent / f".venv/peers/{name}/bin") for name in ("conda", "seaweedfs")]
 # PostgreSQL and PgBouncer refuse to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
 # These ports are below those that the system hands out. Each test process begins elsewhere, whatever was seeded.
@@ -212,3 +213,46 @@ class Temporal(Service):
         question = find("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address
         if subprocess.run(question, capture_output=True).returncode:
             raise ConnectionError("Temporal does not answer yet")
+
+
+class S3(Service):
+    """SeaweedFS, which checks signatures, with an empty bucket called `bucket`."""
+
+    user = None
+
+    def __init__(self):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "tester",
+            "AWS_SECRET_ACCESS_KEY": "not-a-secret",
+        }
+
+    def prepare(self):
+        credentials = [{"accessKey": "tester", "secretKey": "not-a-secret"}]
+        identity = {"name": "tester", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        ports = [
+            f"-{name}.port{kind}={free_port()}" for name in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        ports += [f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
+        sockets = [f"-{name}.localSocket={self.folder}/{name}.sock" for name in ("filer", "s3")]
+        sizes = "-volume.max=200", "-master.volumeSizeLimitMB=1000"
+        rest = "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3", "-s3.config=s3.json"
+        return find("weed"), "server", f"-dir={self.folder}", *ports, *sockets, *sizes, *rest
+
+    def probe(self):
+        """It listens some seconds before it can store anything."""
+        super().probe()
+        self.curl("/bucket", "-X", "PUT")
+        if self.curl("/bucket/probe", "-X", "PUT", "--data-binary", "x" * 2000).returncode:
+            raise ConnectionError("SeaweedFS stores nothing yet")
+
+    def curl(self, path, *options):
+        signed = "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "tester:not-a-secret"
+        unhashed = "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"
+        command = [find("curl"), "-fsS", "--noproxy", "*", *signed, *unhashed, *options, self.url + path]
+        return subprocess.run(command, capture_output=True, text=True)

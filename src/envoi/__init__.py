@@ -3,7 +3,7 @@
 from . import auth
 from ._agents.agent import Agent, AgentOptions, agent
 from ._agents.context import Context
-from ._agents.errors import StepError
+from ._agents.errors import FileError, StepError
 from ._agents.executor import AgentExecutor, TaskUpdater
 from ._agents.port import Caller
 from ._client import children as _children  # noqa: F401 (it gives `Context.call` its implementation)
@@ -48,6 +48,7 @@ from ._protocol.errors import (
     UnsupportedOperationError,
     VersionNotSupportedError,
 )
+from ._protocol.files import FileSource
 from ._protocol.requests import (
     AuthenticationInfo,
     CancelTaskRequest,
@@ -124,6 +125,8 @@ __all__ = [
     "DeviceCodeOAuthFlow",
     "ExtendedAgentCardNotConfiguredError",
     "ExtensionSupportRequiredError",
+    "FileError",
+    "FileSource",
     "FileStore",
     "FollowOptions",
     "GetExtendedAgentCardRequest",

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 _MODULES = {
     "a2a-sdk": ("a2a.helpers",),  # which 0.3 lacks
     "auth": ("joserfc", "rfc8785"),
+    "files": ("obstore",),
     "grpc": ("grpc", "google.protobuf"),
     "langgraph": ("langgraph",),
     "mcp": ("mcp.server.mcpserver",),

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from .._protocol.content import Message
+from .._protocol.content import Message, Part
 from .._protocol.conversion import Content
+from .._protocol.files import FileSource
 from .._protocol.tasks import Task
 from .threads import on_loop
 
@@ -42,6 +43,23 @@ class Blocking:
     def messages(self, *, limit: int = 20) -> list[Message]:
         """See `Context.messages`."""
         return self._wait(lambda: self._ctx.messages(limit=limit))
+
+    def read_file(self, part: Part, *, max_bytes: int | None = None, timeout: float | None = 3600.0) -> Iterator[bytes]:
+        """See `Context.read_file`."""
+        loop, chunks = self._loop(), self._ctx.read_file(part, max_bytes=max_bytes, timeout=timeout)
+
+        async def next_chunk() -> bytes | None:
+            if self._ctx.is_cancelled:  # A thread cannot be cancelled, and would read on to the end.
+                raise asyncio.CancelledError
+            return await anext(chunks, None)
+
+        # If the handler leaves the loop early, the event loop closes `chunks`.
+        while (chunk := on_loop(loop, next_chunk())) is not None:
+            yield chunk
+
+    def save_file(self, source: FileSource, *, name: str = "", media_type: str = "") -> Part:
+        """See `Context.save_file`."""
+        return self._durably(lambda: self._ctx.save_file(source, name=name, media_type=media_type))
 
     def step(
         self,

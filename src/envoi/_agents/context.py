@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from .._protocol.content import Message, Part, data_in, files_in
 from .._protocol.conversion import Content
+from .._protocol.files import FileSource
 from .._protocol.protojson import copied
 from .._protocol.requests import SendMessageConfiguration
 from .._protocol.tasks import Task
@@ -52,7 +53,7 @@ class Context:
 
     @property
     def files(self) -> list[Part]:
-        """The message's file parts, whether they hold bytes or a URL."""
+        """The message's file parts, whether they hold bytes or a URL. `read_file` reads either."""
         return files_in(self.message.parts)
 
     @property
@@ -157,6 +158,34 @@ class Context:
         if not isinstance(limit, int) or limit < 1:
             raise ValueError(f"limit must be 1 or more, not {limit!r}")
         return await self._turn.messages(limit)
+
+    def read_file(
+        self, part: Part, *, max_bytes: int | None = None, timeout: float | None = 3600.0
+    ) -> AsyncGenerator[bytes, None]:
+        """A file's bytes, a chunk at a time. Use it with `async for`. It raises FileError.
+
+        Args:
+            part: An inline file, one that this server keeps for the caller, or the URL of one elsewhere. A private
+                address is fetched only if the server's `allow_files_from` has it.
+            max_bytes: Refuse a larger file. For another server's, it is by default the server's `max_file_bytes`.
+            timeout: How many seconds another server may be waited for in all.
+        """
+        if not isinstance(part, Part) or part.kind not in ("raw", "url"):
+            raise TypeError("ctx.read_file() takes a Part with `raw` or `url`, such as one of ctx.files")
+        _check_timeout("read_file", timeout)
+        return self._turn.read_file(part, max_bytes, timeout)
+
+    async def save_file(self, source: FileSource, *, name: str = "", media_type: str = "") -> Part:
+        """Store a file where the server's `files` says, and return a Part with its URL. It raises FileError.
+
+        The file is kept for as long as the task, if that names it: in its output, its state or a step's result.
+
+        Args:
+            source: A path, bytes, an open file, or an async or plain iterator of bytes.
+            name: By default it is the path's.
+            media_type: By default it is guessed from the name.
+        """
+        return await self._turn.save_file(source, name, media_type)
 
     @overload
     def step(

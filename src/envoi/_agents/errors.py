@@ -1,4 +1,4 @@
-"""The errors of durable calls."""
+"""The errors that a handler gets from its Context."""
 
 
 class StepError(Exception):
@@ -15,3 +15,7 @@ class StepError(Exception):
 
 class MisuseError(StepError):
     """A durable call or a skill was used in a way that cannot work. Callers may see its text."""
+
+
+class FileError(Exception):
+    """`ctx.read_file` or `ctx.save_file` has failed. If the handler lets it escape, the task fails with its text."""

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import msgspec
 
-from .._protocol.content import Artifact, Message
+from .._protocol.content import Artifact, Message, Part
 from .._protocol.conversion import Content
+from .._protocol.files import FileSource
 from .._protocol.requests import SendMessageConfiguration
 from .._protocol.tasks import Task, TaskState
 
@@ -36,6 +37,7 @@ class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
     extensions: list[str] = []
     metadata: dict[str, Any] = {}
     configuration: SendMessageConfiguration | None = None
+    base_url: str = ""  # The server as the caller reached it, for the addresses of files. Only with `files`.
 
 
 class Link(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -149,6 +151,10 @@ class TurnPort(Protocol):
     async def conversation(self, limit: int | None) -> list[Task]: ...
 
     async def messages(self, limit: int) -> list[Message]: ...
+
+    def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]: ...
+
+    async def save_file(self, source: FileSource, name: str, media_type: str) -> Part: ...
 
     async def step_results(self, task_id: str, name: str) -> list[msgspec.Raw]:
         """The recorded results of the steps of this name, in one of the tasks that `conversation` has given."""

@@ -1,22 +1,21 @@
 """From words such as `amount=12.50` to a skill's arguments. The schema says which are text, so `id=007` stays so."""
 
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from .._protocol import protojson
-from .._protocol.content import Part
 from .._protocol.errors import A2AError
 from .._protocol.schema_reading import is_file, options_in, schema_at
 from .._protocol.schema_writing import Schema
+from .files import attachment
 
 _ARGUMENT = re.compile(r"([^\W\d][\w-]*)=(.*)", re.DOTALL)
 _YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False}
 
 
 def split_arguments(words: Sequence[str], schema: Schema) -> tuple[dict[str, Any], list[str]]:
-    """The arguments, and the words that are plain text. A name that is repeated makes a list."""
+    """The arguments, and the words that are plain text. A name that is repeated makes a list. A file is a Path."""
     given: dict[str, list[str]] = {}
     texts = []
     for word in words:
@@ -25,13 +24,6 @@ def split_arguments(words: Sequence[str], schema: Schema) -> tuple[dict[str, Any
         else:
             texts.append(word)
     return {name: _argument(name, values, schema) for name, values in given.items()}, texts
-
-
-def file_part(given: str) -> Part:
-    """From a path or a URL."""
-    if given.startswith(("http://", "https://")):
-        return Part(url=given)
-    return Part.from_path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _argument(name: str, values: list[str], root: Schema) -> Any:
@@ -49,7 +41,7 @@ def _value(text: str, options: list[Schema]) -> Any:
     """One that fits nothing is sent as it is, so that the agent says what it expected."""
     kinds = {str(each.get("type")) for each in options}
     if any(map(is_file, options)):
-        return file_part(text.removeprefix("@"))
+        return attachment(text.removeprefix("@"))
     if "string" in kinds or any(each.get("format") == "decimal" for each in options):
         return None if text == "null" and "null" in kinds else text
     if "boolean" in kinds and text.lower() in _YES_OR_NO:

@@ -18,8 +18,9 @@ from .._protocol.errors import A2AError
 from .._protocol.skills import input_schemas
 from .._protocol.tasks import TaskState
 from .._terminal import note, one_line
-from .arguments import file_part, split_arguments
+from .arguments import split_arguments
 from .calling import Remote, calls_an_agent, explained, print_json
+from .files import attachment, showing_uploads, with_file_parts
 from .showing import Spinner, show_rest, show_stream, write
 
 _COMMANDS = "/file PATH, /new, /quit"
@@ -63,19 +64,19 @@ async def send(
     """Send TEXT to the agent at URL and print its answer. A TEXT of - is read from standard input."""
     if skill is None and len(text) > 1:
         raise ValueError("Give one TEXT, in quotes. NAME=VALUE needs --skill.")
-    attached = [*map(file_part, files), *(Part(data=_json(each, "--data")) for each in data)]
+    attached: list[Part | Path] = [*map(attachment, files), *(Part(data=_json(each, "--data")) for each in data)]
     if not (text or texts or attached or skill):
         raise ValueError("Give TEXT, --file or --data.")
     if stream and detach:
         raise ValueError("Give either --stream or --async.")
     if metadata is not None and not isinstance(ids.setdefault("metadata", _json(metadata, "--metadata")), dict):
         raise ValueError("--metadata takes a JSON object.")
-    async with remote.client() as client:
+    async with showing_uploads(remote.client()) as client:
         plain = list(text)
         if skill is not None:
             ids["skill"] = skill
             arguments, plain = split_arguments(text, input_schemas(await client.card()).get(skill, {}))
-            attached = _with_arguments(attached, arguments)
+            attached = _with_arguments(attached, await with_file_parts(client, arguments))
         parts = [*map(_text, (*plain, *texts)), *attached]
         if stream or (sys.stdout.isatty() and not (detach or remote.as_json)):
             reply = await show_stream(client.stream(parts, **ids), as_json=remote.as_json)
@@ -89,7 +90,7 @@ async def send(
                 return
             else:
                 write(reply.text)
-    show_rest(reply, remote, save)
+        await show_rest(reply, remote, client, save)
     exit_if_failed(reply, fail)
 
 
@@ -100,23 +101,23 @@ async def send(
 @save_option
 async def chat(remote: Remote, context_id: str, skill: str | None, save: Path | None) -> None:
     """Talk with the agent at URL, a line at a time. /file PATH attaches, /new starts afresh and /quit ends."""
-    async with remote.client() as client:
+    async with showing_uploads(remote.client()) as client:
         note(f"{one_line((await client.card()).name)}: {_COMMANDS}")
-        conversation, parts = client.conversation(context_id), list[Part]()
+        conversation, parts = client.conversation(context_id), list[Part | Path]()
         while (line := await _next_line()) not in (None, "/quit"):
             assert line is not None
             try:
                 if line == "/new":
                     conversation, parts = client.conversation(), []
                 elif line.startswith("/file "):
-                    parts.append(file_part(line.removeprefix("/file ").strip()))
+                    parts.append(attachment(line.removeprefix("/file ").strip()))
                 elif re.fullmatch(r"/[a-z]+", line):
                     note(f"The commands are {_COMMANDS}")
                 elif line or parts:
                     updates = conversation.stream([line] * bool(line), parts, skill=skill)
                     reply = await show_stream(updates, as_json=remote.as_json)
                     parts = []
-                    show_rest(reply, remote, save, hint=False)
+                    await show_rest(reply, remote, client, save, hint=False)
             except (A2AError, OSError, ValueError) as error:
                 note(f"Error: {explained(error) if isinstance(error, A2AError) else error}")
 
@@ -151,11 +152,11 @@ def _text(given: str) -> Part:
     return Part(text=_standard_input().decode("utf-8-sig") if given == "-" else given)
 
 
-def _with_arguments(parts: list[Part], arguments: dict[str, Any]) -> list[Part]:
+def _with_arguments(parts: list[Part | Path], arguments: dict[str, Any]) -> list[Part | Path]:
     """A skill reads one data part, so they are added to what --data has given."""
     if not arguments:
         return parts
-    if parts and isinstance(parts[-1].data, dict):
+    if parts and isinstance(parts[-1], Part) and isinstance(parts[-1].data, dict):
         return [*parts[:-1], Part(data=parts[-1].data | arguments)]
     return [*parts, Part(data=arguments)]
 

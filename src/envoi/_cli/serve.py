@@ -13,12 +13,13 @@ import httpx2
 
 from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
+from .._engine.targets import Targets
 from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
 from .._server.process import STOP_SECONDS, end_soon, run_until_signalled, set_up_logging
 from .._server.server import Server
 from .._stores.base import StoreError
-from .._stores.urls import store_for
+from .._stores.urls import sqlite_file_of, store_for
 from .._terminal import fail
 from .loading import load
 from .workers import Supervisor
@@ -45,9 +46,19 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
     show_envvar=True,
     help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]",
 )
+@click.option(
+    "--files",
+    envvar="ENVOI_FILES",
+    show_envvar=True,
+    metavar="FOLDER|URL",
+    help="Where large files are kept.  [default: the Server's own, else a folder beside a SQLite store]",
+)
 @click.option("--workers", default=1, type=click.IntRange(1), help="Processes that share the port and the store.")
 @click.option("--role", type=click.Choice(ROLES), help="Only serve requests, or only run turns.  [default: both]")
 @click.option("--allow-webhooks-to", multiple=True, metavar="HOST", help="A private host or network. May be repeated.")
+@click.option(
+    "--allow-files-from", multiple=True, metavar="HOST", help="The same for files.  [default: as for webhooks]"
+)
 @click.option("--public-url", help="The address that callers use, for the card.")
 @click.option("--debug", is_flag=True, help="Log every request, with secrets masked.")
 @click.option("--console", is_flag=True, help="Serve the web console at /console/.")
@@ -59,9 +70,11 @@ def serve(
     port: int,
     grpc_port: int | None,
     store: str | None,
+    files: str | None,
     workers: int,
     role: str | None,
     allow_webhooks_to: tuple[str, ...],
+    allow_files_from: tuple[str, ...],
     public_url: str | None,
     debug: bool,
     console: bool,
@@ -76,6 +89,7 @@ def serve(
             server._lifecycle.store = store_for(store or _DEFAULT_STORE)
         for entry in allow_webhooks_to:
             server._lifecycle.settings.webhook_targets.allow(entry)
+        _set_up_files(server, files, allow_files_from)
         if public_url:
             server._app.addresses.publish_at(public_url)
         server._app.dispatcher.debug |= debug
@@ -100,10 +114,12 @@ def serve(
         else:
             options = (
                 [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
+                + [f"--allow-files-from={entry}" for entry in allow_files_from]
                 + ["--debug"] * debug
                 + ["--console"] * console
             )
-            options += [f"--{name}={value}" for name, value in (("role", role), ("public-url", public_url)) if value]
+            named = {"role": role, "public-url": public_url, "files": files}
+            options += [f"--{name}={value}" for name, value in named.items() if value]
             os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
             with contextlib.closing(bind(host, port, grpc_port)) as ports:
                 _supervise(server, ports, workers, ["serve", target, *options], watched)
@@ -111,6 +127,21 @@ def serve(
         fail(error.strerror or str(error))
     except (StoreError, ImportError, ValueError) as error:
         fail(str(error))
+
+
+def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -> None:
+    """Each SQLite file has a folder of its own, since a folder's sweep asks one store which tasks are left."""
+    lifecycle = server._lifecycle
+    settings = lifecycle.settings.files
+    if place:
+        settings = settings.kept_in(place)
+    elif settings.blobs is None and (database := sqlite_file_of(lifecycle.store)):
+        settings = settings.kept_in(database.with_name(f"{database.name}-files"))
+    if allowed and settings.targets is lifecycle.settings.webhook_targets:
+        settings = dataclasses.replace(settings, targets=Targets((), "allow_files_from"))
+    for entry in allowed:
+        settings.targets.allow(entry)
+    lifecycle.settings = dataclasses.replace(lifecycle.settings, files=settings)
 
 
 def _add_console(server: Server) -> None:

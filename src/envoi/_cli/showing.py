@@ -10,10 +10,12 @@ import time
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from .._client.client import Client
 from .._client.reply import Reply, Update
 from .._protocol.tasks import TaskState, TaskStatusUpdateEvent, in_words, wrapped
 from .._terminal import inert, note, one_line
 from .calling import Remote, print_json
+from .files import Meter, saved
 from .questions import expectation
 
 
@@ -46,7 +48,7 @@ class Spinner:
         began = time.monotonic()
         for frame in itertools.cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏") if sys.stderr.isatty() else ():
             await asyncio.sleep(0.1)
-            if self.at_line_start:
+            if self.at_line_start and not Meter.is_showing:
                 label = one_line(self.label)[: max(10, shutil.get_terminal_size().columns // 2 - 6)]
                 print(
                     f"\r\x1b[K\x1b[2m{frame} {label} {time.monotonic() - began:.0f}s\x1b[0m",
@@ -81,8 +83,10 @@ async def show_stream(updates: AsyncGenerator[Update, None], *, as_json: bool) -
     return update.reply
 
 
-def show_rest(reply: Reply, remote: Remote, save: Path | None = None, *, hint: bool = True) -> None:
-    """All but the text, which has been written."""
+async def show_rest(
+    reply: Reply, remote: Remote, client: Client, save: Path | None = None, *, hint: bool = True
+) -> None:
+    """All but the text, which has been written. With `save`, the files go into that folder."""
     if not remote.as_json:
         write("\n" if reply.text and not reply.text.endswith("\n") else "")
         for part in reply._attachments():
@@ -93,10 +97,10 @@ def show_rest(reply: Reply, remote: Remote, save: Path | None = None, *, hint: b
         for line in expectation(reply.schema or {}):
             note(line)
     for part in reply.files:
-        if part.url is not None:
+        if save is not None and (path := await saved(client, part, save)):
+            note(f"Saved {path}")
+        elif part.url is not None:
             note(f"File {part.filename!r} is at {part.url!r}")
-        elif save is not None:
-            note(f"Saved {part.save(f'{save}/')}")
         elif not remote.as_json:
             note(f"File {part.filename!r} ({len(part.raw or b'')} bytes) was not saved. Use --save FOLDER.")
     if reply.task is None or reply.state is TaskState.COMPLETED or (reply.state.is_interrupted and not hint):

@@ -1,17 +1,20 @@
 """envoi task"""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from .._client.client import Client
 from .._client.reply import Reply
-from .._protocol.content import Part
+from .._protocol.content import Artifact, Part
 from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import encode
 from .._protocol.tasks import Task, TaskState, in_words
 from .._terminal import note, one_line
 from .calling import Remote, calls_an_agent, print_json
+from .files import saved
 from .send import exit_if_failed, fail_option
 from .showing import Spinner, show_rest, show_stream, show_table, write
 
@@ -33,7 +36,7 @@ async def get(remote: Remote, task_id: str, wait: bool, fail: bool) -> None:
     async with remote.client() as client:
         with Spinner().turning():
             reply = await client.wait(task_id, until=None if wait else list(TaskState))
-    _show(reply, remote)
+        await _show(reply, remote, client)
     exit_if_failed(reply, fail)
 
 
@@ -81,9 +84,9 @@ async def subscribe(remote: Remote, task_id: str, stream: bool, fail: bool) -> N
             with contextlib.suppress(UnsupportedOperationError):  # it has ended already
                 until = [state for state in TaskState if state.is_interrupted]
                 reply = await show_stream(client.subscribe(task_id, until=until), as_json=remote.as_json)
-                show_rest(reply, remote)
+                await show_rest(reply, remote, client)
         if reply is None:
-            _show(reply := await client.wait(task_id), remote, wrap=stream)
+            await _show(reply := await client.wait(task_id), remote, client, wrap=stream)
     exit_if_failed(reply, fail)
 
 
@@ -93,25 +96,32 @@ async def subscribe(remote: Remote, task_id: str, stream: bool, fail: bool) -> N
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
 async def download(remote: Remote, task_id: str, folder: Path) -> None:
     """Save a task's artifacts in FOLDER and print their paths. No file is overwritten."""
+    paths = []
     async with remote.client() as client:
-        found = await client.get_task(task_id)
-    saved = []
-    for artifact in found.artifacts:
-        name = artifact.name or artifact.artifact_id
+        for artifact in (await client.get_task(task_id)).artifacts:
+            for part in _as_files(artifact):
+                if path := await saved(client, part, folder):
+                    paths.append(str(path))
+                else:
+                    note(f"File {part.filename!r} is at {part.url!r}, and was not fetched")
+    print_json({"files": paths}) if remote.as_json else write("".join(f"{path}\n" for path in paths))
+
+
+def _as_files(artifact: Artifact) -> Iterator[Part]:
+    name = artifact.name or artifact.artifact_id
+    if artifact.text:
         filename = next((part.filename for part in artifact.parts if part.text and part.filename), f"{name}.txt")
-        for part in [Part(raw=artifact.text.encode(), filename=filename)] * bool(artifact.text) + artifact.parts:
-            if part.kind == "data":
-                part = Part(raw=encode(part.data), filename=part.filename or f"{name}.json")
-            if part.url is not None:
-                note(f"File {part.filename!r} is at {part.url!r}, and was not fetched")
-            elif part.raw is not None:
-                saved.append(str(part.save(f"{folder}/")))
-    print_json({"files": saved}) if remote.as_json else write("".join(f"{path}\n" for path in saved))
+        yield Part(raw=artifact.text.encode(), filename=filename)
+    for part in artifact.parts:
+        if part.kind == "data":
+            yield Part(raw=encode(part.data), filename=part.filename or f"{name}.json")
+        elif part.text is None:
+            yield part
 
 
-def _show(reply: Reply, remote: Remote, *, wrap: bool = False) -> None:
+async def _show(reply: Reply, remote: Remote, client: Client, *, wrap: bool = False) -> None:
     print_json({"task": reply.task} if wrap else reply.task) if remote.as_json else write(reply.text)
-    show_rest(reply, remote)
+    await show_rest(reply, remote, client)
 
 
 def _row(found: Task) -> list[str]:

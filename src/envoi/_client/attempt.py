@@ -34,6 +34,7 @@ class Attempt:
         self.key = ""  # the idempotency key of its send
         self.repeatable = False  # the agent honours that key
         self.retried = False
+        self.if_too_large = ""  # What to say of the message's files if the request is refused for its size.
         self.under_way = False  # a task is running, or may be, so the agent is worth waiting for
         self.exact = False  # the agent's subscriptions miss and double nothing
         self.is_envoi = False  # the agent's progress notes are never its answer

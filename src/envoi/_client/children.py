@@ -24,6 +24,7 @@ from .._engine.durable import digests
 from .._engine.durable.dispatch import Call, Wait
 from .._engine.durable.records import Failure
 from .._engine.durable.run import Outcome, Run
+from .._engine.files import access
 from .._logs import logger
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
@@ -36,7 +37,8 @@ from .._stores.records import NEVER
 from . import gate
 from .acting import acting
 from .client import Client
-from .content import Sendable, message_of
+from .content import Draft, Sendable, draft_of
+from .forwarding import Forwarder
 from .options import CallOptions, ChildOptions, FollowOptions, SendOptions, merged
 from .relay import cancel_quietly, first_of
 from .remote import RemoteAgent, remotes_named
@@ -78,13 +80,14 @@ def call(
     if not isinstance(remote, Agent):
         raise TypeError(f"ctx.call() takes an Agent, not {type(remote).__name__}. For a URL, pass RemoteAgent(url).")
     agent = remote._key if isinstance(remote, RemoteAgent) else remote.card.name
-    message = message_of(content, options.get("task_id", ""), options.get("context_id", ""), options.get("skill"))
+    draft = draft_of(content, options.get("task_id", ""), options.get("context_id", ""), options.get("skill"))
     given: Any = {key: value for key, value in options.items() if key not in ("task_id", "context_id", "timeout")}
     merged({}, given, SendOptions)  # A wrong option is refused before anything is recorded.
     run = cast(Attempt, ctx._turn).run_for("call", name or agent)
-    child = _Child(ctx, run, remote, agent, message, given, options.get("timeout"))
-    skill = skill_named_in(message)
-    arguments = [agent if skill is None else [agent, skill], message.task_id, *message.parts]
+    child = _Child(ctx, run, remote, agent, draft, given, options.get("timeout"))
+    skill = skill_named_in(draft.message)
+    arguments: list[object] = [agent if skill is None else [agent, skill], draft.message.task_id, *draft.message.parts]
+    arguments += [source.size for source in draft.unread.values()]
     opened = run.open("call", name or agent, digests.of_values(arguments))
 
     async def perform() -> Reply:
@@ -110,7 +113,7 @@ class _Child:
         run: Run,
         remote: Agent,
         agent: str,
-        message: Message,
+        draft: Draft,
         options: SendOptions,
         timeout: float | None,
     ) -> None:
@@ -118,7 +121,7 @@ class _Child:
         self._run = run
         self._remote = remote
         self._agent = agent
-        self._message = message
+        self._message, self._unread = draft
         self._options = options
         self._timeout = timeout
         self._links = run.attempt.links
@@ -178,7 +181,7 @@ class _Child:
         if reply is not None and (reply.task is None or reply._ended):
             if reply.task is None or reply.state in TERMINAL:
                 self._unlink()
-            outcome = encode(_Outcome(reply._before, reply.task, reply.message, reply.text))
+            outcome = await self._outcome_of(reply, client)
             self._run.check_room(self._call, len(outcome))
             return outcome
         if not self._is_given_up and (progress.deadline is None or self._run.now() < progress.deadline):
@@ -186,6 +189,15 @@ class _Child:
         if progress.task_id and await cancel_quietly(client, progress.task_id):
             self._unlink()
         return Failure("timeout", f"{self._call.record.label} had no reply in time")
+
+    async def _outcome_of(self, reply: Reply, client: Client) -> bytes:
+        """The files in it are this task's from now on, since the child's may be gone before it ends."""
+        files = Forwarder(self._ctx, client, self._options)
+        for output in filter(None, [reply.task, reply.message]):
+            await files.take_over(output)
+        outcome = encode(files.with_copies(_Outcome(reply._before, reply.task, reply.message, reply.text)))
+        await access.keep(self._run.attempt, outcome)
+        return outcome
 
     async def _send(self, client: Client) -> Reply | None:
         progress, attempt, message = self._progress, self._run.attempt, self._message
@@ -195,7 +207,10 @@ class _Child:
         limit = asyncio.timeout(self._seconds_left())
         try:
             async with limit:
-                following, request = await client._prepare([message], "", progress.context_id, options, first_try=True)
+                draft = Draft(draft_of([message], "", progress.context_id).message, self._unread)
+                if isinstance(self._remote, RemoteAgent):
+                    await Forwarder(self._ctx, client, self._options).pass_on(draft.message)
+                following, request = await client._prepare(draft, options, first_try=True)
                 progress.before, progress.stale = following._reply._before, following._reply._stale
                 self._save()
                 await attempt.commit()

@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import httpx2
@@ -14,9 +15,12 @@ from .._auth import keys
 from .._auth.keys import Key
 from .._auth.signing import verify_with
 from .._engine import idempotency
+from .._files.sources import source_of
 from .._protocol import requests as r
 from .._protocol.cards import AgentCard
+from .._protocol.content import Part
 from .._protocol.errors import TaskNotCancelableError
+from .._protocol.files import FileSource, Progress
 from .._protocol.protojson import Model, validated
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
@@ -27,9 +31,10 @@ from .._wire.webhook import derived_id
 from .attempt import Attempt
 from .choosing import Preferences
 from .connection import Connection, new_http_client
-from .content import Sendable, message_of
+from .content import Draft, Sendable, draft_of
 from .credentials import CardAuth, Token
 from .discovery import Discovery, locate
+from .files import Files
 from .following import Following, Listener
 from .gate import Gate, Interceptor
 from .inprocess import InProcessTransport
@@ -151,6 +156,7 @@ class Client:
         self._means = Means(
             connection, Gate(interceptors, has_auth=connection.auth is not None), trust, tls, suffix, url
         )
+        self._files = Files(self._means, server, self._routes)
 
     async def __aenter__(self) -> Self:
         # A lifespan's error is then raised here, and not hidden behind the first request's.
@@ -192,9 +198,9 @@ class Client:
         """Send text, data, Paths (files) and Parts, or one Message, and return the turn's outcome.
 
         `skill` picks one of the agent's, whose arguments are then the data. `task_id` answers a task that waits for
-        input. Without `wait`, the task is returned as soon as it exists.
+        input. Without `wait`, the task is returned as soon as it exists. A file that does not fit is uploaded.
         """
-        following, request = await self._prepare(content, task_id, context_id, options)
+        following, request = await self._prepare(draft_of(content, task_id, context_id, options.get("skill")), options)
         assert request.configuration is not None
         request.configuration.return_immediately = not wait or not following.until <= ENDS_TURN
         return await following.outcome(following.sent(request, wait=wait))
@@ -203,7 +209,7 @@ class Client:
         self, *content: Sendable, task_id: str = "", context_id: str = "", **options: Unpack[SendOptions]
     ) -> AsyncGenerator[Update, None]:
         """As `send`, but yield each event until the turn ends. A stream that is cut goes on where it was."""
-        following, request = await self._prepare(content, task_id, context_id, options)
+        following, request = await self._prepare(draft_of(content, task_id, context_id, options.get("skill")), options)
         async with contextlib.aclosing(following.updates(following.streamed(request))) as updates:
             async for update in updates:
                 yield update
@@ -233,6 +239,40 @@ class Client:
         from .conversation import Conversation
 
         return Conversation(self, context_id, task_id)
+
+    async def upload(
+        self,
+        source: FileSource,
+        *,
+        name: str = "",
+        media_type: str = "",
+        progress: Progress | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Part:
+        """Upload a file, and return the Part to send. If the agent takes no uploads, the Part holds the bytes.
+
+        Args:
+            source: A path, bytes, an open file, or an async or plain iterator of bytes.
+            name, media_type: By default the path's name, and a guess from the name.
+            progress: A function of the bytes sent so far, and of their total or None.
+        """
+        described = source_of(source, name, media_type)
+        return await (await self._files.uploads(self._attempt(options))).part_for(described, progress=progress)
+
+    async def download(
+        self,
+        part: Part,
+        path: str | os.PathLike[str] = ".",
+        *,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Path:
+        """Write a file part to `path` as `Part.save` does, fetching it if it is a URL, and return where it went.
+
+        Credentials go only to the agent's own origin. `progress` is as for `upload`.
+        """
+        return await self._files.download(part, path, overwrite, progress, self._attempt(options))
 
     async def get_task(
         self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]
@@ -358,12 +398,9 @@ class Client:
             request.page_token = page.next_page_token
 
     async def _prepare(
-        self, content: Sequence[Sendable], task_id: str, context_id: str, given: SendOptions, *, first_try: bool = False
+        self, draft: Draft, given: SendOptions, *, first_try: bool = False
     ) -> tuple[Following, r.SendMessageRequest]:
-        attempt, message = (
-            self._attempt(given, SendOptions),
-            message_of(content, task_id, context_id, given.get("skill")),
-        )
+        attempt, message = self._attempt(given, SendOptions), draft.message
         options, until = attempt.options, _until(attempt, ENDS_TURN)
         configuration = r.SendMessageConfiguration(
             accepted_output_modes=listed(options.get("accepted_output_modes")),
@@ -380,6 +417,8 @@ class Client:
         attempt.key = users_key or (
             idempotency.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
         )
+        if draft.unread or any(part.raw for part in message.parts):
+            await (await self._files.uploads(attempt)).complete(draft, users_key)
         reply = Reply(closes_at=until)
         if message.task_id:
             # The protocol does not say which turn made an artifact, so note what is there already.

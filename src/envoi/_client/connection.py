@@ -7,7 +7,7 @@ import functools
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 
 import httpcore2
 import httpx2
@@ -24,6 +24,8 @@ _SENT_AT_ONCE_BYTES = 64 * 1024
 _REFUSAL_SECONDS = 2
 _ABOUT_THE_MISSING_BODY = (400, 408)
 
+Body = bytes | AsyncIterable[bytes]
+
 
 class Connection:
     def __init__(self, http: httpx2.AsyncClient, auth: httpx2.Auth | None, max_reply_bytes: int) -> None:
@@ -32,10 +34,16 @@ class Connection:
         self.auth = auth or http.auth
 
     async def open(
-        self, verb: str, url: httpx2.URL, body: bytes | None, headers: dict[str, str], envelope: Envelope
+        self,
+        verb: str,
+        url: httpx2.URL,
+        body: Body | None,
+        headers: dict[str, str],
+        envelope: Envelope,
+        longest_silence: float | None = None,
     ) -> httpx2.Response:
         """The response must be closed."""
-        timeouts = _timeouts(envelope.attempt.options["connect_timeout"])
+        timeouts = _timeouts(envelope.attempt.options["connect_timeout"], longest_silence)
         headers = {**headers, **({} if body is None else {"content-type": "application/json"}), **envelope.headers}
         # Only `build_request` adds the HTTP client's own headers, cookies and parameters.
         build = self.http.build_request if envelope.trusted else httpx2.Request
@@ -46,7 +54,8 @@ class Connection:
         try:
             return await self.http.send(request, stream=True, auth=auth, follow_redirects=False)
         except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError) as error:
-            was_sending = error.request is request and len(body or b"") > _SENT_AT_ONCE_BYTES
+            size = request.headers.get("content-length", "0" if body is None else "inf")
+            was_sending = error.request is request and float(size) > _SENT_AT_ONCE_BYTES
             if was_sending and (refusal := await self._refusal_of_head(request)):
                 return refusal
             raise
@@ -87,7 +96,7 @@ class Connection:
         destroys the answer before it is read. So the head is sent again alone: without its body, it cannot run.
         """
         head = httpx2.Request(
-            request.method, request.url, headers=request.headers, stream=_NoBody(), extensions=request.extensions
+            request.method, request.url, headers=request.headers, stream=NoBody(), extensions=request.extensions
         )
         with contextlib.suppress(httpx2.HTTPError, TimeoutError):
             async with asyncio.timeout(_REFUSAL_SECONDS):
@@ -135,8 +144,8 @@ def seconds_in(retry_after: str) -> float | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _timeouts(connect: float) -> dict[str, object]:
-    return {"timeout": httpx2.Timeout(None, connect=connect).as_dict()}
+def _timeouts(connect: float, read: float | None = None) -> dict[str, object]:
+    return {"timeout": httpx2.Timeout(None, connect=connect, read=read).as_dict()}
 
 
 class _WithTimeouts(httpx2.Auth):
@@ -155,7 +164,9 @@ class _WithTimeouts(httpx2.Auth):
                     request = await flow.asend((yield request))
 
 
-class _NoBody(httpx2.AsyncByteStream):
+class NoBody(httpx2.AsyncByteStream):
+    """For a request that is sent only to see whether its head is refused."""
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield b""
         raise httpcore2.WriteError  # after which httpcore2 stops sending, and reads the answer

@@ -17,6 +17,7 @@ from .._protocol.errors import (
     TransportError,
     UnsupportedOperationError,
 )
+from .._protocol.files import is_same
 from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState
 from .._wire import operations as op
 from .._wire.versions import V03
@@ -256,7 +257,7 @@ class Following:
             asked = loop.time()
             task = await self._get()
             cost = min((loop.time() - asked) * 2, _SLOWEST_POLL)  # a large task is fetched less often
-            changed = task != last and not reply._is_behind(task)
+            changed = not is_same(task, last) and not reply._is_behind(task)
             if reply._stale and reply._stale.timestamp is None and loop.time() - began > _STALE_SECONDS:
                 reply._stale, changed = None, True
             if changed:

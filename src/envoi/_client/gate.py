@@ -20,8 +20,8 @@ class Call:
     """One request, as an interceptor sees it before it is sent. Change `request` and `headers` at will.
 
     Attributes:
-        operation: Its name in A2A 1.0, such as "SendMessage", or "GetAgentCard" for the public card.
-        request: Its 1.0 parameters, such as a SendMessageRequest. None for the public card.
+        operation: Its name in A2A 1.0, such as "SendMessage", or "GetAgentCard", "UploadFile" or "DownloadFile".
+        request: Its 1.0 parameters, such as a SendMessageRequest. None for those last three.
         headers: With names in lower case. On gRPC they travel as metadata.
         url, binding, version: Where it goes, and how.
     """

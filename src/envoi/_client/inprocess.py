@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, MutableMapping
-from typing import Any
+from typing import Any, cast
 
 import httpx2
+from httpcore2 import WriteError
 
 from .._server.server import Server
 
@@ -28,7 +29,7 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
             "query_string": url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
         }
-        exchange = _Exchange(self._server, scope, await request.aread())
+        exchange = _Exchange(self._server, scope, request)
         try:
             start = await exchange.next_message()
         except BaseException:
@@ -38,14 +39,21 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
 
 
 class _Exchange(httpx2.AsyncByteStream):
-    def __init__(self, server: Server, scope: dict[str, Any], body: bytes) -> None:
-        self._incoming = [{"type": "http.request", "body": body}]
-        # Bounded, so that a reader who stops holds the app back as a socket would.
-        self._outgoing: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue(2)
-        self._app = asyncio.ensure_future(server(scope, self._receive, self._outgoing.put))
+    def __init__(self, server: Server, scope: dict[str, Any], request: httpx2.Request) -> None:
+        # An upload is read only as the app asks for it. Any other body is in memory already.
+        is_whole = isinstance(request.stream, httpx2.ByteStream)
+        self._whole = [request.content] if is_whole else []
+        self._chunks = None if is_whole else aiter(cast(httpx2.AsyncByteStream, request.stream))
+        self._failure: Exception | None = None  # Of those chunks.
+        # Bounded, so that a reader who stops holds the app back as a socket would. None is the app's end.
+        self._outgoing: asyncio.Queue[MutableMapping[str, Any] | None] = asyncio.Queue(2)
+        self._app = asyncio.ensure_future(self._run(server, scope))
 
     async def next_message(self) -> MutableMapping[str, Any]:
-        return await self._outgoing.get()
+        message = await self._outgoing.get()
+        if message is None:
+            raise self._failure or httpx2.RemoteProtocolError("The answer was cut short")
+        return message
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         more = True
@@ -58,8 +66,21 @@ class _Exchange(httpx2.AsyncByteStream):
         self._app.cancel()
         await asyncio.wait([self._app])
 
+    async def _run(self, server: Server, scope: dict[str, Any]) -> None:
+        await server(scope, self._receive, self._outgoing.put)
+        await self._outgoing.put(None)
+
     async def _receive(self) -> MutableMapping[str, Any]:
-        if self._incoming:
-            return self._incoming.pop()
+        if self._whole:
+            return {"type": "http.request", "body": self._whole.pop()}
+        if self._chunks is not None:
+            try:
+                chunk = await anext(self._chunks, None)
+            except Exception as error:
+                self._failure = httpx2.WriteError("The body was not sent") if isinstance(error, WriteError) else error
+                return {"type": "http.disconnect"}
+            if chunk is None:
+                self._chunks = None
+            return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None}
         never: asyncio.Future[MutableMapping[str, Any]] = asyncio.get_running_loop().create_future()
         return await never  # a disconnect comes as a cancellation

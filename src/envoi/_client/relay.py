@@ -22,10 +22,13 @@ from .._protocol.errors import (
     InvalidParamsError,
     TaskNotCancelableError,
 )
+from .._protocol.files import is_same
 from .._protocol.protojson import encode
 from .._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .attempt import Attempt
 from .client import Client
+from .content import Draft, draft_of
+from .forwarding import Forwarder
 from .options import SendOptions
 from .reply import Reply, Update
 
@@ -52,10 +55,11 @@ class Relay:
         self._context_id = _derived(ctx.caller.id, ctx.tenant, ctx.context_id)
         self._message_id = _derived(ctx.task_id, self._turn.number)
         self._progress: Message | None = None
+        self._files = Forwarder(ctx, client, {})
 
-    async def run(self, message: Message) -> None:
+    async def run(self, draft: Draft) -> None:
         try:
-            await self._run(message)
+            await self._run(draft)
         except _CALLERS_FAULT as error:
             link = self._turn.links.get(self._key)
             if link and link.turn < self._turn.number:  # the remote task still waits, for a better answer
@@ -64,9 +68,9 @@ class Relay:
             error._from_client = not self._served
             raise
 
-    async def _run(self, message: Message) -> None:
+    async def _run(self, draft: Draft) -> None:
         turn = self._turn
-        attempt, updates = await self._start(message)
+        attempt, updates = await self._start(draft)
         update = await first_of(updates, self._client, lambda: has_ended_badly(turn))
         async with contextlib.aclosing(updates):
             if update.task is not None:
@@ -77,21 +81,23 @@ class Relay:
                 await self._pass_on(update)
         self._end(update.reply)
 
-    async def _start(self, message: Message) -> tuple[Attempt, _Updates]:
+    async def _start(self, draft: Draft) -> tuple[Attempt, _Updates]:
         ctx, client, link = self._ctx, self._client, self._turn.links.get(self._key)
         options = SendOptions(metadata=ctx.metadata, extensions=ctx.extensions.requested)
-        if task_id := await self._to_rejoin(link, message):
+        if task_id := await self._to_rejoin(link, draft.message):
             attempt = client._attempt(options, SendOptions)
             attempt.under_way = True
             following = await client._following(attempt, Reply(), ENDS_TURN)
             return attempt, following.updates(following.awaited(task_id, live=bool(link and link.exact)))
         # Ids of our tasks mean nothing there, or somebody else's task.
-        message = replace(message, message_id=self._message_id, task_id="", context_id="", reference_task_ids=[])
+        message = replace(draft.message, message_id=self._message_id, task_id="", context_id="", reference_task_ids=[])
+        await self._files.pass_on(message)
         options["idempotency_key"] = RETRY_PREFIX + self._message_id
         if modes := ctx.configuration.accepted_output_modes:
             options["accepted_output_modes"] = modes
         ids = (link.task_id, "") if link else ("", self._context_id)
-        following, request = await client._prepare([message], *ids, options, first_try=ctx.attempt == 1)
+        draft = Draft(draft_of([message], *ids).message, draft.unread)
+        following, request = await client._prepare(draft, options, first_try=ctx.attempt == 1)
         return following.attempt, following.updates(following.streamed(request))
 
     async def _to_rejoin(self, link: Link | None, message: Message) -> str:
@@ -110,7 +116,8 @@ class Relay:
         return next((task.id for task in tasks for each in task.history if each.message_id == self._message_id), "")
 
     async def _pass_on(self, update: Update) -> None:
-        event, turn = update.event, self._turn
+        await self._files.take_over(update.event)
+        event, turn = self._files.with_copies(update.event), self._turn
         if isinstance(event, TaskArtifactUpdateEvent):
             if event.artifact.parts:
                 artifact = self._ours(event.artifact)
@@ -120,7 +127,7 @@ class Relay:
             if isinstance(event, Task):
                 self._catch_up(event)
             note = _spoken(event.status.message)
-            if event.status.state not in ENDS_TURN and note and note != self._progress:
+            if event.status.state not in ENDS_TURN and note and not is_same(note, self._progress):
                 turn.set_status(TaskState.WORKING, note)
                 self._progress = note
         await turn.pace()
@@ -140,13 +147,14 @@ class Relay:
         ours = turn.artifact(theirs.artifact_id)
         closes_draft = ours is not None and is_draft(ours) and not is_open
         last_chunk, draft = closes_draft or (ended and not is_open), is_open or closes_draft
-        if ours is None or _attachments(ours) != _attachments(theirs) or not theirs.text.startswith(ours.text):
+        has_its_files = ours is not None and is_same(_attachments(ours), _attachments(theirs))
+        if ours is None or not has_its_files or not theirs.text.startswith(ours.text):
             turn.add_artifact(theirs, append=False, last_chunk=last_chunk, draft=draft)
         elif (news := theirs.text.removeprefix(ours.text)) or closes_draft:
             turn.add_artifact(replace(theirs, parts=[Part(text=news)]), append=True, last_chunk=last_chunk, draft=draft)
 
     def _end(self, reply: Reply) -> None:
-        message = _spoken(reply.message)
+        message = _spoken(reply.message and self._files.with_copies(reply.message))
         if not reply.state.is_interrupted:
             self._turn.links.pop(self._key, None)
         if reply.task is None and message and message.text != reply.text:  # it came in pieces

@@ -19,8 +19,8 @@ from .._agents.port import TurnPort
 from .._engine import idempotency
 from .._engine.attempt import Attempt
 from .._logs import logger
+from .._protocol import files
 from .._protocol.cards import AgentCapabilities, AgentCard
-from .._protocol.content import Message
 from .._protocol.errors import A2AError
 from .._protocol.protojson import copied
 from .._protocol.skills import SCOPES, clear_skill, set_skill, typed_skills
@@ -29,12 +29,13 @@ from .acting import acting, client_with
 from .attempt import shown
 from .client import Client, Target
 from .client_options import RemoteOptions
-from .content import Sendable, message_of
+from .content import Draft, Sendable, draft_of
 from .discovery import locate
 from .relay import Relay
 
 _IDLE_SECONDS = 30.0
 _CARD_SECONDS = 5.0
+_NOT_PASSED_ON = "", idempotency.EXTENSION, files.EXTENSION  # These two are a server's own to offer.
 
 # So that a task which is canceled while it waits, perhaps in another process, finds its remote's settings.
 _all: "WeakSet[RemoteAgent]" = WeakSet()
@@ -80,16 +81,16 @@ class RemoteAgent(Agent):
         Its output becomes this task's, and the turn ends as the remote one does: with its answer or its question.
         `skill` picks one of the remote agent's.
         """
-        message = message_of(content, "", "", skill) if content else copied(ctx.message)
+        draft = draft_of(content, "", "", skill) if content else Draft(copied(ctx.message), {})
         if not content and skill is not None:
-            set_skill(message, skill)
+            set_skill(draft.message, skill)
         elif not content and ctx.skill in cast(Attempt, ctx._turn).services.agent._skills:
-            clear_skill(message)  # That skill is ours.
-        await self._relay(ctx, message, served=False)
+            clear_skill(draft.message)  # That skill is ours.
+        await self._relay(ctx, draft, served=False)
 
-    async def _relay(self, ctx: Context, message: Message, *, served: bool) -> None:
+    async def _relay(self, ctx: Context, draft: Draft, *, served: bool) -> None:
         async with self._client(ctx) as client:
-            await Relay(client, self._key, ctx, served=served).run(message)
+            await Relay(client, self._key, ctx, served=served).run(draft)
 
     async def _public_card(self) -> AgentCard:
         """What the remote says of its work. How to reach it and how to log in there is not for our callers."""
@@ -99,7 +100,7 @@ class RemoteAgent(Agent):
         except A2AError as error:
             logger.warning("The card of %s could not be fetched: %s", self._address, error)
         theirs = copied(self._last_card)
-        extensions = [each for each in theirs.capabilities.extensions if each.uri not in ("", idempotency.EXTENSION)]
+        extensions = [each for each in theirs.capabilities.extensions if each.uri not in _NOT_PASSED_ON]
         for entry in typed_skills(theirs).values():
             entry.pop(SCOPES, None)
         return replace(
@@ -162,7 +163,7 @@ class _Forwarding(AgentExecutor):
         self._remote = remote
 
     async def execute(self, ctx: Context, updater: TaskUpdater) -> None:
-        await self._remote._relay(ctx, ctx.message, served=True)
+        await self._remote._relay(ctx, Draft(ctx.message, {}), served=True)
 
 
 def remotes_named(key: str, ctx: Context) -> list[RemoteAgent]:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar, overload
 from .._protocol.answers import as_one_message, gap_between, said_in_last_turn, text_of, words_of
 from .._protocol.content import Artifact, Message, Part, Role, data_in, files_in
 from .._protocol.errors import A2AError, TaskFailedError, quoted
+from .._protocol.files import is_same
 from .._protocol.machine import LiveTask, detached
 from .._protocol.protojson import parse, screened
 from .._protocol.questions import schema_in
@@ -144,7 +145,7 @@ class Reply:
         text, others = _split(artifact)
         if (earlier := self._earlier.get(artifact.artifact_id)) is not None:
             old_text, old_others = _split(earlier)
-            if text.startswith(old_text) and others[: len(old_others)] == old_others:
+            if text.startswith(old_text) and is_same(others[: len(old_others)], old_others):
                 return text[len(old_text) :], others[len(old_others) :]
         return text, others
 
@@ -218,7 +219,7 @@ class Reply:
             self._earlier.pop(artifact_id, None)  # made afresh, so all of it is this turn's
         live.apply(event)
         text, replaced = self._growth(event.artifact)
-        return [(artifact_id, text)], replaced or self._own(event.artifact)[1][: len(withdrawn)] != withdrawn
+        return [(artifact_id, text)], replaced or not is_same(self._own(event.artifact)[1][: len(withdrawn)], withdrawn)
 
     def _take_snapshot(self, task: Task) -> tuple[_News, bool]:
         self._live = live = LiveTask(detached(task))
@@ -246,7 +247,7 @@ class Reply:
         return [(artifact_id, text) for artifact_id, (text,) in self._shown.items()]
 
     def _take_status(self, status: TaskStatus) -> str:
-        if status == self._stale:
+        if is_same(status, self._stale):
             return ""
         self._stale = None
         if status.state in self._closes_at and status.state in ENDS_TURN:
@@ -269,7 +270,9 @@ class Reply:
         if self._has_text or not (is_only_outcome or (status.state is TaskState.COMPLETED and not has_output)):
             return status.message
         earlier = self._before.history if self._before else []
-        said = [each for each in said_in_last_turn(history) if each not in earlier]
+        said = [
+            each for each in said_in_last_turn(history) if not any(_is_same_message(each, other) for other in earlier)
+        ]
         known = {each.message_id for each in said}
         said += [each for each in self._notes if each.message_id not in known]
         return as_one_message(said) or status.message
@@ -296,7 +299,7 @@ class Reply:
         return _length_of_text(task) > _length_of_text(self.task)
 
     def _close(self, message: Message | None) -> str:
-        repeated = self._ended and message == self._message
+        repeated = self._ended and is_same(message, self._message)
         self._ended, self._message = True, message
         return "" if repeated or self._has_text or message is None else words_of(message)
 
@@ -326,6 +329,10 @@ class Update:
     def task(self) -> Task | None:
         """The task so far. It is live, not a copy."""
         return self.reply.task
+
+
+def _is_same_message(one: Message, other: Message) -> bool:
+    return one.message_id == other.message_id and is_same(one, other)
 
 
 def _length_of_text(task: Task) -> int:

@@ -23,7 +23,7 @@ from .._protocol.protojson import Model
 from .._protocol.tasks import Event
 from .._server.addresses import authority
 from .._server.tls import TLS
-from .._wire.operations import GRPC, SENDS, Operation
+from .._wire.operations import GRPC, HTTP_JSON, JSONRPC, SENDS, Operation
 from .._wire.versions import V01, V10
 from .agno import AgnoEndpoint, is_agno
 from .attempt import Attempt, Endpoint, Envelope, shown
@@ -63,6 +63,12 @@ class Router:
     @property
     def interface(self) -> AgentInterface:
         return self._chosen[self._current]
+
+    def http_interfaces(self) -> list[AgentInterface]:
+        """Where files may be uploaded, the best first. A client that speaks only gRPC needs the card's others."""
+        chosen = [each for each in (self.interface, *self._chosen) if each.protocol_binding != GRPC]
+        offered = [each for each in self.card.supported_interfaces if each.protocol_binding in (JSONRPC, HTTP_JSON)]
+        return [each for each in chosen or offered if is_http_url(each.url)]
 
     async def call(self, operation: Operation, request: Model, attempt: Attempt) -> Any:
         def send(endpoint: Endpoint, request: Model, envelope: Envelope) -> Awaitable[Any]:
@@ -118,6 +124,9 @@ class Router:
                 error._from_client = True
                 if not trusted:
                     explain_refusal(error, interface.url)
+                if attempt.if_too_large and isinstance(error, HTTPError) and error.status_code == 413:
+                    error.message = f"{attempt.if_too_large} {error.message}"
+                    error.args = (error.message,)
                 left = [each for each in range(len(self._chosen)) if each != at] if left is None else left
                 left, first_failure = self._still_worth_trying(left, interface, error), first_failure or error
                 if not left:

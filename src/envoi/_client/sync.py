@@ -112,6 +112,8 @@ class SyncClient:
     stream = _iterating(Client.stream)
     subscribe = _iterating(Client.subscribe)
     wait = _blocking(Client.wait)
+    upload = _blocking(Client.upload)
+    download = _blocking(Client.download)
     get_task = _blocking(Client.get_task)
     cancel_task = _blocking(Client.cancel_task)
     list_tasks = _iterating(Client.list_tasks)

@@ -63,7 +63,7 @@ class Started(Struct):
 class Admission:
     """Nothing is awaited between the last check and the submission, so that what was checked still holds.
 
-    A first message is screened before those checks, since its hooks may wait.
+    A first message is screened, and any message's files are attached, before those checks, since both may wait.
     """
 
     def __init__(
@@ -79,6 +79,7 @@ class Admission:
         self._canceling = canceling
         self._services = services
         self._store = services.store
+        self._library = services.library
         self._scheduler = scheduler
         self._reading = reading
         self._webhooks = webhooks
@@ -103,6 +104,8 @@ class Admission:
             join(message, head)
             if head.state in TERMINAL and self._services.settings.continue_finished:
                 return await self._first_turn(message, submission, hidden=hidden)
+            if self._library is not None and head.state not in TERMINAL:
+                await self._library.attach(message, owner.caller, head.id)
         return self.next_turn(await self.waiting_task(message.task_id, owner), submission)
 
     async def waiting_task(self, task_id: str, owner: Owner | None) -> Record:
@@ -188,6 +191,8 @@ class Admission:
         if self._screening.is_needed or message.metadata:
             assert submission.call is not None
             activated = await self._screening.first_message(message, submission.owner, submission.call, work)
+            self._scheduler.check_room(submission.owner.caller)
+        if self._library is not None and await self._library.attach(message, submission.owner.caller, message.task_id):
             self._scheduler.check_room(submission.owner.caller)
         if agent.when_busy == "interrupt" and not is_new_context:
             await self._canceling.cancel_line(

@@ -38,6 +38,7 @@ class Appending:
     def __init__(self, services: Services, scheduler: Scheduler, reading: Reading, webhooks: Configs) -> None:
         self._store = services.store
         self._settings = services.settings
+        self._library = services.library
         self._scheduler = scheduler
         self._reading = reading
         self._webhooks = webhooks
@@ -79,6 +80,8 @@ class Appending:
             # Some 0.1 clients make up a new session with every request.
             placed = replace(message, context_id="" if submission.version == V01 else message.context_id)
             join(placed, head)
+            if self._library is not None:
+                await self._library.attach(message, head.caller, head.id)
             await self._add_webhook(head, submission)
             own_key = key and replace(key, task_id=head.id, turn=head.turn)
             limit = min(head.inputs + room, MAX_INPUTS)

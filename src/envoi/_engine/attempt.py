@@ -1,6 +1,7 @@
 """One call of the handler: the rules for what it may do to its task."""
 
 import asyncio
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from .._agents.errors import MisuseError
 from .._agents.port import Caller
+from .._files.sources import source_of
 from .._protocol.content import Artifact, Message, Part, Role
+from .._protocol.files import FileSource
 from .._protocol.protojson import validated_with_size
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState, TaskStatus, in_words
@@ -21,6 +24,7 @@ from .durable.port import DurableCalls
 from .durable.records import label_of
 from .durable.replaying import ReplayedOutput
 from .durable.run import Run
+from .files import access
 from .inputs import Inputs, patiently
 from .log import TaskLog
 from .output import Output
@@ -209,6 +213,13 @@ class Attempt:
 
     async def step_results(self, task_id: str, name: str) -> list[msgspec.Raw]:
         return await neighbours.step_results(self.services.store, task_id, name)
+
+    def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]:
+        return access.read(self.services, self.log.head.caller, part, max_bytes, timeout)
+
+    async def save_file(self, source: FileSource, name: str, media_type: str) -> Part:
+        self._accepts()  # This raises if the handler itself has ended its turn.
+        return await access.save(self, source_of(source, name, media_type))
 
     # For durable calls.
 

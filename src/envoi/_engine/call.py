@@ -23,12 +23,13 @@ _SECRET_WORDS = re.compile(
 
 
 class Call:
-    __slots__ = ("activated", "alias", "caller", "credentials", "headers", "version")
+    __slots__ = ("activated", "alias", "base_url", "caller", "credentials", "headers", "version")
 
     def __init__(self, headers: dict[str, str]) -> None:
         self.headers = headers  # names in lower case
         self.version = V10
         self.alias = ""  # for the response: the id that the request gave, if that turned out to be an alias
+        self.base_url = ""  # The server as the caller has reached it. It is found out only if there are files.
         self.caller = _ANONYMOUS
         self.credentials: Request | None = None  # What the caller was authenticated by.
         self.activated: Sequence[str] = ()  # extensions that the handler confirms, for the response
@@ -58,6 +59,7 @@ class Call:
             extensions=self.extensions(),
             metadata=request.metadata or {},
             configuration=configuration,
+            base_url=self.base_url,
         )
 
 

@@ -19,6 +19,9 @@ from .call import Call
 from .canceling import Canceling
 from .checks import Checks
 from .feeds import Cursor, Feeds
+from .files.fetching import Fetcher
+from .files.library import Library
+from .files.sweeping import Sweeper
 from .health import StoreHealth
 from .journal import Journal
 from .reading import Reading
@@ -55,9 +58,14 @@ class Engine:
         self._health = StoreHealth(store, supervisor)
         journal = Journal(store, feeds, self._health, supervisor, settings.lease)
         self._resources = resources = Resources(agent._lifespan, settings.cleanup_timeout, self._ask_to_stop)
-        services = Services(agent, settings, store, resources, journal, feeds, supervisor, self.telemetry, children)
+        blobs = settings.files.blobs
+        self.library = library = None if blobs is None else Library(blobs, store, settings)
+        self._fetcher = fetcher = Fetcher(settings.files.targets, settings.request_timeout)
+        services = Services(
+            agent, settings, store, resources, journal, feeds, supervisor, library, fetcher, self.telemetry, children
+        )
         self.scheduler = scheduler = Scheduler(services)
-        self._delivery = Delivery(store, settings, supervisor)
+        self._delivery = Delivery(store, settings, supervisor, library)
         checks = Checks(agent.card, agent.extended_card, settings.max_parts)
         reading = Reading(services, scheduler, checks)
         webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
@@ -78,6 +86,9 @@ class Engine:
             op.LIST_WEBHOOKS: webhooks.page,
             op.DELETE_WEBHOOK: webhooks.delete,
         }
+        if library is not None:
+            for operation in op.SEND, op.STREAM, op.GET, op.LIST, op.SUBSCRIBE, op.CANCEL:
+                self.operations[operation] = library.renewing(self.operations[operation])
         for operation, field in aliases.ID_FIELDS.items():
             self.operations[operation] = aliases.resolving(store, field, self.operations[operation])
         if settings.role == "turns":
@@ -87,7 +98,7 @@ class Engine:
         self._webhook_backlog = 0
 
     async def open(self) -> None:
-        """Open the agent's resources and the store, and begin the background loops."""
+        """Open the agent's files, its resources and the store, and begin the background loops."""
         settings, supervisor = self._settings, self._supervisor
         options = StoreOptions(
             namespace=settings.namespace,
@@ -99,6 +110,10 @@ class Engine:
             max_tasks_in_memory=settings.max_tasks_in_memory,
             max_webhooks_per_task=settings.max_webhooks_per_task,
         )
+        if self.library is not None:
+            await self.library.open()
+            sweeper = Sweeper(self.library, self._store, settings)
+            supervisor.add("Sweeping files", sweeper.sweep, sweeper.pause)
         await self._resources.open()
         try:
             await self._store.open(options, self)
@@ -177,6 +192,7 @@ class Engine:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._resources.close)
             stack.push_async_callback(self._store.close)
+            stack.push_async_callback(self._fetcher.close)
             stack.push_async_callback(self._delivery.close)
             stack.push_async_callback(self._supervisor.stop)
             await self._stop_asked.wait()

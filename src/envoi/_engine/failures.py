@@ -5,7 +5,7 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Any
 
-from .._agents.errors import MisuseError
+from .._agents.errors import FileError, MisuseError
 from .._logs import about, logger
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, VersionNotSupportedError, error_for
@@ -51,13 +51,15 @@ def explain(error: BaseException, log: "TaskLog", max_depth: int) -> Message:
             exc_info=error,
             extra=about(task.id, task.context_id),
         )
-    return notice(f"{_misuse_in(error) or 'The agent failed.'} Reference: {reference}", {"reference": reference})
+    return notice(f"{_cause_in(error) or 'The agent failed.'} Reference: {reference}", {"reference": reference})
 
 
-def _misuse_in(error: BaseException) -> str:
-    """What an author has to put right is said outright, since it is found while trying the agent out."""
+def _cause_in(error: BaseException) -> str:
+    """What is wrong with a file is said outright. So is an author's mistake, which is found while trying things out."""
     if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, map(_misuse_in, error.exceptions)), "")
+        return next(filter(None, map(_cause_in, error.exceptions)), "")
+    if isinstance(error, FileError):
+        return f"{str(error).removesuffix('.')}."
     return str(error) if isinstance(error, MisuseError) else ""
 
 

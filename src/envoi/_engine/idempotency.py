@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .._protocol.errors import InvalidParamsError
+from .._protocol.files import with_ids_for_addresses
 from .._protocol.requests import SendMessageRequest
 from .._protocol.stamps import clock
 from .._stores.base import Store
@@ -51,4 +52,4 @@ async def first_use(store: Store, key: Key) -> Key | None:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(_canonical(value)).hexdigest()
+    return hashlib.sha256(with_ids_for_addresses(_canonical(value))).hexdigest()

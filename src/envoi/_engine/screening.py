@@ -4,6 +4,7 @@ All of it comes before anything is written, so a refusal leaves no trace.
 """
 
 import asyncio
+from collections.abc import AsyncGenerator
 from typing import Any, NoReturn
 
 from .._agents.arguments import arguments_in, files_among
@@ -12,7 +13,7 @@ from .._agents.errors import MisuseError
 from .._agents.port import Caller
 from .._agents.threads import result_of
 from .._protocol import skills
-from .._protocol.content import Message
+from .._protocol.content import Message, Part
 from .._protocol.errors import InvalidParamsError, invalid_field, quoted
 from .._protocol.protojson import copied
 from .._protocol.stamps import now
@@ -24,6 +25,7 @@ from .aliases import head_named
 from .branches import Sealed
 from .call import Call, caller_of
 from .checks import Checks
+from .files import access
 from .permissions import Permissions
 from .records import first_head, stored_state, work_of
 from .services import Services
@@ -137,7 +139,10 @@ class _UnmadeTurn:
     async def messages(self, limit: int) -> list[Message]:
         return dialogue.most_recent(await self.conversation(limit - 1), [copied(self.message)], limit)
 
+    def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]:
+        return access.read(self._services, self._head.caller, part, max_bytes, timeout)
+
     def __getattr__(self, name: str) -> NoReturn:
         raise MisuseError(
-            "A before_task hook has no task yet, so it cannot make durable calls, checkpoint or delegate."
+            "A before_task hook has no task yet, so it cannot make durable calls, checkpoint, delegate or save files."
         )

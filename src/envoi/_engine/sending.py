@@ -49,6 +49,7 @@ class Sending:
         self._settings = services.settings
         self._store = services.store
         self._feeds = services.feeds
+        self._library = services.library
         self._admission = admission
         self._appending = appending
         self._checks = checks
@@ -77,11 +78,16 @@ class Sending:
             message = validated(as_message(content), "message", self._settings.max_json_depth)
             message.message_id, message.role = message.message_id or new_id(), Role.USER
             self._checks.message(message)
+            if self._library is not None:
+                await self._library.attach(
+                    message, owned(await self._store.head(task_id), task_id, None).caller, task_id
+                )
         record = await self._admission.waiting_task(task_id, None)
         submission = Submission(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None, None)
         started = self._admission.next_turn(record, submission)
         await self._accepted(started)
-        return decode(started.task, Task)
+        task = started.task if self._library is None else self._library.renewed(started.task, record.head.caller)
+        return decode(task, Task)
 
     def _checked(self, request: SendMessageRequest, call: Call) -> Submission:
         self._checks.message(request.message)

@@ -8,6 +8,8 @@ from .._agents.agent import Agent
 from .._stores.base import Store
 from .._telemetry import Telemetry
 from .feeds import Feeds
+from .files.fetching import Fetcher
+from .files.library import Library
 from .journal import Journal
 from .resources import Resources
 from .settings import Settings
@@ -24,5 +26,7 @@ class Services(Struct, frozen=True):
     journal: Journal
     feeds: Feeds
     supervisor: Supervisor
+    library: Library | None  # Only with `files`.
+    fetcher: Fetcher
     telemetry: Telemetry | None
     children: Any  # The server layer's `Children`, which the client layer asks for the agents that a handler calls.

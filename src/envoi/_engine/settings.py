@@ -1,15 +1,40 @@
 """The engine's settings. `Server` documents them and holds their defaults."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
 
 from .._auth.schemes import Scheme
 from .._auth.vault import Vault
+from .._files.blobs import Blobs, ObjectStore, blobs_for
 from .._protocol.security import SecurityScheme
-from .webhooks.targets import Targets
+from .._protocol.stamps import new_id
+from .targets import Targets
 
 ROLES = ("both", "requests", "turns")
 SchemesFor = Callable[[str, SecurityScheme | None], Sequence[Scheme]]  # See `Guard.schemes_for`.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileSettings:
+    """A server shares them with its children, and so its files."""
+
+    blobs: Blobs | None = None
+    namespace: str
+    targets: Targets
+    max_file_bytes: int
+    max_unused_upload_bytes: int
+    keep_uploads: float
+    file_url_lifetime: float
+    server_id: str = field(default_factory=new_id)
+
+    def __post_init__(self) -> None:
+        check_positive(**{each.name: getattr(self, each.name) for each in fields(self) if each.type in (int, float)})
+
+    def kept_in(self, place: str | os.PathLike[str] | ObjectStore | None) -> Self:
+        """The same, with what the `files` setting names."""
+        return replace(self, blobs=None if place is None else blobs_for(place, self.max_file_bytes))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +65,7 @@ class Settings:
     webhook_timeout: float
     webhook_retry_period: float
     max_webhooks_per_task: int
+    files: FileSettings
     # Only `envoi.testing` changes these three.
     step_backoff: float = 0.1  # The pause before a step's second try.
     short_wait: float = 0.1  # A wait that is this short is not worth a replay.

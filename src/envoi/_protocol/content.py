@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 from msgspec import UNSET
 
+from .files import media_type_of
 from .protojson import Model
 
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"|?*]')
@@ -57,10 +58,7 @@ class Part(Model, kw_only=True):
     def from_path(cls, path: str | os.PathLike[str], *, media_type: str = "") -> Self:
         """A file part with the file's bytes and name. The media type is guessed from the name."""
         file = Path(path)
-        guessed, compression = mimetypes.guess_type(file.name)
-        if compression or not guessed:
-            guessed = "application/octet-stream"
-        return cls(raw=file.read_bytes(), filename=file.name, media_type=media_type or guessed)
+        return cls(raw=file.read_bytes(), filename=file.name, media_type=media_type or media_type_of(file.name))
 
     def save(self, path: str | os.PathLike[str] = ".", *, overwrite: bool = False) -> Path:
         """Write a file or text part to `path` and return where it went.
@@ -70,7 +68,7 @@ class Part(Model, kw_only=True):
         raises FileExistsError if it is taken, unless `overwrite` is set.
         """
         if self.url is not None:
-            raise ValueError("This part only points to a file. Download part.url if you trust it.")
+            raise ValueError("This part only points to a file. Download it with client.download or ctx.read_file.")
         content = self.raw if self.text is None else self.text.encode()
         if content is None:
             raise ValueError("A data part is not a file. Read part.data.")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -29,16 +29,18 @@ WHAT_CONTENT_IS = (
 )
 
 
-def as_parts(value: object, *, split_lists_of: tuple[type, ...] = (str,)) -> list[Part]:
+def as_parts(
+    value: object, *, split_lists_of: tuple[type, ...] = (str,), from_path: Callable[[Any], Part] = Part.from_path
+) -> list[Part]:
     """A list is data, unless it holds a Part or a Path, or nothing but the types in `split_lists_of`."""
     if isinstance(value, str):
         return [Part(text=value)]
     if isinstance(value, list | tuple) and _is_several(value, split_lists_of):
-        return [part for item in value for part in as_parts(item, split_lists_of=split_lists_of)]
+        return [part for item in value for part in as_parts(item, split_lists_of=split_lists_of, from_path=from_path)]
     if isinstance(value, Part):
         return [value]
     if isinstance(value, os.PathLike):
-        return [Part.from_path(value)]
+        return [from_path(value)]
     if not is_content(value):
         raise TypeError(f"Expected content, not {type(value).__name__}. Pass {WHAT_CONTENT_IS}")
     return [Part(data=dict(value) if isinstance(value, Mapping) else value)]

@@ -184,6 +184,10 @@ class TooManyRequestsError(Refusal, InvalidRequestError):
     _reason, _http_status, _grpc_status = "RATE_LIMITED", 429, "RESOURCE_EXHAUSTED"
 
 
+class StorageFullError(Refusal, InternalError):
+    _http_status, _grpc_status = 507, "RESOURCE_EXHAUSTED"
+
+
 class UnavailableError(Refusal, InternalError):
     _http_status, _grpc_status, _retry_after = 503, "UNAVAILABLE", 1
 

@@ -6,22 +6,25 @@ from urllib.parse import parse_qsl
 
 from .._auth.schemes import Request
 from .._engine.call import Call
+from .._engine.files.library import Library
 from .._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
     InvalidRequestError,
     MethodNotFoundError,
     TooSlowError,
+    UnavailableError,
     quoted,
 )
-from .._protocol.protojson import screened
+from .._protocol.files import DOWNLOAD_PATH, UPLOAD_PATH
+from .._protocol.protojson import encode, screened
 from .._wire import jsonrpc, rest
 from .._wire.binding import ServerCodec
 from .._wire.frameworks.codec import for_caller
 from .._wire.older import rest03
 from .._wire.operations import CARD_PATHS, SENDS
 from .._wire.versions import V03, V10, Negotiation, family
-from . import probes, sse
+from . import downloads, probes, sse, uploads
 from .addresses import Addresses
 from .asgi import Headers, Receive, Scope, Send, as_sent, below, headers_of, respond
 from .bodies import Bodies, Disconnected
@@ -64,9 +67,11 @@ class App:
     def own_part(self, scope: Scope) -> str:
         """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
         path: str = scope["path"].rstrip("/")
-        for fixed in (*CARD_PATHS, *probes.PATHS):
+        for fixed in (*CARD_PATHS, *probes.PATHS, self.rpc_path + UPLOAD_PATH, UPLOAD_PATH):
             if path.endswith(fixed):
                 return fixed
+        if download := DOWNLOAD_PATH.search(path):
+            return download[0]
         routes = rest.find_routes(path)
         if not routes:
             return self.rpc_path
@@ -93,6 +98,14 @@ class App:
             )
         if path in probes.PATHS:
             return probes.answer(path, self.lifecycle, send)
+        if path in (UPLOAD_PATH, self.rpc_path + UPLOAD_PATH):
+            if verb != "POST":
+                return _wrong_verb(["POST"], "", send)
+            return _with_plain_errors(self._upload(prefix, headers, scope, receive, send), send)
+        if download := DOWNLOAD_PATH.match(path):
+            if verb not in ("GET", "HEAD"):
+                return _wrong_verb(["GET", "HEAD"], "", send)
+            return _with_plain_errors(self._download(download["id"], headers, scope, receive, send), send)
         return self._route_rest(prefix, path, negotiation, headers, scope, receive, send)
 
     def _negotiation(self, headers: dict[str, str], scope: Scope) -> Negotiation:
@@ -168,6 +181,28 @@ class App:
         else:
             await sse.stream(result, codec, self.keep_alive, activated, receive, send)
 
+    async def _upload(self, prefix: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send) -> None:
+        caller = await self.guard.admit(Request(headers, scope), self.addresses.client(scope, headers))
+        library = await self._library()
+        info = await uploads.take(library, caller.id, headers, scope, receive, self.limits.request_timeout)
+        await respond(send, 201, _JSON, encode(library.part_for(info, self.addresses.base_url(scope, headers, prefix))))
+
+    async def _download(
+        self, file_id: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """The address is the credential, since any client must be able to fetch it."""
+        library = await self._library()
+        info = await downloads.find(library, file_id, scope)
+        await downloads.serve(library, info, headers, scope, receive, send, self.limits.request_timeout)
+
+    async def _library(self) -> Library:
+        library = (await self.lifecycle.engine()).library
+        if library is None:
+            raise MethodNotFoundError("This server keeps no files. Send them inline, or by a URL of your own.")
+        if self.lifecycle.settings.role == "turns":
+            raise UnavailableError("This replica only runs turns (role). Send requests to another.")
+        return library
+
     async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:
         message = f"There is no route {quoted(scope['path'])}. The card is at {prefix}{CARD_PATHS[0]}."
         await _refuse(404, MethodNotFoundError(message), send)
@@ -180,7 +215,8 @@ def with_cors(app: App, origins: Sequence[str]) -> Callable[[Scope, Receive, Sen
 
     listed = [origin.rstrip("/") for origin in ([origins] if isinstance(origins, str) else origins)]
     exposed = ["A2A-Extensions", "X-A2A-Extensions", "ETag", "Retry-After", "WWW-Authenticate"]
-    return CORSMiddleware(app, listed, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
+    exposed += ["Accept-Ranges", "Content-Disposition", "Content-Range"]
+    return CORSMiddleware(app, listed, ["GET", "HEAD", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
 
 def _is_json(headers: dict[str, str], scope: Scope) -> bool:
@@ -205,9 +241,23 @@ async def _fail(error: A2AError, codec: ServerCodec, headers: dict[str, str], se
         # The older Python clients take any other answer to a streaming call for a broken stream.
         await respond(send, status, sse.MEDIA_TYPE, codec.write_error_event(error))
     else:
-        closing = [("connection", "close")] if isinstance(error, TooSlowError) else []
-        described = [(name.encode(), value.encode()) for name, value in (*advice(error), *closing)]
-        await respond(send, status, codec.media_type, body, described)
+        await respond(send, status, codec.media_type, body, _headers_for(error))
+
+
+async def _with_plain_errors(answering: Awaitable[None], send: Send) -> None:
+    """For a route that belongs to no binding."""
+    try:
+        await answering
+    except Disconnected:
+        return
+    except Exception as error:
+        told = presentable(error)
+        await _refuse(told._http_status, told, send, _headers_for(told))
+
+
+def _headers_for(error: A2AError) -> Headers:
+    closing = [("connection", "close")] if isinstance(error, TooSlowError) else []
+    return [(name.encode(), value.encode()) for name, value in (*advice(error), *closing)]
 
 
 async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:

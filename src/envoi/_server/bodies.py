@@ -5,10 +5,11 @@ import time
 from typing import Any
 
 from .._protocol.errors import InvalidRequestError, TooLargeError, TooSlowError
+from .._protocol.files import inline_limit_in_words
 from .asgi import Receive
 from .limits import Limits
 
-_DROPPED = (
+DROPPED = (
     "The HTTP server dropped the request's body because of its Upgrade header. "
     "Have your client use HTTP/1.1, or start uvicorn with --http h11."
 )
@@ -28,8 +29,7 @@ class Bodies:
         self._watched: asyncio.AbstractEventLoop | None = None
 
     async def read(self, receive: Receive, headers: dict[str, str]) -> bytes:
-        declared, limit = headers.get("content-length", ""), self._limits.max_body_bytes
-        size = int(declared[:20]) if declared.isdecimal() else 0
+        size, limit = declared_size(headers) or 0, self._limits.max_body_bytes
         task = asyncio.current_task()
         assert task is not None
         self._since[task] = time.monotonic()
@@ -43,8 +43,8 @@ class Bodies:
                     raise Disconnected
                 chunk, more = message.get("body", b""), message.get("more_body")
                 if not more and len(body) + len(chunk) <= limit:
-                    if not (body or chunk) and _was_dropped(headers, size):
-                        raise InvalidRequestError(_DROPPED)
+                    if not (body or chunk) and was_dropped(headers):
+                        raise InvalidRequestError(DROPPED)
                     return b"".join((body, chunk))
                 body += chunk
         except asyncio.CancelledError:
@@ -55,7 +55,10 @@ class Bodies:
         finally:
             self._since.pop(task, None)
             self._late.discard(task)
-        raise TooLargeError(f"The request body is larger than {limit} bytes (max_body_bytes)")
+        raise TooLargeError(
+            f"The request body is larger than {limit} bytes (max_body_bytes), "
+            f"which leaves room for inline files of {inline_limit_in_words(limit)} in all"
+        )
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         self._watched = loop if self._since else None
@@ -68,6 +71,12 @@ class Bodies:
             loop.call_later(min(1, self._limits.request_timeout / 4), self._watch, loop)
 
 
-def _was_dropped(headers: dict[str, str], declared_size: int) -> bool:
+def declared_size(headers: dict[str, str]) -> int | None:
+    """A body's length, if its request says."""
+    declared = headers.get("content-length", "")
+    return int(declared[:20]) if declared.isdecimal() else None
+
+
+def was_dropped(headers: dict[str, str]) -> bool:
     """Whether an empty body had content. Envoi's own listener never drops one, but a host's uvicorn does."""
-    return "upgrade" in headers and (declared_size > 0 or "transfer-encoding" in headers)
+    return "upgrade" in headers and (bool(declared_size(headers)) or "transfer-encoding" in headers)

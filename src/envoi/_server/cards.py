@@ -13,6 +13,7 @@ from .._auth.signing import signed_with
 from .._engine import idempotency
 from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnauthenticatedError, UnsupportedOperationError
+from .._protocol.files import UploadLimits
 from .._protocol.protojson import decode, encode, parse
 from .._wire.older.cards import card_out
 from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
@@ -21,6 +22,7 @@ from .addresses import HOST, authority
 from .asgi import Send, respond
 from .guard import Guard
 from .lifecycle import Lifecycle
+from .limits import Limits
 
 _REPEATS = AgentExtension(
     uri=idempotency.EXTENSION,
@@ -36,6 +38,7 @@ class Cards:
         rpc_path: str,
         grpc_public_url: str | None,
         guard: Guard,
+        limits: Limits,
         signing_key: Key | None,
         *,
         withholds_extended: bool,
@@ -48,6 +51,7 @@ class Cards:
         self._rpc_path = rpc_path
         self._grpc_public_url = grpc_public_url
         self._guard = guard
+        self._limits = limits
         self._signing_key = None if signing_key is None else keys.imported(signing_key)
         # Some signatures differ each time, which would change the ETag.
         self._signed = functools.lru_cache(maxsize=16)(self._sign)
@@ -96,14 +100,20 @@ class Cards:
         """`version` is what the caller asked for, if anything."""
         given = card.supported_interfaces or self._agent.card.supported_interfaces
         interfaces = self._in_every_version(given) if given else self._own_interfaces(base_url)
-        capabilities = card.capabilities
-        if self._lifecycle.store.durable and all(each.uri != _REPEATS.uri for each in capabilities.extensions):
-            capabilities = replace(capabilities, extensions=[*capabilities.extensions, _REPEATS])
+        capabilities = replace(card.capabilities, extensions=self._with_own_extensions(card.capabilities.extensions))
         card = self._guard.declared_on(replace(card, supported_interfaces=interfaces, capabilities=capabilities))
         if self._versions == [V10] or (version == V10 and V10 in self._versions):
             card.supported_interfaces = [each for each in interfaces if not _is_older(each)] or interfaces
             return self._signed(encode(card))
         return encode(card_out(parse(self._signed(encode(card)))))
+
+    def _with_own_extensions(self, given: list[AgentExtension]) -> list[AgentExtension]:
+        files, own = self._lifecycle.settings.files, []
+        if self._lifecycle.store.durable:
+            own.append(_REPEATS)
+        if files.blobs is not None:
+            own.append(UploadLimits(files.max_file_bytes, self._limits.max_body_bytes).as_extension())
+        return given + [extension for extension in own if all(each.uri != extension.uri for each in given)]
 
     def _sign(self, card: bytes) -> bytes:
         if self._signing_key is None:

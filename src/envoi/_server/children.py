@@ -13,6 +13,8 @@ from .._agents.errors import MisuseError
 from .._agents.port import Caller, acting_for
 from .._auth.schemes import Request
 from .._stores.base import Store
+from .addresses import Addresses
+from .asgi import Scope
 from .guard import Guard
 
 if TYPE_CHECKING:
@@ -79,3 +81,14 @@ class ParentsCaller(Guard):
     async def admit(self, request: Request, address: str) -> Caller:
         ctx = acting_for.get()
         return Caller() if ctx is None else ctx.caller
+
+
+class ParentsAddresses(Addresses):
+    """A child has no address. Its files are served by its parent, where that one's caller has reached it."""
+
+    def __init__(self) -> None:
+        super().__init__(None, (), ())
+
+    def base_url(self, scope: Scope, headers: dict[str, str], prefix: str) -> str:
+        ctx = acting_for.get()
+        return (ctx and ctx._turn.request.base_url) or super().base_url(scope, headers, prefix)

@@ -28,6 +28,8 @@ class Dispatcher:
         self, operation: Operation, request: Any, call: Call, base_url: Callable[[], str]
     ) -> Awaitable[bytes | Cursor]:
         engine = self._lifecycle.running()
+        if self._lifecycle.settings.files.blobs is not None:
+            call.base_url = base_url()
         if engine is None or engine.telemetry or self.debug or operation is EXTENDED_CARD:
             return self._perform_in_full(operation, request, call, base_url)
         return engine.operations[operation](request, call)

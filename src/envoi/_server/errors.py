@@ -2,8 +2,9 @@
 
 import os
 
+from .._files.blobs import BlobError
 from .._logs import logger
-from .._protocol.errors import A2AError, InternalError, UnavailableError
+from .._protocol.errors import A2AError, InternalError, StorageFullError, UnavailableError
 from .._stores.base import StoreError, UnreadableError
 
 
@@ -16,6 +17,8 @@ def presentable(error: Exception) -> A2AError:
     )
     if isinstance(error, UnreadableError):
         return InternalError(f"The stored task cannot be read: {error.reason}. Reference: {reference}")
+    if isinstance(error, BlobError):
+        return (StorageFullError if error.is_full else UnavailableError)(f"{error.reason}. Reference: {reference}")
     if isinstance(error, StoreError):
         return UnavailableError(f"The task store is not available. Reference: {reference}")
     return InternalError(f"Internal error. Reference: {reference}")

@@ -1,9 +1,11 @@
 """A Server's settings as a type."""
 
+import os
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from .._auth.keys import Key
+from .._files.blobs import ObjectStore
 from .guard import Auth
 from .tls import TLS
 
@@ -51,3 +53,9 @@ class ServerOptions(TypedDict, total=False):
     webhook_timeout: float
     webhook_retry_period: float
     max_webhooks_per_task: int
+    files: str | os.PathLike[str] | ObjectStore | None
+    max_file_bytes: int
+    max_unused_upload_bytes: int
+    keep_uploads: float
+    file_url_lifetime: float
+    allow_files_from: Sequence[str] | None

@@ -13,8 +13,9 @@ from .._agents.agent import Agent
 from .._auth.keys import Key
 from .._auth.vault import Vault
 from .._engine.permissions import Permissions
-from .._engine.settings import Settings, check_positive
-from .._engine.webhooks.targets import Targets
+from .._engine.settings import FileSettings, Settings, check_positive
+from .._engine.targets import Targets
+from .._files.blobs import ObjectStore
 from .._logs import logger
 from .._protocol.content import Message
 from .._protocol.conversion import Content
@@ -28,7 +29,7 @@ from .addresses import Addresses, is_loopback
 from .app import App, with_cors
 from .asgi import Receive, Scope, Send
 from .cards import Cards, is_grpc_address
-from .children import Children, ParentsCaller
+from .children import Children, ParentsAddresses, ParentsCaller
 from .dispatch import Dispatcher
 from .guard import Auth, Guard
 from .lifecycle import Lifecycle, on_stop_signal
@@ -96,6 +97,12 @@ class Server:
         webhook_timeout: How long a webhook may take to answer.
         webhook_retry_period: How long a webhook may fail before its waiting events are dropped.
         max_webhooks_per_task: How many push notification configs a task may have.
+        files: Where large files are kept: a folder, a URL such as `s3://bucket/prefix`, or an obstore store.
+        max_file_bytes: The largest file that may be uploaded, saved or fetched.
+        max_unused_upload_bytes: How much a caller may have uploaded that no message has used yet.
+        keep_uploads: How long such an upload is kept.
+        file_url_lifetime: How long a file's URL works, counted from the answer that gave it.
+        allow_files_from: Private hosts and networks that `ctx.read_file` may reach. By default, `allow_webhooks_to`.
     """
 
     def __init__(
@@ -143,6 +150,12 @@ class Server:
         webhook_timeout: float = 10.0,
         webhook_retry_period: float = _DAY,
         max_webhooks_per_task: int = 10,
+        files: str | os.PathLike[str] | ObjectStore | None = None,
+        max_file_bytes: int = 5_000_000_000,
+        max_unused_upload_bytes: int = 10_000_000_000,
+        keep_uploads: float = _DAY,
+        file_url_lifetime: float = 3600.0,
+        allow_files_from: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(
@@ -159,7 +172,22 @@ class Server:
             raise ValueError("pass_token needs an encryption_key, since the token is stored with its turn")
         if signing_key is not None and not (public_url or agent.card.supported_interfaces):
             raise ValueError("signing_key needs a public_url, or callers could have any address signed")
+        check_positive(
+            keep_alive=keep_alive,
+            max_body_bytes=max_body_bytes,
+            max_requests_per_minute=1 if max_requests_per_minute is None else max_requests_per_minute,
+        )
         guard = Guard(auth, max_requests_per_minute)
+        namespace = agent.card.name if namespace is None else namespace
+        webhook_targets = Targets(allow_webhooks_to, "allow_webhooks_to")
+        file_settings = FileSettings(
+            namespace=namespace,
+            targets=webhook_targets if allow_files_from is None else Targets(allow_files_from, "allow_files_from"),
+            max_file_bytes=max_file_bytes,
+            max_unused_upload_bytes=max_unused_upload_bytes,
+            keep_uploads=keep_uploads,
+            file_url_lifetime=file_url_lifetime,
+        ).kept_in(files)
         key_places = (each.api_key_security_scheme for each in guard.declared_on(agent.card).security_schemes.values())
         settings = Settings(
             max_parts=max_parts,
@@ -169,7 +197,7 @@ class Server:
             vault=Vault(encryption_key),
             secret_headers=frozenset(place.name.lower() for place in key_places if place),
             schemes_for=guard.schemes_for,
-            namespace=agent.card.name if namespace is None else namespace,
+            namespace=namespace,
             role=role,
             max_json_depth=max_json_depth,
             max_output_bytes=max_output_bytes,
@@ -184,15 +212,11 @@ class Server:
             lease=lease,
             dedupe_messages=dedupe_messages,
             continue_finished=continue_finished,
-            webhook_targets=Targets(allow_webhooks_to),
+            webhook_targets=webhook_targets,
             webhook_timeout=webhook_timeout,
             webhook_retry_period=webhook_retry_period,
             max_webhooks_per_task=max_webhooks_per_task,
-        )
-        check_positive(
-            keep_alive=keep_alive,
-            max_body_bytes=max_body_bytes,
-            max_requests_per_minute=1 if max_requests_per_minute is None else max_requests_per_minute,
+            files=file_settings,
         )
         self.agent = agent
         self._store_is_default = store is None
@@ -203,12 +227,14 @@ class Server:
         self._tls = tls
         spoken = checked_versions(versions, "versions")
         knows_callers = bool(guard.schemes or (tls and tls.ca))
+        limits = Limits(max_body_bytes=max_body_bytes, max_json_depth=max_json_depth, request_timeout=request_timeout)
         self._cards = Cards(
             self._lifecycle,
             spoken,
             _path(rpc_path),
             grpc_public_url,
             guard,
+            limits,
             signing_key,
             withholds_extended=not (knows_callers or public_extended_card),
         )
@@ -218,9 +244,7 @@ class Server:
             cards=self._cards,
             guard=guard,
             addresses=Addresses(public_url, trusted_proxies, allowed_hosts),
-            limits=Limits(
-                max_body_bytes=max_body_bytes, max_json_depth=max_json_depth, request_timeout=request_timeout
-            ),
+            limits=limits,
             versions=spoken,
             base_path=_path(base_path),
             rpc_path=_path(rpc_path),
@@ -342,7 +366,7 @@ class Server:
         role = "both" if ours.settings.role == "turns" else ours.settings.role  # Its parent's requests must get in.
         child._lifecycle.settings = dataclasses.replace(ours.settings, namespace=namespace, role=role, schemes_for=None)
         child._lifecycle.store, child._lifecycle.children = ours.store.sibling(), ours.children
-        child._app.guard = ParentsCaller()
+        child._app.guard, child._app.addresses = ParentsCaller(), ParentsAddresses()
         return child
 
     def _url_on(self, ports: Ports) -> str:
@@ -387,6 +411,8 @@ class Server:
         app = self._app
         if V10 not in app.versions:
             raise ValueError("gRPC is served in A2A 1.0 only, which is not among this server's versions")
+        if self._lifecycle.settings.files.blobs and "://" not in (app.addresses.public_url or url):
+            raise ValueError("Files are served over HTTP, so a server with `files` needs a port or a public_url")
         _extras.require("grpc")
         from .grpc import GrpcListener
 

@@ -25,7 +25,8 @@ def store_for(setting: str | TaskStore | None) -> Store:
         from .sqlite.dialect import SQLite  # APSW is loaded only where it is used.
 
         path = _without_query(path)
-        return MemoryStore() if path == ":memory:" else SQLStore(SQLite(Path(path).expanduser().absolute()))
+        file = Path(path).expanduser().absolute()
+        return MemoryStore() if path == ":memory:" else SQLStore(SQLite(file), file)
     if setting.startswith(("postgresql://", "postgres://")):
         _extras.require("postgres")
         from .postgres.dialect import PostgreSQL
@@ -39,6 +40,11 @@ def store_for(setting: str | TaskStore | None) -> Store:
         f"Unknown store {setting.partition('://')[0]!r}. Use memory:, sqlite:///relative.db, sqlite:////absolute.db, "
         "postgresql://user@host/database, file:relative/folder or file:///absolute/folder."
     )
+
+
+def sqlite_file_of(store: Store) -> Path | None:
+    """None for any other kind of store."""
+    return store.path if isinstance(store, SQLStore) else None
 
 
 def _without_query(path: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw
 
-from ..._agents.errors import MisuseError, StepError
+from ..._agents.errors import FileError, MisuseError, StepError
 from ..._protocol.errors import A2AError, error_for
 from ..._protocol.values import to_json_value
 from ..._stores.records import Entry, Kind
@@ -20,7 +20,7 @@ _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 2000, 8000
 class Failure(msgspec.Struct, omit_defaults=True):
     """An outcome that is raised. The first time too it is raised from this, so that every replay sees the same."""
 
-    kind: Literal["step", "misuse", "timeout", "protocol"]
+    kind: Literal["step", "misuse", "timeout", "protocol", "file"]
     message: str
     traceback: str = ""
     # These two are for an A2AError.
@@ -35,6 +35,8 @@ class Failure(msgspec.Struct, omit_defaults=True):
             return cls("protocol", _storable(error.message), story, _full_name(type(error)), _attributes_of(error))
         if isinstance(error, MisuseError):
             return cls("misuse", _storable(str(error)), story)
+        if isinstance(error, FileError):
+            return cls("file", _storable(str(error)), story)
         cause = "".join(traceback.format_exception_only(error)).strip()[:_MESSAGE_CHARACTERS]
         return cls("step", _storable(f"{label} failed: {cause}"), story)
 
@@ -45,6 +47,8 @@ class Failure(msgspec.Struct, omit_defaults=True):
             error = self._protocol_error()
         elif self.kind == "timeout":
             error = TimeoutError(self.message)
+        elif self.kind == "file":
+            error = FileError(self.message)
         else:
             error = (MisuseError if self.kind == "misuse" else StepError)(self.message, name)
         if self.traceback:

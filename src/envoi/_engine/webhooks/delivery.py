@@ -6,7 +6,6 @@ A webhook is a position in its task's log. A process claims it for one round of 
 import asyncio
 import contextlib
 import random
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -18,13 +17,12 @@ from ..._protocol.requests import TaskPushNotificationConfig
 from ..._protocol.stamps import clock
 from ..._stores.base import Store, StoreError
 from ..._stores.records import Webhook
+from ..files.library import Library
 from ..settings import Settings
 from ..supervisor import Supervisor
 from .outbox import notifications
+from .poster import Poster
 from .receivers import CrowdedOutError, Receiver, Receivers
-
-if TYPE_CHECKING:
-    from .poster import Poster
 
 _ROUNDS_AT_ONCE = 2048  # Most of them may only be waiting for their receiver.
 _CLAIMS_AT_ONCE = 256
@@ -39,10 +37,11 @@ _REFUSED_FOR_GOOD = frozenset({400, 413, 415, 422})
 class Delivery:
     """See the module's overview."""
 
-    def __init__(self, store: Store, settings: Settings, supervisor: Supervisor) -> None:
+    def __init__(self, store: Store, settings: Settings, supervisor: Supervisor, library: Library | None) -> None:
+        self._library = library
         self._store = store
         self._settings = settings
-        self._poster: Poster | None = None
+        self._poster = Poster(settings.webhook_targets, settings.webhook_timeout)
         self._receivers = Receivers()
         self._rounds: dict[tuple[str, str], asyncio.Task[None]] = {}  # By task and id.
         self._done: list[Webhook] = []
@@ -74,8 +73,7 @@ class Delivery:
             await asyncio.wait(rounds)
         with contextlib.suppress(StoreError, TimeoutError):
             await asyncio.wait_for(self._release(), _CLOSING_SECONDS)
-        if self._poster is not None:
-            await self._poster.close()
+        await self._poster.close()
 
     async def _dispatch(self) -> None:
         self._has_news = False
@@ -126,6 +124,7 @@ class Delivery:
                 async for seq, body in notifications(self._store, webhook):
                     if posts == _POSTS_PER_ROUND or ((posts or has_waited) and not await self._is_still_ours(webhook)):
                         break
+                    body = await self._with_fresh_addresses(body, webhook.task_id)
                     if problem := await self._post(receiver, config, webhook.version, seq, body):
                         done = self._postponed(done, problem)
                         break
@@ -142,6 +141,12 @@ class Delivery:
             del self._rounds[webhook.task_id, webhook.id]
             self.wake()
 
+    async def _with_fresh_addresses(self, body: bytes, task_id: str) -> bytes:
+        if self._library is None or not self._library.is_named_in(body):
+            return body
+        head = await self._store.head(task_id)
+        return body if head is None else self._library.renewed(body, head.caller)
+
     async def _is_still_ours(self, webhook: Webhook) -> bool:
         """Not if it has been deleted or replaced, or if our lease ran out."""
         ours = webhook.id, webhook.config, webhook.holder
@@ -151,10 +156,6 @@ class Delivery:
         self, receiver: Receiver, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes
     ) -> str:
         """What went wrong, if it is worth another try."""
-        if self._poster is None:
-            from .poster import Poster  # Its HTTP stack is loaded only where a webhook is used.
-
-            self._poster = Poster(self._settings.webhook_targets, self._settings.webhook_timeout)
         host = quoted(urlsplit(config.url).netloc)  # The rest of the URL may be a secret.
         try:
             status = await self._poster.post(config, version, seq, body)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from ..._protocol.stamps import clock
@@ -36,7 +37,8 @@ class SQLStore:
     shared = True
     rewrites_tasks = False
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, path: Path | None = None) -> None:
+        self.path = path  # Of a database that is a local file.
         self.holder = ""
         self.has_old_replicas = False
         self._dialect = dialect
@@ -50,7 +52,7 @@ class SQLStore:
         return clock() + self._clock_offset
 
     def sibling(self) -> "SQLStore":
-        return SQLStore(self._dialect.sibling())
+        return SQLStore(self._dialect.sibling(), self.path)
 
     async def open(self, options: StoreOptions, listener: Listener) -> None:
         self.holder = new_holder(options.lease)

@@ -1,4 +1,4 @@
-"""Where webhooks may go. Callers choose the URL, so by default it must not lead into our own network."""
+"""Where webhooks may go and files may come from. Callers choose the URL, so it must not lead into our own network."""
 
 import contextlib
 import socket
@@ -17,7 +17,8 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 class Targets:
-    def __init__(self, allowed: Sequence[str]) -> None:
+    def __init__(self, allowed: Sequence[str], setting: str) -> None:
+        self.setting = setting  # What errors call the list.
         self._names: list[tuple[str, int | None]] = []
         self._networks: list[tuple[IPv4Network | IPv6Network, int | None]] = []
         for entry in [allowed] if isinstance(allowed, str) else allowed:
@@ -48,7 +49,7 @@ class Targets:
                 raise ValueError
         except ValueError:
             raise ValueError(
-                f"allow_webhooks_to takes hosts and networks, such as hooks.internal:8080 or 10.0.0.0/8, not {entry!r}"
+                f"{self.setting} takes hosts and networks, such as hooks.internal:8080 or 10.0.0.0/8, not {entry!r}"
             ) from None
         self._names.append((host, port))
         self._networks += [(ip_network(address), port) for address in _literal(host)]

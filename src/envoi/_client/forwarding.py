@@ -1,0 +1,95 @@
+"""Passing stored files between a task and a remote agent, a chunk at a time.
+
+Addresses alone would not do. They expire while a task waits, and neither side may be able to reach the other's. So our
+files are uploaded to the agent, and the files that it keeps for us are copied into our own store.
+"""
+
+from collections.abc import Iterable
+from typing import TypeVar, cast
+from urllib.parse import unquote
+
+import msgspec
+
+from .._agents.context import Context
+from .._engine.attempt import Attempt
+from .._engine.files import access
+from .._files.sources import Source
+from .._protocol.content import Message, Part
+from .._protocol.files import FileAddress, addresses_in, media_type_of, with_addresses
+from .._protocol.protojson import encode
+from .._protocol.tasks import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
+from . import attempt
+from .client import Client
+from .downloads import Download
+from .options import SendOptions
+
+M = TypeVar("M", bound=msgspec.Struct)
+
+
+class Forwarder:
+    """For one task and one remote agent. Without `files`, it leaves every address as it is."""
+
+    def __init__(self, ctx: Context, client: Client, options: SendOptions) -> None:
+        self._turn = cast(Attempt, ctx._turn)
+        self._library = self._turn.services.library
+        self._client = client
+        self._options = options
+        self._copies: dict[str, str] = {}  # Our addresses, by the agent's ids.
+
+    async def pass_on(self, message: Message) -> None:
+        """Give the message's files of this site addresses that the agent can read."""
+        library, caller = self._library, self._turn.log.head.caller
+        parts = [part for part in message.parts if part.text is None and part.raw is None]
+        if library is None or not library.is_named_in(document := encode(parts)):
+            return
+        uploads = await self._client._files.uploads(self._attempt())
+        urls = {}
+        for address in addresses_in(library.renewed(document, caller, self._turn.request.base_url)):
+            urls[address.id] = address.url
+            if uploads.limits is not None and library.signer.belongs_to(address.id, caller):
+                source = await access.stored(library, address, caller)
+                urls[address.id] = (await uploads.part_for(source, f"{message.message_id}/{address.id}")).url or ""
+        message.parts = [part if part.text or part.raw else _with_urls(part, urls) for part in message.parts]
+
+    async def take_over(self, event: Event) -> None:
+        """Copy the files in the agent's output that it keeps itself. Any other URL is the handler's to trust or not."""
+        if self._library is None:
+            return
+        for part in _output_in(event):
+            for address in addresses_in(encode(part)) if part.text is None and part.raw is None else ():
+                is_new = address.id not in self._copies and not self._library.signer.is_ours(address.id)
+                if is_new and await self._client._files.is_the_agents(address.url, self._attempt()):
+                    self._copies[address.id] = await self._copy(address, part)
+
+    def with_copies(self, model: M) -> M:
+        """With our addresses for the files that have been taken over."""
+        return _with_urls(model, self._copies) if self._copies else model
+
+    def _attempt(self) -> attempt.Attempt:
+        return self._client._attempt(self._options, SendOptions)
+
+    async def _copy(self, address: FileAddress, part: Part) -> str:
+        is_described = part.url == address.url
+        name = part.filename if is_described else unquote(address.name)
+        media_type = part.media_type if is_described else ""
+        download = Download(self._client._means, self._attempt(), address.url, stays=True)
+        source = Source(name=name, media_type=media_type or media_type_of(name), size=None, read=download.chunks)
+        # With this key, a rerun or a later turn finds the copy that is there.
+        return (await access.save(self._turn, source, f"{self._turn.task.id}/{address.id}")).url or ""
+
+
+def _with_urls(model: M, urls: dict[str, str]) -> M:
+    document = encode(model)
+    changed = with_addresses(document, lambda address: urls.get(address.id, address.url))
+    return model if changed == document else msgspec.json.decode(changed, type=type(model))
+
+
+def _output_in(event: Event) -> Iterable[Part]:
+    """A task's history is left out, since it has the files that we sent."""
+    if isinstance(event, Message):
+        return event.parts
+    if isinstance(event, TaskArtifactUpdateEvent):
+        return event.artifact.parts
+    assert isinstance(event, Task | TaskStatusUpdateEvent)
+    parts = [part for artifact in event.artifacts for part in artifact.parts] if isinstance(event, Task) else []
+    return parts + (event.status.message.parts if event.status.message else [])

@@ -1,0 +1,201 @@
+"""Getting files to an agent: inline where they fit into the request, and by upload where they do not.
+
+A file that fits is never uploaded unasked, since a handler may expect its bytes in the part.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+
+import httpx2
+from msgspec.structs import replace
+
+from .._files.disk import off_loop
+from .._files.sources import Source, source_of
+from .._protocol.content import Message, Part
+from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, TransportError, quoted
+from .._protocol.files import EXTENSION, UPLOAD_PATH, Progress, UploadLimits, size_in_words, too_large
+from .._protocol.protojson import decode, encode
+from .._protocol.stamps import new_id
+from .._wire.operations import GRPC, JSONRPC
+from .attempt import Attempt
+from .connection import NoBody
+from .content import Draft
+from .retrying import retrying
+from .routing import Means, Router
+from .transfers import refusal_in, request
+
+# Gives the `progress` for an upload that `send` makes by itself.
+Watcher = Callable[[Source], Progress]
+
+_OPERATION = "UploadFile"
+_ENVELOPE_BYTES = 1024  # What a binding may add to a message and its metadata.
+# Before more than this is read into memory to go inline, the agent is asked whether it would refuse it.
+_UNASKED_BYTES = 64_000_000
+_ASKING_SECONDS = 1
+
+
+class Uploads:
+    """For one call by the user. `limits` is None if the agent takes no uploads."""
+
+    def __init__(self, means: Means, router: Router, attempt: Attempt, watcher: Watcher | None = None) -> None:
+        self._means = means
+        self._router = router
+        self._attempt = attempt
+        self._watcher = watcher
+        self._interfaces = router.http_interfaces()
+        self.limits = UploadLimits.on(router.card) if self._interfaces else None
+
+    async def part_for(self, source: Source, key: str = "", progress: Progress | None = None) -> Part:
+        """Upload the file or, if the agent takes no uploads, read it. Uploads with one `key` are stored once."""
+        if self.limits is None:
+            await self._check_inline(source, source.size or 0)
+            return Part(raw=await self._read(source), filename=source.name, media_type=source.media_type)
+        if (source.size or 0) > self.limits.max_file_bytes:
+            raise _too_large(too_large(source.label, source.size, self.limits.max_file_bytes, "max_file_bytes"))
+        if progress is None and self._watcher is not None:
+            progress = self._watcher(source)
+        key = hashlib.sha256(encode([key or new_id(), source.name, source.media_type])).hexdigest()
+        body = _Body(source, self.limits.max_file_bytes, progress)
+        if source.size is None:
+            return await self._upload(source, body, key)
+        return await retrying(lambda: self._upload(source, body, key), self._attempt, is_send=False)
+
+    async def complete(self, draft: Draft, send_key: str | None) -> None:
+        """Put each file into the draft's message, the largest by upload until the rest fits into a request."""
+        parts = draft.message.parts
+        sizes = {at: len(part.raw) for at, part in enumerate(parts) if part.raw}
+        sizes |= {at: source.size or 0 for at, source in draft.unread.items()}
+        largest_last = sorted(sizes, key=sizes.__getitem__)
+        room, inline = self._room_beside(draft.message, len(sizes)), sum(sizes.values())
+        while inline > room and largest_last:
+            at = largest_last.pop()
+            part, inline = parts[at], inline - sizes[at]
+            source = draft.unread.get(at) or source_of(part.raw or b"", part.filename, part.media_type)
+            # A repeat of a keyed send must be the same message, so the same bytes must get the same address.
+            key = f"{send_key}/{await _digest(source)}" if send_key else ""
+            parts[at] = replace(part, raw=None, url=(await self.part_for(source, key)).url)
+        if largest_last:
+            largest = parts[largest_last[-1]]
+            self._attempt.if_too_large = self._why_not(largest.filename, sizes[largest_last[-1]])
+            await self._check_inline(None, inline)
+        for at in draft.unread.keys() & largest_last:
+            parts[at].raw = await self._read(draft.unread[at])
+
+    # Uploading.
+
+    async def _upload(self, source: Source, body: "_Body", key: str) -> Part:
+        headers = {"content-type": source.media_type, "a2a-extensions": EXTENSION, "idempotency-key": key}
+        if source.size is not None:
+            headers["content-length"] = str(source.size)
+        async with contextlib.aclosing(body):
+            response = await self._post(source.name, headers, body)
+        if not response.is_success:
+            raise await refusal_in(response, self._means, self._attempt)
+        with self._attempt.translating(str(response.url)):
+            async with asyncio.timeout_at(self._attempt.deadline):
+                answer = await self._means.connection.read(response)
+            with contextlib.suppress(A2AError):
+                if (part := decode(answer, Part)).url is not None:
+                    return part
+            raise InvalidResponseError(f"The answer to an upload is no file part: {quoted(repr(answer[:200]))}")
+
+    async def _post(self, name: str, headers: dict[str, str], body: "_Body") -> httpx2.Response:
+        """To the first interface that can be reached."""
+        failures = []
+        for address in dict.fromkeys(each.url for each in self._interfaces):
+            base = httpx2.URL(address)
+            url = base.copy_with(path=base.path.rstrip("/") + UPLOAD_PATH).copy_merge_params({"name": name})
+            try:
+                return await request(self._means, self._attempt, _OPERATION, url, headers, body)
+            except TransportError as error:
+                if not error._unsent:
+                    raise
+                failures.append(error)
+        raise failures[0]
+
+    # Sending inline.
+
+    def _room_beside(self, message: Message, files: int) -> float:
+        """How many bytes of files fit into a request with this message."""
+        if self.limits is None:
+            return float("inf")
+        bare = replace(message, parts=[replace(part, raw=b"") if part.raw else part for part in message.parts])
+        room = self.limits.max_request_bytes - len(encode([bare, self._attempt.metadata]))
+        room -= _ENVELOPE_BYTES * files  # That also covers the address of each one that is uploaded.
+        return room if self._router.interface.protocol_binding == GRPC else room * 3 / 4
+
+    async def _read(self, source: Source) -> bytes:
+        content = bytearray()
+        async with contextlib.aclosing(source.read()) as chunks:
+            async for chunk in chunks:
+                if source.size is None and len(content) <= _UNASKED_BYTES < len(content) + len(chunk):
+                    await self._check_inline(source, len(content) + len(chunk))
+                content += chunk
+        return bytes(content)
+
+    async def _check_inline(self, source: Source | None, size: int) -> None:
+        """A server that refuses a request for its length does so by its head. Without the body, it cannot run."""
+        interface = next((each for each in self._interfaces if each.protocol_binding == JSONRPC), None)
+        if size <= _UNASKED_BYTES or interface is None or self.limits is not None:
+            return
+        if self._router.interface.protocol_binding != GRPC:
+            size = size * 4 // 3
+        headers, refusal = {"content-type": "application/json", "content-length": str(size)}, None
+        with contextlib.suppress(TimeoutError, TransportError):
+            async with asyncio.timeout(_ASKING_SECONDS):
+                url = httpx2.URL(interface.url)
+                response = await request(self._means, self._attempt, _OPERATION, url, headers, NoBody())
+                refusal = await refusal_in(response, self._means, self._attempt)
+        if refusal is not None and refusal.status_code == 413:
+            why = self._attempt.if_too_large if source is None else self._why_not(source.name, source.size)
+            raise _too_large(f"{why} {refusal.message}")
+
+    def _why_not(self, name: str, size: int | None) -> str:
+        has = "" if size is None else f" has {size_in_words(size)}, and"
+        takes = ", which takes no uploads" if self.limits is None else ""
+        return f"The file {quoted(name)}{has} is too large for this agent{takes}."
+
+
+class _Body:
+    """A request's body. It is read again for a repeat, if its source allows."""
+
+    def __init__(self, source: Source, limit: float, progress: Progress | None) -> None:
+        self._source = source
+        self._limit = limit
+        self._progress = progress
+        self._reading: AsyncGenerator[bytes, None] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        source, sent = self._source, 0
+        if self._reading is not None and source.size is None:
+            raise ValueError(f"{source.label} has to be sent again, and an iterator cannot be. Give its path instead.")
+        await self.aclose()
+        self._reading = chunks = source.read()
+        async for chunk in chunks:
+            sent += len(chunk)
+            if sent > self._limit:
+                raise _too_large(too_large(source.label, None, self._limit, "max_file_bytes"))
+            yield chunk
+            if self._progress is not None:
+                self._progress(sent, source.size)
+
+    async def aclose(self) -> None:
+        if self._reading is not None:
+            await self._reading.aclose()
+
+
+def _too_large(why: str) -> HTTPError:
+    """The error that the server would have answered with."""
+    error = HTTPError(why, status_code=413)
+    error._from_client = True
+    return error
+
+
+async def _digest(source: Source) -> str:
+    digest = hashlib.sha256()
+    async with contextlib.aclosing(source.read()) as chunks:
+        async for chunk in chunks:
+            await off_loop(digest.update, chunk)
+    return digest.hexdigest()

@@ -1,0 +1,113 @@
+"""Reading a file from another server, whose address a caller has chosen."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncGenerator, Awaitable
+from functools import cached_property
+from typing import TypeVar
+
+import httpcore2
+import httpx2
+
+from ..._agents.errors import FileError
+from ..._protocol.errors import quoted
+from ..._protocol.files import too_large
+from ..network import guarded_pool, target_of
+from ..targets import Targets
+
+T = TypeVar("T")
+
+_MOST_REDIRECTS = 5
+_REDIRECTS = 301, 302, 303, 307, 308
+_FAILURES = OSError, ssl.SSLError, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException
+
+
+class Fetcher:
+    """It sends no credentials and no cookies. Each redirect is a new connection, which the guard judges again."""
+
+    def __init__(self, targets: Targets, longest_silence: float) -> None:
+        self._targets = targets
+        self._longest_silence = longest_silence
+
+    @cached_property
+    def _pool(self) -> httpcore2.AsyncConnectionPool:
+        return guarded_pool(self._targets)
+
+    async def fetch(self, address: str, max_bytes: int, timeout: float | None) -> AsyncGenerator[bytes, None]:
+        """The file's chunks. It raises FileError, which names no more of the address than its host."""
+        url = _checked(address)
+        label = f"The file at {quoted(url.netloc.decode())}"
+        patience = _Patience(label, timeout, self._longest_silence)
+        try:
+            response = await self._response(url, label, patience)
+            async with contextlib.aclosing(response), contextlib.aclosing(response.aiter_stream()) as chunks:
+                declared = _header(response, b"content-length")
+                if declared.isdecimal() and int(declared) > max_bytes:
+                    raise FileError(too_large(label, int(declared), max_bytes))
+                size = 0
+                while (chunk := await patience.wait_for(anext(chunks, None))) is not None:
+                    size += len(chunk)
+                    if size > max_bytes:
+                        raise FileError(too_large(label, None, max_bytes))
+                    yield chunk
+        except (*_FAILURES, UnicodeError) as error:
+            raise FileError(f"{label} cannot be read: {quoted(str(error) or type(error).__name__)}") from error
+
+    async def close(self) -> None:
+        """Close the connections."""
+        if "_pool" in vars(self):
+            await self._pool.aclose()
+
+    async def _response(self, url: httpx2.URL, label: str, patience: "_Patience") -> httpcore2.Response:
+        for _ in range(1 + _MOST_REDIRECTS):
+            headers = {"host": url.netloc.decode(), "user-agent": "envoi", "accept-encoding": "identity"}
+            request = httpcore2.Request("GET", target_of(url), headers=list(headers.items()))
+            response = await patience.wait_for(self._pool.handle_async_request(request))
+            if response.status == 200:
+                return response
+            await response.aclose()
+            location = _header(response, b"location")
+            if response.status not in _REDIRECTS or not location:
+                raise FileError(f"{label} cannot be read: its server answered HTTP {response.status}")
+            url = _checked(location, url)
+        raise FileError(f"{label} cannot be read: it redirects more than {_MOST_REDIRECTS} times")
+
+
+class _Patience:
+    """Counts only the time in which the other server is waited for, and not what a handler does between chunks."""
+
+    def __init__(self, label: str, timeout: float | None, longest_silence: float) -> None:
+        self._label = label
+        self._timeout = timeout
+        self._left = float("inf") if timeout is None else timeout
+        self._longest_silence = longest_silence
+
+    async def wait_for(self, pending: Awaitable[T]) -> T:
+        loop, seconds = asyncio.get_running_loop(), min(self._left, self._longest_silence)
+        began = loop.time()
+        try:
+            async with asyncio.timeout(seconds):
+                return await pending
+        except TimeoutError:
+            if seconds < self._longest_silence:
+                raise FileError(f"{self._label} took more than {self._timeout:g} seconds (timeout)") from None
+            raise FileError(f"{self._label} sent nothing for {seconds:g} seconds (request_timeout)") from None
+        finally:
+            self._left -= loop.time() - began
+
+
+def _checked(address: str, base: httpx2.URL | None = None) -> httpx2.URL:
+    try:
+        url = httpx2.URL(address) if base is None else base.join(address)
+        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65536:
+            raise ValueError
+    except (httpx2.InvalidURL, ValueError):
+        raise FileError("A file's address, and any that it redirects to, must be an http or https URL") from None
+    if url.userinfo:
+        raise FileError("A file's address must not hold credentials")
+    return url
+
+
+def _header(response: httpcore2.Response, wanted: bytes) -> str:
+    return next((value.decode("latin-1") for name, value in response.headers if name.lower() == wanted), "")

@@ -1,0 +1,174 @@
+"""The files of one engine: taking them in, tying them to tasks, and giving out their addresses."""
+
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+from urllib.parse import unquote
+
+from ..._files.blobs import BlobError, Blobs
+from ..._files.catalog import Catalog, FileInfo, Hold, Kind, digest_of
+from ..._files.quota import Quota
+from ..._files.signing import Signer
+from ..._files.sources import Source
+from ..._logs import about, logger
+from ..._protocol.content import Message, Part
+from ..._protocol.errors import TooLargeError, invalid_field, quoted
+from ..._protocol.files import FileAddress, addresses_in, too_large, with_addresses
+from ..._protocol.protojson import encode
+from ..._stores.base import Store
+from ..call import Call
+from ..feeds import Cursor
+from ..settings import Settings
+
+Operation = Callable[[Any, Call], Awaitable[bytes | Cursor]]
+
+# The start of the scope of a store that ends with its process.
+IN_MEMORY = "memory_"
+_FIRST_RESERVATION = 16 * 1024 * 1024  # For an upload of unknown size. It doubles as the upload grows.
+
+
+class Library:
+    """Its methods raise TooLargeError beyond a limit, and BlobError if the folder or object store fails."""
+
+    catalog: Catalog
+    quota: Quota
+    signer: Signer
+
+    def __init__(self, blobs: Blobs, store: Store, settings: Settings) -> None:
+        self.settings = settings.files
+        self._blobs = blobs
+        # What the holds of this engine's tasks are marked with. Two servers never share their tasks in memory.
+        self.scope = digest_of(settings.namespace)
+        if not store.durable:
+            self.scope = IN_MEMORY + digest_of(f"{self.settings.server_id}/{settings.namespace}")
+
+    async def open(self) -> None:
+        """Read or make the key that signs addresses."""
+        self.catalog = await Catalog.open(self._blobs, self.settings.namespace)
+        self.quota = Quota(self.catalog, self.settings.max_unused_upload_bytes, self.settings.keep_uploads)
+        self.signer = self.catalog.signer
+        self._mark = f"/files/{self.signer.site}".encode()
+
+    # Addresses.
+
+    def part_for(self, info: FileInfo, base_url: str) -> Part:
+        """With a fresh address."""
+        url = self.signer.url(base_url, info.id, info.name, self.settings.file_url_lifetime)
+        return Part(url=url, filename=info.name, media_type=info.media_type)
+
+    def is_named_in(self, document: bytes) -> bool:
+        """A quick look, which may be wrong if it says yes."""
+        return self._mark in document
+
+    def renewed(self, document: bytes, caller: str, base_url: str = "") -> bytes:
+        """The JSON with fresh addresses for this caller's files, below `base_url` or else where they were."""
+
+        def renew(address: FileAddress) -> str:
+            if not self.signer.belongs_to(address.id, caller):
+                return address.url
+            return self.signer.renewed(address, base_url or address.base, self.settings.file_url_lifetime)
+
+        return with_addresses(document, renew) if self.is_named_in(document) else document
+
+    def renewing(self, operation: Operation) -> Operation:
+        """The operation, with fresh addresses in whatever it answers."""
+
+        async def perform(request: Any, call: Call) -> bytes | Cursor:
+            result = await operation(request, call)
+            if isinstance(result, bytes):
+                return self.renewed(result, call.caller.id, call.base_url)
+            result.rewrite = functools.partial(self.renewed, caller=call.caller.id, base_url=call.base_url)
+            return result
+
+        return perform
+
+    # Taking files in.
+
+    async def upload(self, source: Source, caller: str, key: str) -> FileInfo:
+        """Store a file for a later message. One with the same `key` as an earlier one is taken for its repeat."""
+        self._check_size(source, source.size or 0)
+        file_id = self.signer.new_id(caller, key and f"upload/{key}")
+        if key and (earlier := await self.catalog.info(file_id)):
+            return earlier
+        reserve = functools.partial(self.quota.reserve, caller, file_id)
+
+        async def within_quota(allowed: int) -> AsyncGenerator[bytes, None]:
+            size = 0
+            async with contextlib.aclosing(self._within_limit(source)) as chunks:
+                async for chunk in chunks:
+                    size += len(chunk)
+                    if size > allowed:
+                        allowed = await reserve(size, 2 * size)
+                    yield chunk
+            await reserve(size, size)
+
+        try:
+            allowed = await reserve(source.size or 0, _FIRST_RESERVATION if source.size is None else source.size)
+            async with contextlib.aclosing(within_quota(allowed)) as chunks:
+                return await self.catalog.write(Hold(file_id, Kind.UPLOAD), source.name, source.media_type, chunks)
+        except BaseException:
+            await self.quota.release(caller, {file_id})
+            raise
+
+    async def save(self, source: Source, caller: str, task_id: str, key: str) -> FileInfo:
+        """Store a file for a task that is in the store. One with the same `key` as an earlier one is not read."""
+        self._check_size(source, source.size or 0)
+        hold = Hold(self.signer.new_id(caller, key), Kind.SAVED, self.scope, task_id)
+        if key and await self.catalog.add(hold) and (earlier := await self.catalog.info(hold.file_id)):
+            return earlier
+        async with contextlib.aclosing(self._within_limit(source)) as chunks:
+            return await self.catalog.write(hold, source.name, source.media_type, chunks)
+
+    # Tying them to tasks.
+
+    async def attach(self, message: Message, caller: str, task_id: str) -> bool:
+        """Hold the files of this site that a message carries, as parts or in its data. False if it has none.
+
+        Someone else's file looks exactly like one that does not exist.
+        """
+        parts = [part for part in message.parts if part.text is None and part.raw is None]
+        addresses = [each for each in addresses_in(encode(parts)) if self.signer.is_ours(each.id)] if parts else []
+        if not addresses:
+            return False
+        for address in addresses:
+            hold = Hold(address.id, Kind.SENT, self.scope, task_id)
+            if not (self.signer.belongs_to(address.id, caller) and await self.catalog.add(hold)):
+                raise invalid_field("message.parts", f"{not_found(address)} Upload it again.")
+        for address in addresses:
+            await self.catalog.release(Hold(address.id, Kind.UPLOAD))
+        await self.quota.release(caller, {address.id for address in addresses})
+        return True
+
+    async def keep(self, document: bytes, caller: str, task_id: str) -> None:
+        """Hold the caller's files that a task names in this JSON, which may have come from its other tasks."""
+        for file_id in self.signer.ids_in([document]):
+            if self.signer.belongs_to(file_id, caller):
+                await self.catalog.add(Hold(file_id, Kind.KEPT, self.scope, task_id))
+
+    async def keep_quietly(self, document: bytes, caller: str, task_id: str) -> None:
+        """The same after a turn, when there is nobody left to tell."""
+        try:
+            await self.keep(document, caller, task_id)
+        except BlobError as error:
+            why = "The files that task %s has from other tasks may go with those: %s"
+            logger.warning(why, task_id, error, extra=about(task_id))
+
+    # The rest.
+
+    async def _within_limit(self, source: Source) -> AsyncGenerator[bytes, None]:
+        size = 0
+        async with contextlib.aclosing(source.read()) as chunks:
+            async for chunk in chunks:
+                size += len(chunk)
+                self._check_size(source, size)
+                yield chunk
+
+    def _check_size(self, source: Source, size: int) -> None:
+        if size > self.settings.max_file_bytes:
+            raise TooLargeError(too_large(source.label, source.size, self.settings.max_file_bytes, "max_file_bytes"))
+
+
+def not_found(address: FileAddress) -> str:
+    """Why an address of this site leads nowhere."""
+    return f"The file {quoted(unquote(address.name))} was not found, or is no longer kept."

@@ -1,0 +1,48 @@
+"""Connections to addresses that a caller has chosen, for webhooks and for files. Only allowed ones can be reached."""
+
+import asyncio
+import socket
+from ipaddress import ip_address
+from typing import Any, cast
+
+import httpcore2
+import httpx2
+
+from .targets import Targets
+
+_CONNECT_SECONDS = 3
+
+
+def guarded_pool(targets: Targets) -> httpcore2.AsyncConnectionPool:
+    """httpcore follows no redirects and reads no proxy settings."""
+    return httpcore2.AsyncConnectionPool(
+        ssl_context=httpx2.create_ssl_context(),
+        max_connections=None,
+        max_keepalive_connections=32,
+        keepalive_expiry=4,
+        network_backend=_GuardedNetwork(targets),
+    )
+
+
+def target_of(url: httpx2.URL) -> httpcore2.URL:
+    """The URL as a pool takes it."""
+    return httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+
+
+class _GuardedNetwork(httpcore2.AsyncNetworkBackend):
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+        self._network = cast(httpcore2.AsyncNetworkBackend, httpcore2.AnyIOBackend())
+
+    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
+        """Connects to the very address that was checked, so a name cannot resolve differently in between."""
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = dict.fromkeys(ip_address(each[4][0]) for each in found)
+        failure: Exception = PermissionError(f"its address is private, and not in {self._targets.setting}")
+        for address in addresses:
+            if self._targets.allows(host, port, address):
+                try:
+                    return await self._network.connect_tcp(str(address), port, timeout=_CONNECT_SECONDS)
+                except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
+                    failure = error
+        raise failure

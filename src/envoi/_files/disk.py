@@ -1,0 +1,79 @@
+"""Reading and writing local files a chunk at a time, beside the event loop."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from .._agents.threads import in_spare_thread
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 1024 * 1024
+
+
+def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    """Not in the loop's pool, whose few threads may all be a handler's that wait for a file."""
+    return in_spare_thread(function, *args)
+
+
+async def read_file(path: Path, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
+    """The bytes from `start` up to `stop`, or else to the end."""
+    file = await off_loop(lambda: path.open("rb"))
+    try:
+        if start:
+            file.seek(start)
+        while stop is None or start < stop:
+            chunk = await off_loop(file.read, CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - start))
+            if not chunk:
+                return
+            start += len(chunk)
+            yield chunk
+    finally:
+        _close_soon(file)
+
+
+async def write_file(file: BinaryIO, chunks: AsyncIterable[bytes], *, sync: bool) -> None:
+    """Write the chunks and close the file. With `sync`, they are then safe from a power cut."""
+    try:
+        async for batch in batched(chunks):
+            await off_loop(file.write, batch)
+        await off_loop(_finish, file, sync)
+    finally:
+        _close_soon(file)
+
+
+async def batched(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
+    """Small chunks joined and large ones cut, since each costs a hand-over to a thread and is held whole."""
+    batch = bytearray()  # In a list, chunks of one byte would cost far more than they hold.
+    async for chunk in chunks:
+        if not batch and len(chunk) == CHUNK_BYTES:
+            yield chunk
+            continue
+        for start in range(0, len(chunk), CHUNK_BYTES):
+            batch += chunk[start : start + CHUNK_BYTES]
+            if len(batch) >= CHUNK_BYTES:
+                yield bytes(batch)
+                batch.clear()
+    if batch:
+        yield bytes(batch)
+
+
+def _finish(file: BinaryIO, sync: bool) -> None:
+    file.flush()
+    if sync:
+        os.fsync(file.fileno())
+    file.close()
+
+
+def _close_soon(file: BinaryIO) -> None:
+    """After a cancellation a thread may still be reading or writing, and closing waits for that."""
+
+    def close() -> None:
+        with contextlib.suppress(OSError):  # What it could not flush is being thrown away.
+            file.close()
+
+    if not file.closed:
+        off_loop(close)
