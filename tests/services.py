@@ -241,14 +241,22 @@ class S3(Service):
         ports += [f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
         sockets = [f"-{name}.localSocket={self.folder}/{name}.sock" for name in ("filer", "s3")]
         sizes = "-volume.max=200", "-master.volumeSizeLimitMB=1000"
-        rest = "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3", "-s3.config=s3.json"
+        rest = (
+            "-master.peers=none",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+            "-s3",
+            "-s3.config=s3.json",
+        )
         return find("weed"), "server", f"-dir={self.folder}", *ports, *sockets, *sizes, *rest
 
     def probe(self):
-        """It listens some seconds before it can store anything."""
+        """It listens at once, but its first large write waits for some 15 seconds after its start."""
         super().probe()
         self.curl("/bucket", "-X", "PUT")
-        if self.curl("/bucket/probe", "-X", "PUT", "--data-binary", "x" * 2000).returncode:
+        (self.folder / "probe").write_bytes(bytes(20_000_000))
+        if self.curl("/bucket/probe", "-T", self.folder / "probe").returncode:
             raise ConnectionError("SeaweedFS stores nothing yet")
 
     def curl(self, path, *options):

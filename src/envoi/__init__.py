@@ -48,7 +48,6 @@ from ._protocol.errors import (
     UnsupportedOperationError,
     VersionNotSupportedError,
 )
-from ._protocol.files import FileSource
 from ._protocol.requests import (
     AuthenticationInfo,
     CancelTaskRequest,
@@ -126,7 +125,6 @@ __all__ = [
     "ExtendedAgentCardNotConfiguredError",
     "ExtensionSupportRequiredError",
     "FileError",
-    "FileSource",
     "FileStore",
     "FollowOptions",
     "GetExtendedAgentCardRequest",

@@ -52,7 +52,7 @@ class TaskUpdater:
                 artifact_id=artifact_id,
                 name=name or "",
                 description=description or "",
-                parts=as_parts(parts),
+                parts=as_parts(parts, from_path=self._turn.inline),
                 metadata=metadata,
             )
             artifact_id = self._turn.add_artifact(artifact, append=append, last_chunk=last_chunk)

@@ -108,7 +108,7 @@ def _emit(item: Any, turn: TurnPort, *, last: bool = False) -> None:
     elif isinstance(item, Message):
         turn.reply(item)
     elif item is not None:
-        turn.add_artifact(_as_artifact(item), append=False, last_chunk=True)
+        turn.add_artifact(_as_artifact(item, turn), append=False, last_chunk=True)
 
 
 def _emit_scalar(item: Any, turn: TurnPort, *, last: bool = False) -> None:
@@ -116,7 +116,7 @@ def _emit_scalar(item: Any, turn: TurnPort, *, last: bool = False) -> None:
     _emit(Part(data=item) if is_scalar else item, turn, last=last)
 
 
-def _as_artifact(item: Any) -> Artifact:
+def _as_artifact(item: Any, turn: TurnPort) -> Artifact:
     if isinstance(item, Artifact):
         return item
     if not is_content(item):
@@ -124,4 +124,4 @@ def _as_artifact(item: Any) -> Artifact:
             f"A handler cannot yield or return an object of type {type(item).__name__}. Yield {WHAT_CONTENT_IS} "
             "An Artifact, a TaskStatus or a Message will do too."
         )
-    return Artifact(parts=as_parts(item, split_lists_of=()))
+    return Artifact(parts=as_parts(item, split_lists_of=(), from_path=turn.inline))

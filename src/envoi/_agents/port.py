@@ -1,6 +1,7 @@
 """The engine, as a handler's Context and TaskUpdater see it."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -125,6 +126,9 @@ class TurnPort(Protocol):
     def first_message(self) -> Message: ...
 
     def artifact(self, artifact_id: str) -> Artifact | None: ...
+
+    def inline(self, path: os.PathLike[str]) -> Part:
+        """A part with the file's bytes. One that the task has no room for is refused before it is read."""
 
     def add_text(self, text: str, *, last: bool) -> None: ...
 

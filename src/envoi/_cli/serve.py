@@ -137,6 +137,7 @@ def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -
         settings = settings.kept_in(place)
     elif settings.blobs is None and (database := sqlite_file_of(lifecycle.store)):
         settings = settings.kept_in(database.with_name(f"{database.name}-files"))
+        settings = dataclasses.replace(settings, is_made_on_demand=True)
     if allowed and settings.targets is lifecycle.settings.webhook_targets:
         settings = dataclasses.replace(settings, targets=Targets((), "allow_files_from"))
     for entry in allowed:

@@ -59,7 +59,7 @@ class Files:
     ) -> tuple[Means, str]:
         """The client's own transport leads only to the server, whose addresses may be those of a proxy."""
         library, address = (await server._lifecycle.engine()).library, FileAddress.of(url)
-        if library is not None and address is not None and library.signer.is_ours(address.id):
+        if library is not None and address is not None and await library.is_ours(address.id):
             return self._means, self._means.named_url + url.removeprefix(address.base)
         http = await stack.enter_async_context(new_http_client(self._means.tls))
         return self._means._replace(connection=Connection(http, None, 0), trust=Trust(())), url

@@ -40,13 +40,13 @@ class Forwarder:
         """Give the message's files of this site addresses that the agent can read."""
         library, caller = self._library, self._turn.log.head.caller
         parts = [part for part in message.parts if part.text is None and part.raw is None]
-        if library is None or not library.is_named_in(document := encode(parts)):
+        if library is None or not await library.is_named_in(document := encode(parts)):
             return
         uploads = await self._client._files.uploads(self._attempt())
         urls = {}
-        for address in addresses_in(library.renewed(document, caller, self._turn.request.base_url)):
+        for address in addresses_in(await library.renewed(document, caller, self._turn.request.base_url)):
             urls[address.id] = address.url
-            if uploads.limits is not None and library.signer.belongs_to(address.id, caller):
+            if uploads.limits is not None and library.signer.gave(address, caller):
                 source = await access.stored(library, address, caller)
                 urls[address.id] = (await uploads.part_for(source, f"{message.message_id}/{address.id}")).url or ""
         message.parts = [part if part.text or part.raw else _with_urls(part, urls) for part in message.parts]
@@ -57,7 +57,7 @@ class Forwarder:
             return
         for part in _output_in(event):
             for address in addresses_in(encode(part)) if part.text is None and part.raw is None else ():
-                is_new = address.id not in self._copies and not self._library.signer.is_ours(address.id)
+                is_new = address.id not in self._copies and not await self._library.is_ours(address.id)
                 if is_new and await self._client._files.is_the_agents(address.url, self._attempt()):
                     self._copies[address.id] = await self._copy(address, part)
 

@@ -27,21 +27,22 @@ class _Refusal(msgspec.Struct):
 async def request(
     means: Means,
     attempt: Attempt,
-    operation: str,
+    operation: str | None,
     url: httpx2.URL,
     headers: dict[str, str],
     body: Body | None = None,
     longest_silence: float | None = None,
 ) -> httpx2.Response:
-    """A GET, or a POST of `body`, whose response must be closed. Only a trusted origin is sent credentials."""
-    if means.trust.covers(Origin.of(str(url))):
-        call = Call(
-            operation=operation, request=None, headers=dict(attempt.headers), url=str(url), binding="", version=""
-        )
-        envelope = await means.gate.let_out(call, attempt, trusted=True)
-        envelope.headers.update(headers)
-    else:
-        envelope = Envelope(attempt, headers, trusted=False)
+    """A GET, or a POST of `body`, whose response must be closed. Only a trusted origin is sent credentials.
+
+    Interceptors see it as `operation`, if it has one.
+    """
+    is_trusted = means.trust.covers(Origin.of(str(url)))
+    own = dict(attempt.headers) if is_trusted else {}
+    if is_trusted and operation is not None:
+        call = Call(operation=operation, request=None, headers=own, url=str(url), binding="", version="")
+        own = (await means.gate.let_out(call, attempt, trusted=True)).headers
+    envelope = Envelope(attempt, own | headers, is_trusted)
     with attempt.translating(str(url)):
         async with asyncio.timeout_at(attempt.deadline):
             verb = "GET" if body is None else "POST"

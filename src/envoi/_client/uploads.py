@@ -18,7 +18,9 @@ from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, Transp
 from .._protocol.files import EXTENSION, UPLOAD_PATH, Progress, UploadLimits, size_in_words, too_large
 from .._protocol.protojson import decode, encode
 from .._protocol.stamps import new_id
-from .._wire.operations import GRPC, JSONRPC
+from .._wire.older import rest03
+from .._wire.operations import GRPC, JSONRPC, SEND
+from .._wire.versions import V10
 from .attempt import Attempt
 from .connection import NoBody
 from .content import Draft
@@ -29,11 +31,11 @@ from .transfers import refusal_in, request
 # Gives the `progress` for an upload that `send` makes by itself.
 Watcher = Callable[[Source], Progress]
 
-_OPERATION = "UploadFile"
 _ENVELOPE_BYTES = 1024  # What a binding may add to a message and its metadata.
 # Before more than this is read into memory to go inline, the agent is asked whether it would refuse it.
 _UNASKED_BYTES = 64_000_000
-_ASKING_SECONDS = 1
+_ASKING_SECONDS = 2
+_MOST_INLINE_BYTES = 2_000_000_000  # No protobuf message can hold more.
 
 
 class Uploads:
@@ -105,10 +107,9 @@ class Uploads:
         """To the first interface that can be reached."""
         failures = []
         for address in dict.fromkeys(each.url for each in self._interfaces):
-            base = httpx2.URL(address)
-            url = base.copy_with(path=base.path.rstrip("/") + UPLOAD_PATH).copy_merge_params({"name": name})
+            url = _below(httpx2.URL(address), UPLOAD_PATH).copy_merge_params({"name": name})
             try:
-                return await request(self._means, self._attempt, _OPERATION, url, headers, body)
+                return await request(self._means, self._attempt, "UploadFile", url, headers, body)
             except TransportError as error:
                 if not error._unsent:
                     raise
@@ -127,30 +128,39 @@ class Uploads:
         return room if self._router.interface.protocol_binding == GRPC else room * 3 / 4
 
     async def _read(self, source: Source) -> bytes:
-        content = bytearray()
+        content, check_at = bytearray(), _UNASKED_BYTES
         async with contextlib.aclosing(source.read()) as chunks:
             async for chunk in chunks:
-                if source.size is None and len(content) <= _UNASKED_BYTES < len(content) + len(chunk):
-                    await self._check_inline(source, len(content) + len(chunk))
                 content += chunk
+                if source.size is None and len(content) > check_at:
+                    await self._check_inline(source, len(content))
+                    check_at *= 2
         return bytes(content)
 
     async def _check_inline(self, source: Source | None, size: int) -> None:
-        """A server that refuses a request for its length does so by its head. Without the body, it cannot run."""
-        interface = next((each for each in self._interfaces if each.protocol_binding == JSONRPC), None)
-        if size <= _UNASKED_BYTES or interface is None or self.limits is not None:
+        """Raise before so much is read, if it is known that the agent will not take it."""
+        if size <= _UNASKED_BYTES or self.limits is not None:
             return
-        if self._router.interface.protocol_binding != GRPC:
-            size = size * 4 // 3
-        headers, refusal = {"content-type": "application/json", "content-length": str(size)}, None
+        why = self._attempt.if_too_large if source is None else self._why_not(source.name, source.size)
+        is_base64 = self._router.interface.protocol_binding != GRPC
+        if self._interfaces and (refusal := await self._refusal_of_length(size * 4 // 3 if is_base64 else size)):
+            raise _too_large(f"{why} {refusal.message}")
+        if size > _MOST_INLINE_BYTES:
+            raise _too_large(why)
+
+    async def _refusal_of_length(self, length: int) -> HTTPError | None:
+        """A server that refuses a request for its length does so by its head. Without the body, it cannot run."""
+        interface = self._interfaces[0]
+        url = httpx2.URL(interface.url)
+        if interface.protocol_binding != JSONRPC:
+            url = _below(url, SEND.path if interface.protocol_version == V10 else rest03.PREFIX + SEND.path)
+        headers = {"content-type": "application/json", "content-length": str(length)}
         with contextlib.suppress(TimeoutError, TransportError):
             async with asyncio.timeout(_ASKING_SECONDS):
-                url = httpx2.URL(interface.url)
-                response = await request(self._means, self._attempt, _OPERATION, url, headers, NoBody())
+                response = await request(self._means, self._attempt, None, url, headers, NoBody())
                 refusal = await refusal_in(response, self._means, self._attempt)
-        if refusal is not None and refusal.status_code == 413:
-            why = self._attempt.if_too_large if source is None else self._why_not(source.name, source.size)
-            raise _too_large(f"{why} {refusal.message}")
+                return refusal if refusal.status_code == 413 else None
+        return None
 
     def _why_not(self, name: str, size: int | None) -> str:
         has = "" if size is None else f" has {size_in_words(size)}, and"
@@ -184,6 +194,11 @@ class _Body:
     async def aclose(self) -> None:
         if self._reading is not None:
             await self._reading.aclose()
+
+
+def _below(base: httpx2.URL, path: str) -> httpx2.URL:
+    own_path, mark, query = base.raw_path.partition(b"?")
+    return base.copy_with(raw_path=own_path.rstrip(b"/") + path.encode() + mark + query)
 
 
 def _too_large(why: str) -> HTTPError:

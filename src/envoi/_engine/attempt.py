@@ -1,7 +1,9 @@
 """One call of the handler: the rules for what it may do to its task."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -107,6 +109,10 @@ class Attempt:
 
     def artifact(self, artifact_id: str) -> Artifact | None:
         return self.log.live.artifact(artifact_id)
+
+    def inline(self, path: os.PathLike[str]) -> Part:
+        self.own_output.check_file(Path(path))
+        return Part.from_path(path)
 
     def add_text(self, text: str, *, last: bool) -> None:
         if self._accepts() and text:

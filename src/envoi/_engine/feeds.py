@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 
 from .._protocol.errors import UnavailableError
 from .._protocol.events import state_in
@@ -161,7 +161,7 @@ class Cursor:
         self.done = False
         self.fresh = False  # The opening holds no output of the turn that is followed.
         self.left_at = math.inf  # When the reader was last given events, unless it is here for more.
-        self.rewrite: Callable[[bytes], bytes] | None = None  # Each event passes it on its way to this reader.
+        self.rewrite: Callable[[list[bytes]], Awaitable[list[bytes]]] | None = None  # For what this reader gets.
         self._caller = caller
         self._feeds = feeds
         self._feed = feed
@@ -184,7 +184,7 @@ class Cursor:
         self.left_at = math.inf
         try:
             events = await self._next(timeout)
-            return events if self.rewrite is None else [*map(self.rewrite, events)]
+            return events if self.rewrite is None else await self.rewrite(events)
         finally:
             self.left_at = self._feeds.loop.time()
 

@@ -1,8 +1,11 @@
 """What a handler adds to its task while it works: text, artifacts and notes."""
 
+from pathlib import Path
+
 from .._protocol.content import Artifact, Message, Part
 from .._protocol.drafts import DRAFT
-from .._protocol.errors import A2AError
+from .._protocol.errors import A2AError, quoted
+from .._protocol.files import too_large
 from .._protocol.tasks import TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.work import Work
 from .log import TaskLog
@@ -70,6 +73,13 @@ class Output:
             raise A2AError(
                 f"The task and this turn's updates came to more than {self._max_bytes} bytes (max_output_bytes)"
             )
+
+    def check_file(self, path: Path) -> None:
+        """Raise if the file could never be in a task."""
+        size, limit = path.stat().st_size, self._max_bytes * 3 / 4
+        if size > limit:
+            why = too_large(f"The inline file {quoted(path.name)}", size, limit, "max_output_bytes")
+            raise A2AError(f"{why}. Save it with ctx.save_file.")
 
     def _add(self, artifact: Artifact, append: bool, last_chunk: bool, draft: bool) -> None:
         log = self._log

@@ -86,7 +86,7 @@ class Sending:
         submission = Submission(record.head.owner, V10, message, work_of(record).request, _DEFAULTS, None, None, None)
         started = self._admission.next_turn(record, submission)
         await self._accepted(started)
-        task = started.task if self._library is None else self._library.renewed(started.task, record.head.caller)
+        task = started.task if self._library is None else await self._library.renewed(started.task, record.head.caller)
         return decode(task, Task)
 
     def _checked(self, request: SendMessageRequest, call: Call) -> Submission:

@@ -21,6 +21,7 @@ class FileSettings:
     """A server shares them with its children, and so its files."""
 
     blobs: Blobs | None = None
+    is_made_on_demand: bool = False  # Nobody has asked for this place, so it is not made before the first file.
     namespace: str
     targets: Targets
     max_file_bytes: int

@@ -271,7 +271,7 @@ class Turn:
     def _retire(self) -> None:
         """Leave the scheduler."""
         library, task = self.services.library, self.origin.result
-        if library is not None and task and library.is_named_in(task) and self.log and self.log.is_accepted:
+        if library is not None and task and library.may_be_named_in(task) and self.log and self.log.is_accepted:
             # Its output may have files that came from the caller's other tasks.
             self.services.supervisor.spawn(library.keep_quietly(task, self.head.caller, self.head.id))
         self.attempt = None  # The cycle would leave every finished turn to the garbage collector.

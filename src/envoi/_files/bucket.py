@@ -13,7 +13,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import from_url
 
 from .blobs import Blob, BlobError, ObjectStore
-from .disk import CHUNK_BYTES, batched
+from .disk import CHUNK_BYTES, abandon, batched
 
 _SCHEMES = "s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl"
 # S3 takes up to 10,000 parts, of at least 5 MiB each.
@@ -53,22 +53,18 @@ class Bucket:
 
     async def read(self, key: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
         starts = iter(range(start, stop, _RANGE_BYTES))
-        ahead: deque[asyncio.Future[Any]] = deque()
+        ahead: deque[asyncio.Future[list[bytes]]] = deque()
         try:
             while True:
                 while len(ahead) < _RANGES_AT_ONCE and (at := next(starts, None)) is not None:
-                    fetching = obstore.get_range_async(self._store, key, start=at, end=min(at + _RANGE_BYTES, stop))
-                    ahead.append(asyncio.ensure_future(fetching))
+                    ahead.append(asyncio.ensure_future(self._range(key, at, min(at + _RANGE_BYTES, stop))))
                 if not ahead:
                     return
-                with _translating():
-                    content = memoryview(await ahead.popleft())
-                for at in range(0, len(content), CHUNK_BYTES):
-                    yield bytes(content[at : at + CHUNK_BYTES])
+                for chunk in await ahead.popleft():
+                    yield chunk
         finally:
             for unwanted in ahead:
-                if not unwanted.cancel():
-                    unwanted.exception()  # Or asyncio would log an error that nobody has seen.
+                abandon(unwanted)
 
     async def create(self, key: str, content: bytes) -> bool:
         with _translating(), contextlib.suppress(AlreadyExistsError):
@@ -94,6 +90,11 @@ class Bucket:
         with _translating():
             async for page in obstore.list(self._store, folder, chunk_size=1000):
                 yield [Blob(each["path"], each["last_modified"].timestamp()) for each in page]
+
+    async def _range(self, key: str, start: int, stop: int) -> list[bytes]:
+        with _translating():
+            found = await obstore.get_async(self._store, key, options={"range": (start, stop)})
+            return [chunk async for chunk in found.stream(CHUNK_BYTES)]
 
 
 def _store_at(url: str) -> Any:

@@ -20,7 +20,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterable
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 
@@ -87,26 +87,30 @@ class _Key(msgspec.Struct):
 class Catalog:
     """Every method may raise BlobError."""
 
-    def __init__(self, blobs: Blobs, root: str, signer: Signer) -> None:
+    def __init__(self, blobs: Blobs, namespace: str) -> None:
         self.blobs = blobs
-        self.root = root
-        self.signer = signer
+        self.root = _folder_name(namespace)
+        self.has_key = False
+        self.signer = Signer.new()  # Until there is a stored one, this one has signed nothing.
 
-    @classmethod
-    async def open(cls, blobs: Blobs, namespace: str) -> Self:
-        """Read the key, or make it if this is the first process here."""
-        root = _folder_name(namespace)
-        stored = await blobs.get(f"{root}/key")
+    async def load_key(self, *, create: bool) -> None:
+        """Read the key, unless that is done. With `create`, make it if this is the first process here."""
+        if self.has_key:
+            return
+        root = self.root
+        stored = await self.blobs.get(f"{root}/key")
+        if stored is None and not create:
+            return
         if stored is None:
-            await blobs.create(f"{root}/key", msgspec.json.encode(_Key(_FORMAT, Signer.new())))
-            stored = await blobs.get(f"{root}/key")
+            await self.blobs.create(f"{root}/key", msgspec.json.encode(_Key(_FORMAT, Signer.new())))
+            stored = await self.blobs.get(f"{root}/key")
         try:
             key = msgspec.json.decode(stored or b"", type=_Key)
         except msgspec.DecodeError:
             raise BlobError(f"The key of the stored files, {root}/key, is damaged. Restore it from a backup.") from None
         if key.format > _FORMAT:
             raise BlobError(f"The stored files have format {key.format}, which needs a newer Envoi")
-        return cls(blobs, root, key.signer)
+        self.signer, self.has_key = key.signer, True
 
     async def info(self, file_id: str) -> FileInfo | None:
         """None if there is no such file, or only a part of one."""

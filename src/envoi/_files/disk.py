@@ -19,6 +19,12 @@ def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     return in_spare_thread(function, *args)
 
 
+def abandon(future: asyncio.Future[Any]) -> None:
+    """Cancel it or, if it has failed already, keep asyncio from logging an error that nobody has seen."""
+    if not (future.cancel() or future.cancelled()):
+        future.exception()
+
+
 async def read_file(path: Path, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
     """The bytes from `start` up to `stop`, or else to the end."""
     file = await off_loop(lambda: path.open("rb"))
@@ -37,11 +43,15 @@ async def read_file(path: Path, start: int = 0, stop: int | None = None) -> Asyn
 
 async def write_file(file: BinaryIO, chunks: AsyncIterable[bytes], *, sync: bool) -> None:
     """Write the chunks and close the file. With `sync`, they are then safe from a power cut."""
+    writing = off_loop(file.write, b"")
     try:
-        async for batch in batched(chunks):
-            await off_loop(file.write, batch)
+        async for batch in batched(chunks):  # Each is gathered while the one before it is being written.
+            await writing
+            writing = off_loop(file.write, batch)
+        await writing
         await off_loop(_finish, file, sync)
     finally:
+        abandon(writing)
         _close_soon(file)
 
 

@@ -21,7 +21,7 @@ class Quota:
 
     def __init__(self, catalog: Catalog, limit: int, keep: float) -> None:
         self._blobs = catalog.blobs
-        self._signer = catalog.signer
+        self._catalog = catalog
         self._root = f"{catalog.root}/unused"
         self._limit = limit
         self._keep = keep
@@ -69,4 +69,4 @@ class Quota:
         return [(blob, match["id"], int(match["size"])) for blob in blobs if (match := _MARKER.search(blob.key))]
 
     def _folder(self, caller: str) -> str:
-        return f"{self._root}/{self._signer.name_of(caller)}"
+        return f"{self._root}/{self._catalog.signer.name_of(caller)}"

@@ -45,13 +45,18 @@ class Signer(msgspec.Struct, frozen=True):
         start = self.site + random[:_RANDOM_DIGITS]
         return start + self._tag(start, caller)
 
-    def is_ours(self, file_id: str) -> bool:
-        """Whether it is an id of this site, whoever the file's caller is."""
-        return file_id.startswith(self.site)
+    @property
+    def mark(self) -> bytes:
+        """What every address of this site has in it."""
+        return b"/files/" + self.site.encode()
 
     def belongs_to(self, file_id: str, caller: str) -> bool:
         """Whether it is an id of this site, and of this caller."""
         return hmac.compare_digest(file_id[-_TAG_DIGITS:], self._tag(file_id[:-_TAG_DIGITS], caller))
+
+    def gave(self, address: FileAddress, caller: str) -> bool:
+        """Whether this site gave the address to this caller, however long ago. A file's id is not enough."""
+        return self.belongs_to(address.id, caller) and self.has_signed(address.id, address.expires, address.signature)
 
     def ids_in(self, documents: Iterable[bytes]) -> set[str]:
         """The ids of this site that are named anywhere, even in the middle of a text."""
@@ -65,17 +70,19 @@ class Signer(msgspec.Struct, frozen=True):
     def url(self, base: str, file_id: str, name: str, lifetime: float) -> str:
         """A file's first address. The name in it is only for tools such as `curl -O`."""
         escaped = quote(_UNFIT_FOR_A_PATH.sub("_", name[-_NAME_IN_ADDRESS:]), safe="") or "file"
-        return self.renewed(FileAddress("", base, file_id, escaped), base, lifetime)
+        return self._signed(base, file_id, escaped, lifetime)
 
     def renewed(self, address: FileAddress, base: str, lifetime: float) -> str:
         """The same file's address below `base`, good for `lifetime` seconds from now."""
-        expires = str(math.ceil(time.time() + lifetime))
-        signature = self._signature(address.id, expires)
-        return f"{base}/files/{address.id}/{address.name}?expires={expires}&signature={signature}"
+        return self._signed(base, address.id, address.name, lifetime)
 
     def has_signed(self, file_id: str, expires: str, signature: str) -> bool:
         """Whether an address is one that this site gave out."""
         return hmac.compare_digest(signature.encode(), self._signature(file_id, expires).encode())
+
+    def _signed(self, base: str, file_id: str, name: str, lifetime: float) -> str:
+        expires = str(math.ceil(time.time() + lifetime))
+        return f"{base}/files/{file_id}/{name}?expires={expires}&signature={self._signature(file_id, expires)}"
 
     def _signature(self, file_id: str, expires: str) -> str:
         return self._digest("address", file_id, expires)[:_SIGNATURE_DIGITS]

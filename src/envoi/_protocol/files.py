@@ -22,14 +22,14 @@ Progress = Callable[[int, int | None], object]
 EXTENSION = "urn:envoi:files:v1"
 UPLOAD_PATH = "/files:upload"
 UNKNOWN_TYPE = "application/octet-stream"
-DOWNLOAD_PATH = re.compile(r"/files/(?P<id>[0-9a-f]{56})/(?P<name>[\w.~%-]+)$", re.ASCII)
+DOWNLOAD_PATH = re.compile(r"/files/(?P<id>[0-9a-f]{56})/[^/]+$")
 
 _PATH_START = b"/files/"
 # A JSON string that is nothing but such an address. A text part is left out, since text must never change once it has
 # been shown.
 _ADDRESS = re.compile(
     rb'"(?<!\\")(?<!"text":")(?P<base>https?://[^"\\]*?)/files/(?P<id>[0-9a-f]{56})/(?P<name>[\w.~%-]+)'
-    rb'\?expires=\d+&signature=[0-9a-f]+"'
+    rb'\?expires=(?P<expires>\d+)&signature=(?P<signature>[0-9a-f]+)"'
 )
 
 
@@ -40,6 +40,8 @@ class FileAddress(NamedTuple):
     base: str
     id: str
     name: str  # With its escapes.
+    expires: str
+    signature: str
 
     @classmethod
     def of(cls, url: str) -> "FileAddress | None":
@@ -135,7 +137,7 @@ def _megabytes(size: float, rounded: Callable[[float], int]) -> str:
 
 
 def _address(match: re.Match[bytes]) -> FileAddress:
-    return FileAddress(match[0][1:-1].decode(), match["base"].decode(), match["id"].decode(), match["name"].decode())
+    return FileAddress(match[0][1:-1].decode(), *map(bytes.decode, match.groups()))
 
 
 def _limit(value: object) -> float:

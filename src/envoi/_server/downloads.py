@@ -32,7 +32,7 @@ async def find(library: Library, file_id: str, scope: Scope) -> FileInfo:
     """The file, if the request's address is a good one. A forged one looks exactly like one that leads nowhere."""
     query = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1")))
     info, expires = None, query.get("expires", "")
-    if library.signer.has_signed(file_id, expires, query.get("signature", "")):
+    if await library.is_ours(file_id) and library.signer.has_signed(file_id, expires, query.get("signature", "")):
         if int(expires) < time.time():
             raise ForbiddenError("This address has expired. Get the task again for a fresh one.")
         info = await library.catalog.info(file_id)

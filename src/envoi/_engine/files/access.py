@@ -29,7 +29,7 @@ async def read(
     library, address = services.library, FileAddress.of(part.url or "")
     if part.raw is not None:
         chunks = _within(source_of(part.raw), max_bytes)
-    elif library is not None and address is not None and library.signer.is_ours(address.id):
+    elif library is not None and address is not None and await library.is_ours(address.id):
         chunks = _within(await stored(library, address, caller), max_bytes)
     else:
         limit = services.settings.files.max_file_bytes if max_bytes is None else max_bytes
@@ -42,7 +42,7 @@ async def read(
 async def stored(library: Library, address: FileAddress, caller: str) -> Source:
     """One of the caller's files on this site."""
     with _explaining():
-        info = await library.catalog.info(address.id) if library.signer.belongs_to(address.id, caller) else None
+        info = await library.catalog.info(address.id) if library.signer.gave(address, caller) else None
     if info is None:
         raise FileError(not_found(address))
 
@@ -74,7 +74,7 @@ async def save(attempt: "Attempt", source: Source, key: str = "") -> Part:
 
 async def keep(attempt: "Attempt", document: bytes) -> None:
     """Hold the files that this JSON names for the attempt's task."""
-    if (library := attempt.services.library) and library.is_named_in(document):
+    if library := attempt.services.library:
         with _explaining():
             await library.keep(document, attempt.log.head.caller, attempt.log.head.id)
 

@@ -31,24 +31,23 @@ _FIRST_RESERVATION = 16 * 1024 * 1024  # For an upload of unknown size. It doubl
 class Library:
     """Its methods raise TooLargeError beyond a limit, and BlobError if the folder or object store fails."""
 
-    catalog: Catalog
-    quota: Quota
-    signer: Signer
-
     def __init__(self, blobs: Blobs, store: Store, settings: Settings) -> None:
         self.settings = settings.files
-        self._blobs = blobs
+        self.catalog = Catalog(blobs, self.settings.namespace)
+        self.quota = Quota(self.catalog, self.settings.max_unused_upload_bytes, self.settings.keep_uploads)
         # What the holds of this engine's tasks are marked with. Two servers never share their tasks in memory.
         self.scope = digest_of(settings.namespace)
         if not store.durable:
             self.scope = IN_MEMORY + digest_of(f"{self.settings.server_id}/{settings.namespace}")
 
+    @property
+    def signer(self) -> Signer:
+        """It knows no address until `is_named_in` or `is_ours` has been asked, or a file has been stored."""
+        return self.catalog.signer
+
     async def open(self) -> None:
-        """Read or make the key that signs addresses."""
-        self.catalog = await Catalog.open(self._blobs, self.settings.namespace)
-        self.quota = Quota(self.catalog, self.settings.max_unused_upload_bytes, self.settings.keep_uploads)
-        self.signer = self.catalog.signer
-        self._mark = f"/files/{self.signer.site}".encode()
+        """Read or make the key, so that a place which cannot be used is found out now."""
+        await self.catalog.load_key(create=not self.settings.is_made_on_demand)
 
     # Addresses.
 
@@ -57,19 +56,30 @@ class Library:
         url = self.signer.url(base_url, info.id, info.name, self.settings.file_url_lifetime)
         return Part(url=url, filename=info.name, media_type=info.media_type)
 
-    def is_named_in(self, document: bytes) -> bool:
-        """A quick look, which may be wrong if it says yes."""
-        return self._mark in document
+    def may_be_named_in(self, document: bytes) -> bool:
+        """A quick look for this site's files, which is right if it says no."""
+        return (self.signer.mark if self.catalog.has_key else b"/files/") in document
 
-    def renewed(self, document: bytes, caller: str, base_url: str = "") -> bytes:
+    async def is_named_in(self, document: bytes) -> bool:
+        """The same, but it looks for the key, which another replica may have made by now."""
+        if self.may_be_named_in(document):
+            await self.catalog.load_key(create=False)
+        return self.signer.mark in document
+
+    async def is_ours(self, file_id: str) -> bool:
+        """Whether it is an id of this site, whoever the file's caller is."""
+        await self.catalog.load_key(create=False)
+        return file_id.startswith(self.signer.site)
+
+    async def renewed(self, document: bytes, caller: str, base_url: str = "") -> bytes:
         """The JSON with fresh addresses for this caller's files, below `base_url` or else where they were."""
 
         def renew(address: FileAddress) -> str:
-            if not self.signer.belongs_to(address.id, caller):
+            if not self.signer.gave(address, caller):
                 return address.url
             return self.signer.renewed(address, base_url or address.base, self.settings.file_url_lifetime)
 
-        return with_addresses(document, renew) if self.is_named_in(document) else document
+        return with_addresses(document, renew) if await self.is_named_in(document) else document
 
     def renewing(self, operation: Operation) -> Operation:
         """The operation, with fresh addresses in whatever it answers."""
@@ -77,8 +87,12 @@ class Library:
         async def perform(request: Any, call: Call) -> bytes | Cursor:
             result = await operation(request, call)
             if isinstance(result, bytes):
-                return self.renewed(result, call.caller.id, call.base_url)
-            result.rewrite = functools.partial(self.renewed, caller=call.caller.id, base_url=call.base_url)
+                return (
+                    await self.renewed(result, call.caller.id, call.base_url)
+                    if self.may_be_named_in(result)
+                    else result
+                )
+            result.rewrite = functools.partial(self._all_renewed, call.caller.id, call.base_url)
             return result
 
         return perform
@@ -88,6 +102,7 @@ class Library:
     async def upload(self, source: Source, caller: str, key: str) -> FileInfo:
         """Store a file for a later message. One with the same `key` as an earlier one is taken for its repeat."""
         self._check_size(source, source.size or 0)
+        await self.catalog.load_key(create=True)
         file_id = self.signer.new_id(caller, key and f"upload/{key}")
         if key and (earlier := await self.catalog.info(file_id)):
             return earlier
@@ -114,6 +129,7 @@ class Library:
     async def save(self, source: Source, caller: str, task_id: str, key: str) -> FileInfo:
         """Store a file for a task that is in the store. One with the same `key` as an earlier one is not read."""
         self._check_size(source, source.size or 0)
+        await self.catalog.load_key(create=True)
         hold = Hold(self.signer.new_id(caller, key), Kind.SAVED, self.scope, task_id)
         if key and await self.catalog.add(hold) and (earlier := await self.catalog.info(hold.file_id)):
             return earlier
@@ -128,12 +144,12 @@ class Library:
         Someone else's file looks exactly like one that does not exist.
         """
         parts = [part for part in message.parts if part.text is None and part.raw is None]
-        addresses = [each for each in addresses_in(encode(parts)) if self.signer.is_ours(each.id)] if parts else []
+        addresses = [each for each in addresses_in(encode(parts)) if await self.is_ours(each.id)] if parts else []
         if not addresses:
             return False
         for address in addresses:
             hold = Hold(address.id, Kind.SENT, self.scope, task_id)
-            if not (self.signer.belongs_to(address.id, caller) and await self.catalog.add(hold)):
+            if not (self.signer.gave(address, caller) and await self.catalog.add(hold)):
                 raise invalid_field("message.parts", f"{not_found(address)} Upload it again.")
         for address in addresses:
             await self.catalog.release(Hold(address.id, Kind.UPLOAD))
@@ -142,7 +158,7 @@ class Library:
 
     async def keep(self, document: bytes, caller: str, task_id: str) -> None:
         """Hold the caller's files that a task names in this JSON, which may have come from its other tasks."""
-        for file_id in self.signer.ids_in([document]):
+        for file_id in self.signer.ids_in([document]) if await self.is_named_in(document) else ():
             if self.signer.belongs_to(file_id, caller):
                 await self.catalog.add(Hold(file_id, Kind.KEPT, self.scope, task_id))
 
@@ -155,6 +171,11 @@ class Library:
             logger.warning(why, task_id, error, extra=about(task_id))
 
     # The rest.
+
+    async def _all_renewed(self, caller: str, base_url: str, events: list[bytes]) -> list[bytes]:
+        if not self.may_be_named_in(b"".join(events)):
+            return events
+        return [await self.renewed(event, caller, base_url) for event in events]
 
     async def _within_limit(self, source: Source) -> AsyncGenerator[bytes, None]:
         size = 0

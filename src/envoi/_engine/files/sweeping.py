@@ -39,6 +39,9 @@ class Sweeper:
     async def sweep(self) -> None:
         """One pass."""
         began = time.monotonic()
+        await self._library.catalog.load_key(create=False)
+        if not self._library.catalog.has_key:  # No file has been stored yet.
+            return
         async with contextlib.aclosing(self._library.catalog.listings()) as pages:
             async for page in pages:
                 await self._sweep_page(page)

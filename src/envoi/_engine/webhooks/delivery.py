@@ -142,10 +142,10 @@ class Delivery:
             self.wake()
 
     async def _with_fresh_addresses(self, body: bytes, task_id: str) -> bytes:
-        if self._library is None or not self._library.is_named_in(body):
+        if self._library is None or not await self._library.is_named_in(body):
             return body
         head = await self._store.head(task_id)
-        return body if head is None else self._library.renewed(body, head.caller)
+        return body if head is None else await self._library.renewed(body, head.caller)
 
     async def _is_still_ours(self, webhook: Webhook) -> bool:
         """Not if it has been deleted or replaced, or if our lease ran out."""

@@ -1,0 +1,253 @@
+"""A file stays for as long as a task has it, and no longer."""
+
+import asyncio
+import os
+
+import pytest
+from filing import CONTENT, content_of, copier, id_of, reader
+from support import Puppet, echo, eventually
+
+import envoi
+from envoi import Part, TaskState, TaskStatus
+from envoi._files.catalog import Catalog, Hold, Kind
+from envoi._files.folder import Folder
+from envoi.testing import TestServer
+
+
+def age(folder, days):
+    for path in folder.setting.rglob("hold.*"):
+        moment = path.stat().st_mtime - days * 86_400
+        os.utime(path, (moment, moment))
+
+
+async def two_sweeps(client, folder):
+    """An unused upload shows a pass, since it is gone after one."""
+    for _ in range(2):
+        upload = id_of(await client.upload(b"canary"))
+        await folder.until(lambda: upload not in folder.ids())  # noqa: B023
+
+
+async def test_files_go_with_their_task_on_every_store(serve, folder, store, http):
+    _, client = await serve(copier, store=store, keep_finished=0.5)
+    reply = await client.send(await client.upload(b"x"))
+    assert len(folder.ids()) == 2
+    await folder.until(lambda: not folder.leftovers())
+    with pytest.raises(envoi.TaskNotFoundError):
+        await client.get_task(reply.task.id)
+    assert (await http.get(reply.files[0].url)).status_code == 404
+    await folder.until(lambda: not [*folder.setting.glob("*/*/*")])
+
+
+async def test_an_unused_upload_is_swept_and_a_used_one_stays(serve, place, sqlite):
+    _, client = await serve(reader, files=place.setting, store=sqlite, keep_uploads=1.5)
+    used = await client.upload(b"used")
+    await client.send(used)
+    unused = await client.upload(b"unused")
+    await place.until_only(used)
+    await place.until(lambda: not any("/unused/" in key for key in place.keys()))  # noqa: SIM118
+    with pytest.raises(envoi.InvalidParamsError, match=r"no longer kept\. Upload it again"):
+        await client.send(unused)
+    assert (await client.send(used)).text == "url:4"
+
+
+@pytest.mark.parametrize("way", ["sent", "taken from the conversation", "sent to the inbox", "given by resume"])
+async def test_a_file_of_two_tasks_stays_until_both_are_gone(serve, folder, http, way):
+    @envoi.agent(inbox=True)
+    async def agent(ctx):
+        if ctx.text == "make":
+            yield await ctx.save_file(b"x")
+            return
+        if ctx.text == "taken from the conversation":
+            yield (await ctx.conversation())[0].artifacts[0].parts[0]
+        if ctx.text == "sent to the inbox":
+            await ctx.sleep(3600)
+        yield TaskStatus.input_required("Wait")
+
+    server, client = await serve(agent, keep_finished=1)
+    first = await client.send("make")
+    content = [way, *first.files] if way == "sent" else [way]
+    second = await client.send(*content, context_id=first.task.context_id, wait=way != "sent to the inbox")
+    if way == "sent to the inbox":
+        await client.send(first.files[0], task_id=second.task.id, wait=False)
+    if way == "given by resume":
+        await server.resume(second.task.id, first.files[0])
+    await folder.until(lambda: not any(first.task.id in key for key in folder.keys()))  # noqa: SIM118
+    assert (await http.get(first.files[0].url)).content == b"x"
+    await client.cancel_task(second.task.id)
+    await folder.until_only()
+
+
+async def test_a_saved_file_stays_wherever_its_task_names_it(serve, folder, store):
+    parts = {}
+
+    @envoi.agent
+    async def agent(ctx):
+        for name in "output", "text", "state", "step", "question", "nowhere":
+            parts[name] = await ctx.save_file(name.encode())
+        yield parts["output"]
+        yield f"See {parts['text'].url[:40]}"
+        yield f"{parts['text'].url[40:]}."
+        ctx.state["file"] = parts["state"].url
+        await ctx.step("step", lambda: parts["step"])
+        yield TaskStatus.input_required([parts["question"]])
+
+    _, client = await serve(agent, store=store, keep_uploads=0.2)
+    await client.send("go")
+    await folder.until_confirmed()
+    del parts["nowhere"]
+    await folder.until_only(*parts.values())
+
+
+async def test_the_files_of_a_running_task_are_left_alone(serve, folder):
+    puppet = Puppet()
+    _, client = await serve(puppet.agent, keep_uploads=0.2, keep_finished=0.2)
+    await client.send("go", wait=False)
+    ctx = await puppet.started.get()
+    part = await ctx.save_file(b"not shown yet")
+    await two_sweeps(client, folder)
+    assert await content_of(ctx, part) == b"not shown yet"
+
+
+async def test_a_direct_reply_keeps_its_file(serve, folder, sqlite, http):
+    @envoi.agent(direct_replies=True)
+    async def agent(ctx):
+        return envoi.Message(parts=[await ctx.save_file(b"x")])
+
+    _, client = await serve(agent, store=sqlite, keep_uploads=0.2)
+    reply = await client.send("go")
+    await two_sweeps(client, folder)
+    assert (reply.task, (await http.get(reply.files[0].url)).content) == (None, b"x")
+
+
+async def test_the_upload_of_a_refused_message_can_be_sent_again_and_goes_in_the_end(serve, folder):
+    puppet = Puppet(when_busy="reject")
+    _, client = await serve(puppet.agent, keep_uploads=2)
+    running = (await client.send("go", wait=False)).task
+    sent_again, given_up = await client.upload(b"x"), await client.upload(b"y")
+    for part, ids in (sent_again, {"task_id": running.id}), (given_up, {"context_id": running.context_id}):
+        with pytest.raises(envoi.UnsupportedOperationError):
+            await client.send(part, **ids)
+    await client.send(sent_again, wait=False)
+    await folder.until_only(sent_again)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "stop"])
+async def test_a_file_that_is_being_saved_when_its_turn_ends_leaves_nothing(serve, place, ending):
+    halfway = asyncio.Event()
+
+    async def chunks():
+        yield CONTENT
+        halfway.set()
+        await asyncio.Event().wait()
+
+    @envoi.agent
+    async def agent(ctx):
+        return await ctx.save_file(chunks())
+
+    server, client = await serve(agent, files=place.setting)
+    task = (await client.send("go", wait=False)).task
+    await halfway.wait()
+    await (client.cancel_task(task.id) if ending == "cancel" else server.stop())
+    await place.until(lambda: not place.leftovers())
+
+
+async def test_the_file_of_an_attempt_that_was_rolled_back_is_swept(folder):
+    saved = asyncio.Event()
+
+    @envoi.agent(retries=1)
+    async def agent(ctx):
+        yield await ctx.save_file(b"attempt %d" % ctx.attempt)
+        if ctx.attempt == 1:
+            saved.set()
+            await asyncio.Event().wait()
+
+    async with TestServer(agent, files=folder.setting, keep_uploads=0.2) as server:
+        task = (await server.client.send("go", wait=False)).task
+        await saved.wait()
+        await server.crash()
+        reply = await server.client.wait(task.id)
+        assert (reply.state, len(reply.files)) == (TaskState.COMPLETED, 1)
+        await folder.until_only(*reply.files)
+
+
+@pytest.mark.parametrize("wrong", ["memory:", "sqlite:///{}/other.db"])
+async def test_a_server_on_the_wrong_store_deletes_no_file(serve, folder, sqlite, tmp_path, wrong):
+    server, client = await serve(copier, store=sqlite, keep_uploads=0.2)
+    reply = await client.send(Part(raw=b"x"))
+    await folder.until_confirmed()
+    await server.stop()
+    age(folder, 29)
+    _, client = await serve(copier, store=wrong.format(tmp_path), keep_uploads=0.2)
+    await two_sweeps(client, folder)
+    assert folder.ids() == {id_of(reply.files[0])}
+
+
+async def test_the_files_of_tasks_in_memory_go_when_those_are_dropped_or_long_lost(serve, folder):
+    server, client = await serve(copier, max_tasks_in_memory=1, keep_uploads=0.2)
+    await client.send(Part(raw=b"dropped"))
+    reply = await client.send(Part(raw=b"lost"))
+    await folder.until_only(*reply.files)
+    await folder.until_confirmed()
+    await server.stop()
+    _, client = await serve(copier, keep_uploads=0.2)
+    await two_sweeps(client, folder)
+    assert len(folder.ids()) == 1
+    age(folder, 31)
+    await folder.until_only()
+
+
+async def test_a_sweep_takes_what_a_crash_has_left_and_nothing_that_is_not_its_own(serve, folder):
+    await serve(echo, keep_uploads=0.2)
+    (root,) = folder.setting.iterdir()
+    for path in [root / "files/notes.txt", *(root / f"files/{number:056x}/data-0" for number in range(1100))]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    await folder.until(lambda: folder.ids() == {"notes.txt"})
+
+
+async def test_a_sweep_that_fails_shows_in_readiness_while_it_lasts(serve, folder, http):
+    server, _ = await serve(echo, keep_uploads=0.2)
+    (root,) = folder.setting.iterdir()
+
+    async def health_is(status):
+        return (await http.get(f"{server.url}/health")).status_code == status
+
+    (root / "files").touch()
+    await eventually(lambda: health_is(503))
+    assert "sweeping files fails" in (await http.get(f"{server.url}/health")).text
+    (root / "files").unlink()
+    await eventually(lambda: health_is(200))
+
+
+@pytest.mark.parametrize("calls_before", range(6))
+async def test_a_new_hold_that_races_with_the_last_release_has_the_file_or_is_told_that_it_has_not(
+    tmp_path, calls_before
+):
+    """The whole release comes between two of the adder's calls."""
+    other = Catalog(Folder(tmp_path), "agent")
+    old = Hold(other.signer.new_id(""), Kind.UPLOAD)
+    calls = iter(range(100))
+
+    async def maybe_release():
+        if next(calls) == calls_before:
+            await other.release(old)
+
+    class Interrupted(Folder):
+        async def touch(self, key):
+            await maybe_release()
+            await super().touch(key)
+
+        async def below(self, folder):
+            await maybe_release()
+            pages = [page async for page in super().below(folder)]
+            await maybe_release()
+            for page in pages:
+                yield page
+
+    async def content():
+        yield b"x"
+
+    await other.write(old, "a", "a/b", content())
+    is_held = await Catalog(Interrupted(tmp_path), "agent").add(Hold(old.file_id, Kind.SENT, "s", "t"))
+    await other.release(old)
+    assert is_held == (await other.info(old.file_id) is not None) == (calls_before > 3)
