@@ -2,15 +2,16 @@
 
 import asyncio
 import os
+import random
 
 import pytest
-from filing import CONTENT, content_of, copier, id_of, reader
+from filing import CONTENT, chunks_of, content_of, copier, id_of, reader
 from support import Puppet, echo, eventually
 
 import envoi
 from envoi import Part, TaskState, TaskStatus
+from envoi._files.blobs import Blob
 from envoi._files.catalog import Catalog, Hold, Kind
-from envoi._files.folder import Folder
 from envoi.testing import TestServer
 
 
@@ -219,35 +220,58 @@ async def test_a_sweep_that_fails_shows_in_readiness_while_it_lasts(serve, folde
     await eventually(lambda: health_is(200))
 
 
-@pytest.mark.parametrize("calls_before", range(6))
-async def test_a_new_hold_that_races_with_the_last_release_has_the_file_or_is_told_that_it_has_not(
-    tmp_path, calls_before
-):
-    """The whole release comes between two of the adder's calls."""
-    other = Catalog(Folder(tmp_path), "agent")
-    old = Hold(other.signer.new_id(""), Kind.UPLOAD)
-    calls = iter(range(100))
+class InTurns:
+    """Blobs in memory, whose users make one call at a time, in an order that a seed decides."""
 
-    async def maybe_release():
-        if next(calls) == calls_before:
-            await other.release(old)
+    def __init__(self, seed):
+        self.stored, self._chance = {}, random.Random(seed)
 
-    class Interrupted(Folder):
-        async def touch(self, key):
-            await maybe_release()
-            await super().touch(key)
+    async def _turn(self):
+        for _ in range(self._chance.choice([0, 1, 2, 10])):
+            await asyncio.sleep(0)
 
-        async def below(self, folder):
-            await maybe_release()
-            pages = [page async for page in super().below(folder)]
-            await maybe_release()
-            for page in pages:
-                yield page
+    async def write(self, key, chunks):
+        self.stored[key] = b"".join([chunk async for chunk in chunks])
 
-    async def content():
-        yield b"x"
+    async def create(self, key, content):
+        await self._turn()
+        return self.stored.setdefault(key, content) is content
 
-    await other.write(old, "a", "a/b", content())
-    is_held = await Catalog(Interrupted(tmp_path), "agent").add(Hold(old.file_id, Kind.SENT, "s", "t"))
-    await other.release(old)
-    assert is_held == (await other.info(old.file_id) is not None) == (calls_before > 3)
+    async def get(self, key):
+        await self._turn()
+        return self.stored.get(key)
+
+    async def touch(self, key):
+        await self.create(key, b"")
+
+    async def delete(self, key):
+        await self._turn()
+        self.stored.pop(key, None)
+
+    async def below(self, folder):
+        await self._turn()
+        yield [Blob(key, 0) for key in sorted(self.stored) if key.startswith(folder)]
+
+
+@pytest.mark.parametrize("rival", ["the last release", "the same hold, and then the last release"])
+async def test_a_new_hold_has_its_file_or_is_told_that_it_has_not(rival):
+    async def race(seed):
+        catalog = Catalog(InTurns(seed), "agent")
+        old = Hold(catalog.signer.new_id(""), Kind.SAVED, "scope", "task")
+        new = old._replace(kind=Kind.KEPT)
+        info = await catalog.write(old, "a", "a/b", chunks_of(b"x"))
+
+        async def sweep():
+            if rival != "the last release":
+                await catalog.put(new)
+            await catalog.release(old)
+
+        is_held, _ = await asyncio.gather(catalog.add(new), sweep())
+        return is_held, await catalog.info(old.file_id) == info and b"x" in catalog.blobs.stored.values()
+
+    outcomes = {await race(seed) for seed in range(500)}
+    if rival == "the last release":
+        assert {(True, True), (False, False)} <= outcomes
+        assert (True, False) not in outcomes
+    else:
+        assert outcomes == {(True, True)}

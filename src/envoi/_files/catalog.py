@@ -9,9 +9,9 @@
 
 Nothing about files is in the task store, so this works with every kind of store.
 
-A file is deleted when its last hold is released, with no lock. Two rules decide the race with a new hold. Whoever
-releases one lists the holds afterwards, and deletes the file only if there is none. Whoever adds one lists them
-afterwards, and trusts the file only if it has another, whose release must then see the new one.
+A file is deleted when its last hold is released, with no lock. Two rules decide the race with a new hold. Whoever adds
+one trusts the file only if the info is still there afterwards. Whoever deletes a file removes the info first, then
+looks at the holds again, and puts it back if there is one. So at least one of the two sees what the other has done.
 """
 
 import contextlib
@@ -163,15 +163,12 @@ class Catalog:
     async def add(self, hold: Hold) -> bool:
         """Hold a file that exists already. False if there is none."""
         before = await self._listing(hold.file_id)
-        if not (before.is_whole and before.holds):
+        if not before.is_whole:
             return False
         if hold._replace(kind=Kind.KEPT) in before.holds:
             return True
         await self.put(hold)
-        if hold in before.holds or (await self._listing(hold.file_id)).holds.keys() - {hold}:
-            return True
-        await self.release(hold)
-        return False
+        return (await self._listing(hold.file_id)).is_whole
 
     async def put(self, hold: Hold) -> None:
         """Write a hold, for a file that is known to have another or is about to be written."""
@@ -183,10 +180,16 @@ class Catalog:
         await self.delete_unless_held(hold.file_id)
 
     async def delete_unless_held(self, file_id: str) -> None:
-        """The info goes first, so that nobody sees a file without its bytes."""
-        listing = await self._listing(file_id)
-        if not listing.holds:
-            for blob in sorted(listing.others, key=lambda blob: not blob.key.endswith(f"/{_INFO}")):
+        """See the module's overview."""
+        listing, info_key = await self._listing(file_id), self._key(file_id, _INFO)
+        if listing.is_whole and not listing.holds:
+            info = await self.blobs.get(info_key)
+            await self.blobs.delete(info_key)
+            listing = await self._listing(file_id)
+            if listing.holds and info is not None:
+                await self.blobs.create(info_key, info)
+        if not (listing.holds or listing.is_whole):
+            for blob in listing.others:
                 await self.blobs.delete(blob.key)
 
     async def listings(self) -> AsyncGenerator[list[Listing], None]:
