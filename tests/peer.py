@@ -1,9 +1,9 @@
 """An HTTP server on loopback whose every answer the test decides."""
 
-import asyncio
-import contextlib
 import json
 from typing import NamedTuple
+
+from loopback import Loopback
 
 
 class Request(NamedTuple):
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     headers: dict = {}
 
 
-class Peer:
+class Peer(Loopback):
     """Serves `card` at `card_path`. Other requests are kept, and get `answers` in turn: Answers or functions."""
 
     def __init__(self):
@@ -34,34 +34,17 @@ class Peer:
         self.answers = []
         self.answers_anything = False  # also a GET that is looking for a card
         self.requests = []
-        self._handlers = set()
 
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers)
-
-    async def _serve(self, reader, writer):
-        self._handlers.add(asyncio.current_task())
-        gone = asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError
-        with contextlib.suppress(*gone), contextlib.closing(writer):
-            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-            headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
-            request = Request(
-                *first.split()[:2], headers, await reader.readexactly(int(headers.get("content-length", 0)))
-            )
-            if answer := await self._answer(request):
-                fields = {"content-type": "application/json", "connection": "close", **answer.headers}
-                head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-                body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
-                writer.write(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode() + body)
-                await writer.drain()
+    async def serve(self, reader, writer):
+        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+        request = Request(*first.split()[:2], headers, await reader.readexactly(int(headers.get("content-length", 0))))
+        if answer := await self._answer(request):
+            fields = {"content-type": "application/json", "connection": "close", **answer.headers}
+            head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+            body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
+            writer.write(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode() + body)
+            await writer.drain()
 
     async def _answer(self, request):
         if request.target == self.card_path:

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 from urllib.parse import urlsplit
 
+from loopback import Loopback
 
-class Proxy:
+
+class Proxy(Loopback):
     """`budgets` gives, for each connection, how many bytes of answers get through."""
 
     def __init__(self, url, budgets, holds_answers=False):
@@ -14,34 +16,19 @@ class Proxy:
         self._port = urlsplit(url if "://" in url else f"//{url}").port
         self._budgets = budgets
         self._holds_answers = holds_answers
-        self._handlers = set()
 
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        self.url = f"http://{self.address}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers)
-
-    async def _serve(self, reader, writer):
-        self._handlers.add(asyncio.current_task())
-        with contextlib.suppress(ConnectionError, asyncio.CancelledError), contextlib.closing(writer):
-            answers, upstream = await asyncio.open_connection("127.0.0.1", self._port)
-            self.answers_to[upstream] = answers
-            requests = asyncio.create_task(self._copy(reader, upstream, 10**12))
-            try:
-                if self._holds_answers:
-                    await requests
-                was_cut = await self._copy(answers, writer, next(self._budgets))
-                self.cuts += was_cut
-            finally:
-                requests.cancel()
-                upstream.close()
+    async def serve(self, reader, writer):
+        answers, upstream = await asyncio.open_connection("127.0.0.1", self._port)
+        self.answers_to[upstream] = answers
+        requests = asyncio.create_task(self._copy(reader, upstream, 10**12))
+        try:
+            if self._holds_answers:
+                await requests
+            was_cut = await self._copy(answers, writer, next(self._budgets))
+            self.cuts += was_cut
+        finally:
+            requests.cancel()
+            upstream.close()
 
     async def _copy(self, reader, writer, budget):
         with contextlib.suppress(ConnectionError):

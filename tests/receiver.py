@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from typing import NamedTuple
 
+from loopback import Loopback
+
 import envoi
 
 
@@ -18,7 +20,7 @@ class Post(NamedTuple):
         return envoi.read_webhook({"authorization": "Bearer any"}, self.body, token="any")
 
 
-class Receiver:
+class Receiver(Loopback):
     def __init__(self):
         self.status = 200
         self.body = ""
@@ -26,19 +28,10 @@ class Receiver:
         self.answering.set()
         self.connections = 0
         self.posts = asyncio.Queue()
-        self._handlers = set()
 
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}/hook"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers)
+    @property
+    def url(self):
+        return f"{super().url}/hook"
 
     async def accepted_until(self, state):
         """The posts that were answered with 200, up to the one that brings this state."""
@@ -54,20 +47,17 @@ class Receiver:
         with contextlib.closing(writer):
             writer.write_eof()
             await reader.read()
-        await asyncio.gather(*self._handlers)
+        await asyncio.gather(*self.handlers)
 
-    async def _serve(self, reader, writer):
+    async def serve(self, reader, writer):
         self.connections += 1
-        self._handlers.add(asyncio.current_task())
-        gone = asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError
-        with contextlib.suppress(*gone), contextlib.closing(writer):
-            while True:
-                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-                headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
-                post = Post(
-                    first.split()[1], headers, await reader.readexactly(int(headers["content-length"])), self.status
-                )
-                self.posts.put_nowait(post)
-                await self.answering.wait()
-                head = f"HTTP/1.1 {post.status} X\r\nlocation: /moved\r\ncontent-length: {len(self.body)}"
-                writer.write(f"{head}\r\n\r\n{self.body}".encode())
+        while True:
+            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+            headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+            post = Post(
+                first.split()[1], headers, await reader.readexactly(int(headers["content-length"])), self.status
+            )
+            self.posts.put_nowait(post)
+            await self.answering.wait()
+            head = f"HTTP/1.1 {post.status} X\r\nlocation: /moved\r\ncontent-length: {len(self.body)}"
+            writer.write(f"{head}\r\n\r\n{self.body}".encode())

@@ -7,6 +7,7 @@ import re
 from urllib.parse import urlsplit
 
 import obstore
+from loopback import Loopback
 from obstore.store import from_url
 from support import eventually
 
@@ -53,10 +54,10 @@ class Place:
 
     def ids(self):
         """Of every file that anything at all is stored for."""
-        return {key.split("/")[2] for key in self.keys() if key.split("/")[1] == "files"}
+        return {key.split("/")[2] for key in self.listing() if key.split("/")[1] == "files"}
 
     def leftovers(self):
-        return [key for key in self.keys() if not key.endswith("/key")]
+        return [key for key in self.listing() if not key.endswith("/key")]
 
     async def until(self, condition):
         await eventually(lambda: asyncio.to_thread(condition))
@@ -66,14 +67,14 @@ class Place:
 
     async def until_confirmed(self):
         """Until a sweep has looked at every file of a task."""
-        await self.until(lambda: not any("hold.saved" in key or "hold.sent" in key for key in self.keys()))
+        await self.until(lambda: not any("hold.saved" in key or "hold.sent" in key for key in self.listing()))
 
 
 class Folder(Place):
     def __init__(self, path):
         self.setting = path
 
-    def keys(self):
+    def listing(self):
         while True:
             with contextlib.suppress(FileNotFoundError):  # A sweep has just removed a folder.
                 return [str(path.relative_to(self.setting)) for path in self.setting.rglob("*") if path.is_file()]
@@ -85,7 +86,7 @@ class Bucket(Place):
         self.setting = url
         self._store = from_url(url)
 
-    def keys(self):
+    def listing(self):
         return [each["path"] for each in obstore.list(self._store).collect()]
 
     def leftovers(self):
@@ -107,33 +108,18 @@ async def begun_upload(server, headers, sent=b""):
         yield answers, connection
 
 
-class Site:
+class Site(Loopback):
     """Another server, on loopback. `pages` has the raw answer for each path. A list of pieces ends in silence."""
 
     def __init__(self, **pages):
         self.pages = pages
         self.requests = []
-        self._handlers = set()
 
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers)
-
-    async def _serve(self, requests, connection):
-        self._handlers.add(asyncio.current_task())
-        with contextlib.suppress(ConnectionError, asyncio.CancelledError), contextlib.closing(connection):
-            self.requests.append(head := (await requests.readuntil(b"\r\n\r\n")).decode().lower())
-            page = self.pages[urlsplit(head.split()[1]).path[1:]]
-            connection.writelines(page if isinstance(page, list) else [page])
-            await (requests.read() if isinstance(page, list) else connection.drain())
+    async def serve(self, requests, connection):
+        self.requests.append(head := (await requests.readuntil(b"\r\n\r\n")).decode().lower())
+        page = self.pages[urlsplit(head.split()[1]).path[1:]]
+        connection.writelines(page if isinstance(page, list) else [page])
+        await (requests.read() if isinstance(page, list) else connection.drain())
 
 
 def answer(status=200, body=b"", **headers):

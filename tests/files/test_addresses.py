@@ -8,6 +8,9 @@ import pytest
 from filing import CONTENT, TWO_CALLERS, copier, id_of, reader, until_expired
 from hypothesis import given
 from hypothesis import strategies as st
+from playwright.async_api import Error as BrowserError
+from playwright.async_api import async_playwright
+from services import find
 from support import collect, echo, opened
 
 import envoi
@@ -78,7 +81,7 @@ async def test_a_name_stays_text(serve, folder, http, tmp_path, name, saved_as):
     headers["content-disposition"] = re.sub(' filename="[^"]*";', "", response.headers["content-disposition"], count=1)
     assert (response.content, headers.get_filename(), response.cookies) == (b"x", saved_as, {})
     assert await client.download(part, f"{tmp_path}/out/") == tmp_path / "out" / saved_as
-    assert all(re.fullmatch(r"[a-z0-9/._-]+", key) for key in folder.keys())  # noqa: SIM118
+    assert all(re.fullmatch(r"[a-z0-9/._-]+", key) for key in folder.listing())
 
 
 @pytest.mark.parametrize(
@@ -94,6 +97,23 @@ async def test_a_file_is_never_a_page(serve, http, media_type, served_as):
         "default-src 'none'; sandbox",
         "nosniff",
     )
+
+
+@pytest.mark.slow
+async def test_a_browser_saves_a_file_and_runs_nothing_of_it(serve):
+    server, client = await serve(echo)
+    script = "window.hasRun = true"
+    page_file = await client.upload(f"<script>{script}</script>".encode(), name="März.html")
+    script_file = await client.upload(script.encode(), name="a.js")
+    async with async_playwright() as playwright:
+        page = await (await playwright.chromium.launch(executable_path=find("chromium"))).new_page()
+        await page.goto(f"{server.url}/health")
+        async with page.expect_download() as download:
+            await page.evaluate("url => { location.href = url }", page_file.url)
+        assert ((await download.value).suggested_filename, page.url) == ("März.html", f"{server.url}/health")
+        with pytest.raises(BrowserError, match="Failed to load script"):
+            await page.add_script_tag(url=script_file.url)
+        assert await page.evaluate("window.hasRun") is None
 
 
 async def test_an_address_cannot_be_made_up(serve, http):

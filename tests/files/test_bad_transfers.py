@@ -107,6 +107,17 @@ async def test_uploads_side_by_side_cannot_pass_the_quota(serve):
     assert sum(isinstance(each, Part) for each in outcomes) <= 3
 
 
+async def test_a_try_that_is_cut_does_not_free_the_quota_of_its_repeat(serve, folder, http):
+    server, client = await serve(echo, max_unused_upload_bytes=3000)
+    async with begun_upload(server, "content-length: 10\r\nidempotency-key: k"):
+        await folder.until(lambda: any("/data-" in key for key in folder.listing()))
+        repeat = await http.post(f"{server.url}/files:upload", content=bytes(2000), headers={"idempotency-key": "k"})
+    await folder.until(lambda: sum("/unused/" in key for key in folder.listing()) < 2)
+    with pytest.raises(envoi.HTTPError, match="no message has used"):
+        await client.upload(bytes(2000))
+    assert (await http.get(repeat.json()["url"])).content == bytes(2000)
+
+
 async def test_a_long_upload_of_unknown_length_and_the_number_of_uploads_count_too(serve, folder):
     _, client = await serve(echo, max_unused_upload_bytes=40_000_000)
     with pytest.raises(envoi.HTTPError, match="40 MB of uploads"):
@@ -114,7 +125,7 @@ async def test_a_long_upload_of_unknown_length_and_the_number_of_uploads_count_t
     await client.upload(itertools.repeat(bytes(1_000_000), 39))
     (marker,) = folder.setting.glob("*/unused/*/*")
     for number in range(999):
-        marker.with_name(f"{number:056x}.0").touch()
+        marker.with_name(f"{number:056x}.0.{number}").touch()
     with pytest.raises(envoi.HTTPError, match="1,000 uploads that no message has used"):
         await client.upload(b"x")
 

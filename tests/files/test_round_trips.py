@@ -12,7 +12,7 @@ from support import collect, echo
 
 import envoi
 from envoi import Part, TaskState
-from envoi.testing import TestServer
+from envoi.testing import TestServer, check_replays
 
 
 async def test_a_file_comes_back_byte_for_byte_and_is_never_in_the_task(serve, place, tmp_path):
@@ -119,7 +119,7 @@ async def test_a_keyed_send_of_a_large_file_can_be_repeated(serve, folder, tmp_p
     (path := tmp_path / "a.bin").write_bytes(CONTENT)
     first, second = await asyncio.gather(*(client.send(path, idempotency_key="k") for _ in range(2)))
     assert first.task.id == second.task.id == (await client.send(path, idempotency_key="k")).task.id
-    assert len([key for key in folder.keys() if "/data-" in key]) == 1  # noqa: SIM118
+    assert len([key for key in folder.listing() if "/data-" in key]) == 1
     path.write_bytes(CONTENT[::-1])
     with pytest.raises(envoi.InvalidParamsError, match="different message"):
         await client.send(path, idempotency_key="k")
@@ -146,6 +146,20 @@ async def test_a_saved_file_is_a_steps_result_across_pauses(folder):
         reply = await server.send(await server.client.upload(b" and more"))
     assert reply.text == "draft and more"
     assert [*map(id_of, reply.files)] == [*map(id_of, saved)]
+
+
+async def test_replays_can_be_checked_although_each_run_has_other_addresses(folder):
+    @envoi.agent
+    async def maker(ctx):
+        yield await ctx.step("save", lambda: ctx.save_file(b"x", name="a.txt"), type=Part)
+
+    states = []
+
+    async def conversation(server):
+        states.append((await server.send("go")).state)
+
+    await check_replays(maker, conversation, files=folder.setting)
+    assert states == [TaskState.COMPLETED] * 3
 
 
 async def test_a_file_that_is_saved_outside_of_a_step_is_shown_once_and_its_doubles_go(serve, folder):

@@ -45,7 +45,7 @@ async def test_an_unused_upload_is_swept_and_a_used_one_stays(serve, place, sqli
     await client.send(used)
     unused = await client.upload(b"unused")
     await place.until_only(used)
-    await place.until(lambda: not any("/unused/" in key for key in place.keys()))  # noqa: SIM118
+    await place.until(lambda: not any("/unused/" in key for key in place.listing()))
     with pytest.raises(envoi.InvalidParamsError, match=r"no longer kept\. Upload it again"):
         await client.send(unused)
     assert (await client.send(used)).text == "url:4"
@@ -72,7 +72,7 @@ async def test_a_file_of_two_tasks_stays_until_both_are_gone(serve, folder, http
         await client.send(first.files[0], task_id=second.task.id, wait=False)
     if way == "given by resume":
         await server.resume(second.task.id, first.files[0])
-    await folder.until(lambda: not any(first.task.id in key for key in folder.keys()))  # noqa: SIM118
+    await folder.until(lambda: not any(first.task.id in key for key in folder.listing()))
     assert (await http.get(first.files[0].url)).content == b"x"
     await client.cancel_task(second.task.id)
     await folder.until_only()

@@ -5,7 +5,7 @@
         files/ID/hold.KIND.SCOPE.TASK  An empty marker for each reason to keep the file. One is written first.
         files/ID/data-RANDOM           The bytes.
         files/ID/info                  Name, type and size. It is written last, and only then is there a file.
-        unused/CALLER/ID.SIZE          An empty marker for each upload that counts against a quota.
+        unused/CALLER/ID.SIZE.TRY      An empty marker for each upload that counts against a quota.
 
 Nothing about files is in the task store, so this works with every kind of store.
 

@@ -6,6 +6,7 @@ An upload writes its marker first and then adds up the others. So of two that ra
 import contextlib
 import re
 import time
+from typing import NamedTuple
 
 from .._protocol.errors import TooLargeError
 from .._protocol.files import limit_in_words, size_in_words
@@ -13,7 +14,15 @@ from .blobs import Blob, BlobError
 from .catalog import Catalog
 
 _MOST_UPLOADS = 1000
-_MARKER = re.compile(r"/(?P<id>[0-9a-f]{56})\.(?P<size>\d+)$")
+_MARKER = re.compile(r"/(?P<id>[0-9a-f]{56})\.(?P<size>\d+)\.(?P<try>\w+)$")
+
+
+class Claim(NamedTuple):
+    """One try at an upload. Two with one idempotency key have one file id, and must not undo each other's markers."""
+
+    caller: str
+    file_id: str
+    try_id: str
 
 
 class Quota:
@@ -26,15 +35,15 @@ class Quota:
         self._limit = limit
         self._keep = keep
 
-    async def reserve(self, caller: str, file_id: str, needed: int, wanted: int) -> int:
+    async def reserve(self, claim: Claim, needed: int, wanted: int) -> int:
         """Count an upload as `wanted` bytes, and return how many of them it may have. It raises below `needed`."""
-        key = f"{self._folder(caller)}/{file_id}.{wanted}"
+        key = f"{self._folder(claim.caller)}/{claim.file_id}.{wanted}.{claim.try_id}"
         await self._blobs.touch(key)
         sizes, cutoff = [], time.time() - self._keep
-        for blob, other_id, size in await self._markers(caller):
-            if other_id != file_id and blob.modified >= cutoff:
-                sizes.append(size)
-            elif other_id == file_id and blob.key != key:
+        for blob, marker in await self._markers(claim.caller):
+            if marker["try"] != claim.try_id and blob.modified >= cutoff:
+                sizes.append(int(marker["size"]))
+            elif marker["try"] == claim.try_id and blob.key != key:
                 await self._blobs.delete(blob.key)
         if len(sizes) >= _MOST_UPLOADS:
             raise TooLargeError(
@@ -48,12 +57,13 @@ class Quota:
             )
         return min(wanted, self._limit - sum(sizes))
 
+    async def withdraw(self, claim: Claim) -> None:
+        """This try has failed."""
+        await self._delete(claim.caller, "try", {claim.try_id})
+
     async def release(self, caller: str, file_ids: set[str]) -> None:
-        """These have been used or given up. If that cannot be noted, they count until they expire."""
-        with contextlib.suppress(BlobError):
-            for blob, file_id, _ in await self._markers(caller):
-                if file_id in file_ids:
-                    await self._blobs.delete(blob.key)
+        """A message has used these files."""
+        await self._delete(caller, "id", file_ids)
 
     async def sweep(self) -> None:
         """Delete the markers that count no more."""
@@ -64,9 +74,15 @@ class Quota:
                     if blob.modified < cutoff and _MARKER.search(blob.key):
                         await self._blobs.delete(blob.key)
 
-    async def _markers(self, caller: str) -> list[tuple[Blob, str, int]]:
+    async def _delete(self, caller: str, field: str, values: set[str]) -> None:
+        with contextlib.suppress(BlobError):  # They then count until they expire.
+            for blob, marker in await self._markers(caller):
+                if marker[field] in values:
+                    await self._blobs.delete(blob.key)
+
+    async def _markers(self, caller: str) -> list[tuple[Blob, re.Match[str]]]:
         blobs = [blob async for page in self._blobs.below(self._folder(caller)) for blob in page]
-        return [(blob, match["id"], int(match["size"])) for blob in blobs if (match := _MARKER.search(blob.key))]
+        return [(blob, match) for blob in blobs if (match := _MARKER.search(blob.key))]
 
     def _folder(self, caller: str) -> str:
         return f"{self._root}/{self._catalog.signer.name_of(caller)}"

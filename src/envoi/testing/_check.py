@@ -11,6 +11,8 @@ from .._client.reply import Reply
 from .._engine.durable.records import records_in
 from .._engine.records import task_of
 from .._protocol.content import Part
+from .._protocol.files import with_addresses
+from .._protocol.protojson import decode, encode
 from .._protocol.tasks import Task, TaskState, in_words
 from .._server.options import ServerOptions
 from .._stores.records import Write
@@ -86,7 +88,8 @@ class _Trial:
 
 
 def _outline(task: Task) -> dict[str, Any]:
-    """Without ids and times, which differ from run to run."""
+    """Without ids and times, which differ from run to run. A stored file is known by its name."""
+    task = decode(with_addresses(encode(task), lambda address: address.name), Task)
     message = task.status.message
     is_failed = message is not None and task.status.state is TaskState.FAILED
     return {

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote
 
 from ..._files.blobs import BlobError, Blobs
 from ..._files.catalog import Catalog, FileInfo, Hold, Kind, digest_of
-from ..._files.quota import Quota
+from ..._files.quota import Claim, Quota
 from ..._files.signing import Signer
 from ..._files.sources import Source
 from ..._logs import about, logger
@@ -106,7 +107,8 @@ class Library:
         file_id = self.signer.new_id(caller, key and f"upload/{key}")
         if key and (earlier := await self.catalog.info(file_id)):
             return earlier
-        reserve = functools.partial(self.quota.reserve, caller, file_id)
+        claim = Claim(caller, file_id, os.urandom(8).hex())
+        reserve = functools.partial(self.quota.reserve, claim)
 
         async def within_quota(allowed: int) -> AsyncGenerator[bytes, None]:
             size = 0
@@ -123,7 +125,7 @@ class Library:
             async with contextlib.aclosing(within_quota(allowed)) as chunks:
                 return await self.catalog.write(Hold(file_id, Kind.UPLOAD), source.name, source.media_type, chunks)
         except BaseException:
-            await self.quota.release(caller, {file_id})
+            await self.quota.withdraw(claim)
             raise
 
     async def save(self, source: Source, caller: str, task_id: str, key: str) -> FileInfo:
