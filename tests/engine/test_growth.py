@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import weakref
 
 import apsw
 import pytest
@@ -151,3 +153,23 @@ async def test_a_restart_takes_up_large_tasks_a_few_at_a_time(start, connect, ht
         assert puppet.started.empty(), f"more than two are running, with {left} to come"
         puppet.finish()
         await puppet.started.get()
+
+
+async def test_the_result_of_a_handlers_task_is_freed_without_a_garbage_collection(connect):
+    class Chunk:
+        pass
+
+    async def fetch():
+        return Chunk()
+
+    @envoi.agent
+    async def reader(ctx):
+        chunk = weakref.ref(await asyncio.create_task(fetch()))
+        await asyncio.sleep(0)
+        return str(chunk())
+
+    gc.disable()
+    try:
+        assert (await connect(reader).send("go")).text == "None"
+    finally:
+        gc.enable()

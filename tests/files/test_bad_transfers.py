@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import json
+import os
+import time
 
 import pytest
 from filing import CONTENT, TWO_CALLERS, begun_upload, chunks_of, copier, reader
@@ -40,6 +42,11 @@ async def test_a_file_of_unknown_length_is_refused_as_it_passes_the_limit(serve,
     with pytest.raises(envoi.HTTPError, match="larger than the limit"):
         await client.upload(itertools.repeat(b"endless"))
     await place.until(lambda: not place.leftovers())
+
+
+async def test_a_callers_wrong_media_type_is_named_when_a_handler_saves_it(serve):
+    reply = await (await serve(copier))[1].send(Part(raw=b"x", media_type="pdf"))
+    assert reply.text.startswith("'pdf' is no media type")
 
 
 async def test_a_handler_is_held_to_the_limit_too(serve, folder):
@@ -118,6 +125,24 @@ async def test_a_try_that_is_cut_does_not_free_the_quota_of_its_repeat(serve, fo
     assert (await http.get(repeat.json()["url"])).content == bytes(2000)
 
 
+async def test_an_upload_counts_while_it_goes_on_and_not_for_long_after_a_crash(serve, folder):
+    server, client = await serve(echo, max_unused_upload_bytes=3000, request_timeout=0.5)
+    async with begun_upload(server, "content-length: 2000") as (_, connection):
+        await folder.until(folder.ids)
+        (marker,) = folder.setting.glob("*/unused/*/*")
+        began = marker.stat().st_mtime
+        while marker.stat().st_mtime < began + 1.2:  # That is longer than its lease.
+            connection.write(b"x")
+            await asyncio.sleep(0.05)
+        with pytest.raises(envoi.HTTPError, match="no message has used"):
+            await client.upload(bytes(2000))
+    await folder.until(lambda: not folder.leftovers())
+    marker.parent.mkdir(exist_ok=True)
+    marker.touch()  # As a crash would have left it, two seconds ago.
+    os.utime(marker, (time.time() - 2,) * 2)
+    assert all(await asyncio.gather(*(client.upload(iter([bytes(600)])) for _ in range(3))))
+
+
 async def test_a_long_upload_of_unknown_length_and_the_number_of_uploads_count_too(serve, folder):
     _, client = await serve(echo, max_unused_upload_bytes=40_000_000)
     with pytest.raises(envoi.HTTPError, match="40 MB of uploads"):
@@ -125,7 +150,7 @@ async def test_a_long_upload_of_unknown_length_and_the_number_of_uploads_count_t
     await client.upload(itertools.repeat(bytes(1_000_000), 39))
     (marker,) = folder.setting.glob("*/unused/*/*")
     for number in range(999):
-        marker.with_name(f"{number:056x}.0.{number}").touch()
+        marker.with_name(f"{number:056x}.0.done").touch()
     with pytest.raises(envoi.HTTPError, match="1,000 uploads that no message has used"):
         await client.upload(b"x")
 

@@ -1,7 +1,7 @@
 """Gateways and `ctx.call` pass files on by reference."""
 
 import pytest
-from filing import CONTENT, TWO_CALLERS, Site, answer, content_of, copier, id_of, reader, until_expired
+from filing import CONTENT, TWO_CALLERS, Folder, Site, answer, content_of, copier, id_of, reader, until_expired
 from support import collect
 
 import envoi
@@ -44,6 +44,15 @@ async def test_a_gateway_copies_a_file_once_however_many_turns_show_it(serve, ba
     second = await client.send("two", task_id=first.task.id)
     assert len(second.files) == 1
     assert folder.ids() == {id_of(first.files[0]), id_of(second.files[0])}
+
+
+async def test_a_gateways_caller_is_told_of_the_limit_behind_it(serve, backend, tmp_path):
+    for limit in "max_file_bytes", "max_unused_upload_bytes":
+        behind = await backend(reader, **{limit: 1000})
+        _, client = await serve(envoi.RemoteAgent(behind.url))
+        with pytest.raises(envoi.InvalidParamsError, match=limit) as refusal:
+            await client.send(await client.upload(bytes(2000)), await client.upload(b"fits"))
+        assert (behind.url in refusal.value.message, Folder(tmp_path / "theirs").leftovers()) == (False, [])
 
 
 async def test_an_agent_without_uploads_gets_a_fresh_address(serve, backend, http):
@@ -90,7 +99,8 @@ async def test_a_childs_files_become_the_parents_own(serve, backend, folder, sql
     server, client = await serve(parent, store=sqlite, max_body_bytes=100_000)
     asked = await client.send(await client.upload(CONTENT))
     await behind.stop()
-    assert all([*folder.setting.glob(f"*/files/{each}/hold.*.{asked.task.id}")] for each in asked.text.split())
+    holds = [f"*/files/{each}/hold.*.{asked.task.id}" for each in asked.text.split()]
+    await folder.until(lambda: all([*folder.setting.glob(hold)] for hold in holds))
     (tmp_path / "local.bin").write_bytes(CONTENT)
     reply = await client.send("go on", task_id=asked.task.id)
     assert (reply.text, reply.files[0].url.startswith(server.url)) == ("True", True)

@@ -41,6 +41,7 @@ async def test_only_what_does_not_fit_is_uploaded(serve, tmp_path):
     assert (await client.send(tmp_path / "2500000")).text == "raw:2500000"
     reply = await client.send(*(tmp_path / str(size) for size in sizes))
     assert reply.text == "raw:10 url:2500000 raw:1500000 raw:1200000"
+    assert "url" not in (await client.send(*[Part(raw=bytes(2800))] * 1000)).text
 
 
 @pytest.mark.parametrize("size", [0, 1, 1024 * 1024, 3_000_000])

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import random
+import shutil
+import time
 
 import pytest
 from filing import CONTENT, chunks_of, content_of, copier, id_of, reader
@@ -51,27 +53,37 @@ async def test_an_unused_upload_is_swept_and_a_used_one_stays(serve, place, sqli
     assert (await client.send(used)).text == "url:4"
 
 
-@pytest.mark.parametrize("way", ["sent", "taken from the conversation", "sent to the inbox", "given by resume"])
+@pytest.mark.parametrize("way", ["sent", "output", "state", "step", "running", "inbox", "resume", "signal"])
 async def test_a_file_of_two_tasks_stays_until_both_are_gone(serve, folder, http, way):
     @envoi.agent(inbox=True)
     async def agent(ctx):
         if ctx.text == "make":
             yield await ctx.save_file(b"x")
             return
-        if ctx.text == "taken from the conversation":
-            yield (await ctx.conversation())[0].artifacts[0].parts[0]
-        if ctx.text == "sent to the inbox":
+        if ctx.text in ("output", "running", "state", "step"):
+            taken = (await ctx.conversation())[0].artifacts[0].parts[0]
+            if ctx.text == "state":
+                ctx.state["url"] = taken.url
+            elif ctx.text == "step":
+                await ctx.step("take", lambda: taken)
+            else:
+                yield taken
+        if ctx.text == "running":
+            await asyncio.Event().wait()
+        if ctx.text in ("inbox", "signal"):
             await ctx.sleep(3600)
         yield TaskStatus.input_required("Wait")
 
     server, client = await serve(agent, keep_finished=1)
     first = await client.send("make")
     content = [way, *first.files] if way == "sent" else [way]
-    second = await client.send(*content, context_id=first.task.context_id, wait=way != "sent to the inbox")
-    if way == "sent to the inbox":
+    second = await client.send(*content, context_id=first.task.context_id, wait=way == "resume")
+    if way == "inbox":
         await client.send(first.files[0], task_id=second.task.id, wait=False)
-    if way == "given by resume":
+    if way == "resume":
         await server.resume(second.task.id, first.files[0])
+    if way == "signal":
+        await server.signal(second.task.id, "file", first.files[0])
     await folder.until(lambda: not any(first.task.id in key for key in folder.listing()))
     assert (await http.get(first.files[0].url)).content == b"x"
     await client.cancel_task(second.task.id)
@@ -197,6 +209,28 @@ async def test_the_files_of_tasks_in_memory_go_when_those_are_dropped_or_long_lo
     await folder.until_only()
 
 
+async def test_a_childs_sweep_leaves_the_files_of_its_parent_in_memory(serve, folder):
+    @envoi.agent
+    async def parent(ctx):
+        await ctx.call(echo, "start the child's engine")
+        await ctx.ask("Well?")
+
+    _, client = await serve(parent, keep_uploads=0.5)
+    await client.send(part := await client.upload(b"x"))
+    await folder.until_confirmed()
+    age(folder, 31)
+    await two_sweeps(client, folder)
+    assert folder.ids() == {id_of(part)}
+
+
+async def test_files_that_come_after_the_place_was_emptied_outlast_a_restart(serve, folder, http):
+    first, client = await serve(echo)
+    shutil.rmtree(folder.setting)
+    part = await client.upload(b"x")
+    second, _ = await serve(echo)
+    assert (await http.get(part.url.replace(first.url, second.url))).content == b"x"
+
+
 async def test_a_sweep_takes_what_a_crash_has_left_and_nothing_that_is_not_its_own(serve, folder):
     await serve(echo, keep_uploads=0.2)
     (root,) = folder.setting.iterdir()
@@ -250,7 +284,7 @@ class InTurns:
 
     async def below(self, folder):
         await self._turn()
-        yield [Blob(key, 0) for key in sorted(self.stored) if key.startswith(folder)]
+        yield [Blob(key, time.time()) for key in sorted(self.stored) if key.startswith(folder)]
 
 
 @pytest.mark.parametrize("rival", ["the last release", "the same hold, and then the last release"])
@@ -266,10 +300,10 @@ async def test_a_new_hold_has_its_file_or_is_told_that_it_has_not(rival):
                 await catalog.put(new)
             await catalog.release(old)
 
-        is_held, _ = await asyncio.gather(catalog.add(new), sweep())
+        is_held, *_ = await asyncio.gather(catalog.add(new), sweep(), sweep(), sweep())
         return is_held, await catalog.info(old.file_id) == info and b"x" in catalog.blobs.stored.values()
 
-    outcomes = {await race(seed) for seed in range(500)}
+    outcomes = set(await asyncio.gather(*map(race, range(1000))))
     if rival == "the last release":
         assert {(True, True), (False, False)} <= outcomes
         assert (True, False) not in outcomes

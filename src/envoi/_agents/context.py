@@ -181,7 +181,7 @@ class Context:
         The file is kept for as long as the task, if that names it: in its output, its state or a step's result.
 
         Args:
-            source: A path, bytes, an open file, or an async or plain iterator of bytes.
+            source: A path (as any `str` is), bytes, an open file, or an async or plain iterator of bytes.
             name: By default it is the path's.
             media_type: By default it is guessed from the name.
         """

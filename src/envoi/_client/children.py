@@ -24,7 +24,6 @@ from .._engine.durable import digests
 from .._engine.durable.dispatch import Call, Wait
 from .._engine.durable.records import Failure
 from .._engine.durable.run import Outcome, Run
-from .._engine.files import access
 from .._logs import logger
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
@@ -191,13 +190,11 @@ class _Child:
         return Failure("timeout", f"{self._call.record.label} had no reply in time")
 
     async def _outcome_of(self, reply: Reply, client: Client) -> bytes:
-        """The files in it are this task's from now on, since the child's may be gone before it ends."""
+        """With copies of a remote child's files, whose own addresses may expire before this task ends."""
         files = Forwarder(self._ctx, client, self._options)
         for output in filter(None, [reply.task, reply.message]):
             await files.take_over(output)
-        outcome = encode(files.with_copies(_Outcome(reply._before, reply.task, reply.message, reply.text)))
-        await access.keep(self._run.attempt, outcome)
-        return outcome
+        return encode(files.with_copies(_Outcome(reply._before, reply.task, reply.message, reply.text)))
 
     async def _send(self, client: Client) -> Reply | None:
         progress, attempt, message = self._progress, self._run.attempt, self._message

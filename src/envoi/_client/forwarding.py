@@ -13,9 +13,8 @@ import msgspec
 from .._agents.context import Context
 from .._engine.attempt import Attempt
 from .._engine.files import access
-from .._files.sources import Source
 from .._protocol.content import Message, Part
-from .._protocol.files import FileAddress, addresses_in, media_type_of, with_addresses
+from .._protocol.files import FileAddress, addresses_in, with_addresses
 from .._protocol.protojson import encode
 from .._protocol.tasks import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from . import attempt
@@ -43,12 +42,14 @@ class Forwarder:
         if library is None or not await library.is_named_in(document := encode(parts)):
             return
         uploads = await self._client._files.uploads(self._attempt())
-        urls = {}
-        for address in addresses_in(await library.renewed(document, caller, self._turn.request.base_url)):
-            urls[address.id] = address.url
-            if uploads.limits is not None and library.signer.gave(address, caller):
-                source = await access.stored(library, address, caller)
-                urls[address.id] = (await uploads.part_for(source, f"{message.message_id}/{address.id}")).url or ""
+        addresses = addresses_in(await library.renewed(document, caller, self._turn.request.base_url))
+        urls = {address.id: address.url for address in addresses}
+        if uploads.limits is not None:
+            ours = [address for address in addresses if library.signer.gave(address, caller)]
+            sources = {address.id: await access.stored(library, address, caller) for address in ours}
+            uploads.check_sizes(sources.values())
+            for file_id, source in sources.items():
+                urls[file_id] = (await uploads.part_for(source, f"{message.message_id}/{file_id}")).url or ""
         message.parts = [part if part.text or part.raw else _with_urls(part, urls) for part in message.parts]
 
     async def take_over(self, event: Event) -> None:
@@ -71,9 +72,8 @@ class Forwarder:
     async def _copy(self, address: FileAddress, part: Part) -> str:
         is_described = part.url == address.url
         name = part.filename if is_described else unquote(address.name)
-        media_type = part.media_type if is_described else ""
         download = Download(self._client._means, self._attempt(), address.url, stays=True)
-        source = Source(name=name, media_type=media_type or media_type_of(name), size=None, read=download.chunks)
+        source = access.described(download.chunks(), name, part.media_type if is_described else "")
         # With this key, a rerun or a later turn finds the copy that is there.
         return (await access.save(self._turn, source, f"{self._turn.task.id}/{address.id}")).url or ""
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import re
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from .._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
     ExtensionSupportRequiredError,
+    HTTPError,
     InvalidParamsError,
     TaskNotCancelableError,
 )
@@ -70,7 +72,8 @@ class Relay:
 
     async def _run(self, draft: Draft) -> None:
         turn = self._turn
-        attempt, updates = await self._start(draft)
+        with _blaming_the_size():
+            attempt, updates = await self._start(draft)
         update = await first_of(updates, self._client, lambda: has_ended_badly(turn))
         async with contextlib.aclosing(updates):
             if update.task is not None:
@@ -188,6 +191,17 @@ async def first_of(updates: _Updates, client: Client, is_unwanted: Callable[[], 
     except asyncio.CancelledError:
         _in_background(abandon())
         raise
+
+
+@contextlib.contextmanager
+def _blaming_the_size() -> Iterator[None]:
+    """A file that the remote agent will not take is for our caller to put right. That agent's address is not theirs."""
+    try:
+        yield
+    except HTTPError as error:
+        if error.status_code != 413:
+            raise
+        raise InvalidParamsError(re.sub(r"HTTP 413 from \S+ ", "", error.message)) from error
 
 
 def has_ended_badly(turn: TurnPort) -> bool:

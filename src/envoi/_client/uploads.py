@@ -6,7 +6,7 @@ A file that fits is never uploaded unasked, since a handler may expect its bytes
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 
 import httpx2
 from msgspec.structs import replace
@@ -31,7 +31,8 @@ from .transfers import refusal_in, request
 # Gives the `progress` for an upload that `send` makes by itself.
 Watcher = Callable[[Source], Progress]
 
-_ENVELOPE_BYTES = 1024  # What a binding may add to a message and its metadata.
+# About what a binding adds to a message and its metadata, and to each part, and what an upload's address takes.
+_ENVELOPE_BYTES, _PART_BYTES, _ADDRESS_BYTES = 1024, 32, 512
 # Before more than this is read into memory to go inline, the agent is asked whether it would refuse it.
 _UNASKED_BYTES = 64_000_000
 _ASKING_SECONDS = 2
@@ -49,13 +50,18 @@ class Uploads:
         self._interfaces = router.http_interfaces()
         self.limits = UploadLimits.on(router.card) if self._interfaces else None
 
+    def check_sizes(self, sources: Iterable[Source]) -> None:
+        """Before any is uploaded, since those that no message uses count against the caller's quota."""
+        for source in sources:
+            if self.limits is not None and (source.size or 0) > self.limits.max_file_bytes:
+                raise _too_large(too_large(source.label, source.size, self.limits.max_file_bytes, "max_file_bytes"))
+
     async def part_for(self, source: Source, key: str = "", progress: Progress | None = None) -> Part:
         """Upload the file or, if the agent takes no uploads, read it. Uploads with one `key` are stored once."""
         if self.limits is None:
             await self._check_inline(source, source.size or 0)
             return Part(raw=await self._read(source), filename=source.name, media_type=source.media_type)
-        if (source.size or 0) > self.limits.max_file_bytes:
-            raise _too_large(too_large(source.label, source.size, self.limits.max_file_bytes, "max_file_bytes"))
+        self.check_sizes([source])
         if progress is None and self._watcher is not None:
             progress = self._watcher(source)
         key = hashlib.sha256(encode([key or new_id(), source.name, source.media_type])).hexdigest()
@@ -70,10 +76,10 @@ class Uploads:
         sizes = {at: len(part.raw) for at, part in enumerate(parts) if part.raw}
         sizes |= {at: source.size or 0 for at, source in draft.unread.items()}
         largest_last = sorted(sizes, key=sizes.__getitem__)
-        room, inline = self._room_beside(draft.message, len(sizes)), sum(sizes.values())
-        while inline > room and largest_last:
+        room, inline = self._room_beside(draft.message), sum(sizes.values())
+        while inline > room and largest_last and sizes[largest_last[-1]] > _ADDRESS_BYTES:
             at = largest_last.pop()
-            part, inline = parts[at], inline - sizes[at]
+            part, inline = parts[at], inline - sizes[at] + _ADDRESS_BYTES
             source = draft.unread.get(at) or source_of(part.raw or b"", part.filename, part.media_type)
             # A repeat of a keyed send must be the same message, so the same bytes must get the same address.
             key = f"{send_key}/{await _digest(source)}" if send_key else ""
@@ -118,13 +124,13 @@ class Uploads:
 
     # Sending inline.
 
-    def _room_beside(self, message: Message, files: int) -> float:
+    def _room_beside(self, message: Message) -> float:
         """How many bytes of files fit into a request with this message."""
         if self.limits is None:
             return float("inf")
         bare = replace(message, parts=[replace(part, raw=b"") if part.raw else part for part in message.parts])
         room = self.limits.max_request_bytes - len(encode([bare, self._attempt.metadata]))
-        room -= _ENVELOPE_BYTES * files  # That also covers the address of each one that is uploaded.
+        room -= _ENVELOPE_BYTES + _PART_BYTES * len(message.parts)
         return room if self._router.interface.protocol_binding == GRPC else room * 3 / 4
 
     async def _read(self, source: Source) -> bytes:

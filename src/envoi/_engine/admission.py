@@ -104,7 +104,7 @@ class Admission:
             join(message, head)
             if head.state in TERMINAL and self._services.settings.continue_finished:
                 return await self._first_turn(message, submission, hidden=hidden)
-            if self._library is not None and head.state not in TERMINAL:
+            if self._library is not None and head.state in INTERRUPTED:
                 await self._library.attach(message, owner.caller, head.id)
         return self.next_turn(await self.waiting_task(message.task_id, owner), submission)
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from .._files import catalog
 from .._protocol.content import Message
 from .._protocol.errors import TaskNotFoundError, UnavailableError, UnsupportedOperationError, quoted
 from .._protocol.protojson import encode
@@ -49,6 +50,7 @@ class Appending:
         turn = self._scheduler.turns.get(task_id)
         if turn is not None and turn.log is not None and not turn.log.is_accepted:
             await turn.log.flush()  # A handler can pass its id on before the store has it.
+        await self._keep_files_in(body, task_id)
         # The key makes it safe to send the signal again when the store's answer is lost.
         key = Key(new_id(), "", task_id, 0, clock() + _SIGNAL_KEY_LIFETIME, keeps_task=False)
         try:
@@ -94,6 +96,11 @@ class Appending:
                 raise UnavailableError(f"Task {head.id} is ending its turn, so the message was not accepted")
             await asyncio.sleep(next(pauses))
         return None
+
+    async def _keep_files_in(self, signal: bytes, task_id: str) -> None:
+        file_ids = set() if self._library is None else await self._library.ids_in(signal)
+        if self._library is not None and file_ids and (head := await self._store.head(task_id)):
+            await self._library.keep(file_ids, catalog.Kind.SENT, head.caller, task_id)
 
     async def _add_webhook(self, head: Head, submission: Submission) -> None:
         if submission.webhook is not None:

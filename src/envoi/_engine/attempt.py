@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from .._agents.errors import MisuseError
 from .._agents.port import Caller
-from .._files.sources import source_of
 from .._protocol.content import Artifact, Message, Part, Role
 from .._protocol.files import FileSource
 from .._protocol.protojson import validated_with_size
@@ -225,7 +224,7 @@ class Attempt:
 
     async def save_file(self, source: FileSource, name: str, media_type: str) -> Part:
         self._accepts()  # This raises if the handler itself has ended its turn.
-        return await access.save(self, source_of(source, name, media_type))
+        return await access.save(self, access.described(source, name, media_type))
 
     # For durable calls.
 

@@ -137,7 +137,9 @@ class Branches:
                 return
 
     def _remove(self, task: asyncio.Task[Any]) -> None:
-        self._outside.discard(self._children.pop(task))
+        branch = self._children.pop(task)
+        self._outside.discard(branch)
+        branch.task = branch.joins_in = None  # The cycle would keep the task's result until a garbage collection.
         if self.on_change is not None:
             self.on_change()
 

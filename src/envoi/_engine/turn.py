@@ -17,6 +17,7 @@ from .._stores.work import Work
 from . import endings, failures, handlers, loading
 from .attempt import Attempt
 from .durable.run import Run
+from .files.keeping import Keeper
 from .log import TaskLog
 from .origin import Origin
 from .phases import TRANSITIONS, Effect, Event, Phase
@@ -50,6 +51,7 @@ class Turn:
         self.is_claimed = False  # It came from the queue, or was found as a stray.
         self.is_cleaned_up = False
         self._scheduler = scheduler
+        self._keeper = None if services.library is None else Keeper(services.library, services.supervisor)
         self._handler: asyncio.Task[None] | None = None
         self._step: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -137,6 +139,8 @@ class Turn:
 
     def on_commit(self, write: Write) -> None:
         head = write.head
+        if self._keeper is not None:
+            self._keeper.look_at(write)
         if self.phase is _ENDING and (head.holder is None or head.state in TERMINAL):
             self.origin.result = self.final_task
             if self._own.work.finished:
@@ -270,10 +274,6 @@ class Turn:
 
     def _retire(self) -> None:
         """Leave the scheduler."""
-        library, task = self.services.library, self.origin.result
-        if library is not None and task and library.may_be_named_in(task) and self.log and self.log.is_accepted:
-            # Its output may have files that came from the caller's other tasks.
-            self.services.supervisor.spawn(library.keep_quietly(task, self.head.caller, self.head.id))
         self.attempt = None  # The cycle would leave every finished turn to the garbage collector.
         self._scheduler.retire(self)
 

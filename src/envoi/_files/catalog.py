@@ -5,19 +5,22 @@
         files/ID/hold.KIND.SCOPE.TASK  An empty marker for each reason to keep the file. One is written first.
         files/ID/data-RANDOM           The bytes.
         files/ID/info                  Name, type and size. It is written last, and only then is there a file.
+        files/ID/deleting-RANDOM       The notice that is described below.
         unused/CALLER/ID.SIZE.TRY      An empty marker for each upload that counts against a quota.
 
 Nothing about files is in the task store, so this works with every kind of store.
 
-A file is deleted when its last hold is released, with no lock. Two rules decide the race with a new hold. Whoever adds
-one trusts the file only if the info is still there afterwards. Whoever deletes a file removes the info first, then
-looks at the holds again, and puts it back if there is one. So at least one of the two sees what the other has done.
+A file is deleted when its last hold is released, with no lock. Two rules decide the race with a new hold. Whoever
+deletes a file first writes a notice, and goes on only if there is still no hold. Whoever adds a hold trusts the file
+only if there is then no notice. So at least one of the two sees what the other has done.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import os
 import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -28,7 +31,9 @@ from .blobs import Blob, BlobError, Blobs
 from .signing import Signer
 
 _FORMAT = 2
-_INFO = "info"
+_INFO, _NOTICE = "info", "deleting-"
+_NOTICE_SECONDS = 300  # An older one is taken for what a crash has left.
+_WAITS_FOR_A_NOTICE = 0, 0.01, 0.05, 0.25, 1.0
 _KEY = re.compile(r"/files/(?P<id>[0-9a-f]{56})/(?P<name>[^/]+)$")
 _HOLD = re.compile(r"hold\.(upload|sent|saved|kept)\.(\w*)\.([\w-]*)")
 
@@ -38,7 +43,7 @@ class Kind(StrEnum):
 
     UPLOAD = "upload"  # A caller may yet use it in a message.
     SENT = "sent"  # A message to the task has it, and may have been refused.
-    SAVED = "saved"  # The task's handler has saved it, in an attempt that may be rolled back.
+    SAVED = "saved"  # The task's handler has saved or named it, in an attempt that may be rolled back.
     KEPT = "kept"  # The task is known to name it.
 
 
@@ -74,6 +79,12 @@ class Listing(NamedTuple):
         return any(blob.key.endswith(f"/{_INFO}") for blob in self.others)
 
     @property
+    def is_being_deleted(self) -> bool:
+        """Whether it has a notice."""
+        cutoff = time.time() - _NOTICE_SECONDS
+        return any(f"/{_NOTICE}" in blob.key and blob.modified > cutoff for blob in self.others)
+
+    @property
     def modified(self) -> float:
         """When anything was last written for it."""
         return max([*self.holds.values(), *(blob.modified for blob in self.others)])
@@ -91,18 +102,22 @@ class Catalog:
         self.blobs = blobs
         self.root = _folder_name(namespace)
         self.has_key = False
-        self.signer = Signer.new()  # Until there is a stored one, this one has signed nothing.
+        self.signer = Signer.new()  # It signs nothing until it is stored, or is replaced by the one that is.
 
     async def load_key(self, *, create: bool) -> None:
-        """Read the key, unless that is done. With `create`, make it if this is the first process here."""
-        if self.has_key:
+        """Read the key, unless that is done.
+
+        With `create` it is read in any case, and stored if it is missing: if this is the first process here, or if
+        someone has emptied the place, whose next files would otherwise be lost at a restart.
+        """
+        if self.has_key and not create:
             return
         root = self.root
         stored = await self.blobs.get(f"{root}/key")
         if stored is None and not create:
             return
         if stored is None:
-            await self.blobs.create(f"{root}/key", msgspec.json.encode(_Key(_FORMAT, Signer.new())))
+            await self.blobs.create(f"{root}/key", msgspec.json.encode(_Key(_FORMAT, self.signer)))
             stored = await self.blobs.get(f"{root}/key")
         try:
             key = msgspec.json.decode(stored or b"", type=_Key)
@@ -165,10 +180,15 @@ class Catalog:
         before = await self._listing(hold.file_id)
         if not before.is_whole:
             return False
-        if hold._replace(kind=Kind.KEPT) in before.holds:
-            return True
-        await self.put(hold)
-        return (await self._listing(hold.file_id)).is_whole
+        # A hold of the kind SAVED is the weakest, so any other of its task will do in its place.
+        enough = list(Kind) if hold.kind is Kind.SAVED else [Kind.KEPT]
+        if not any(hold._replace(kind=kind) in before.holds for kind in enough):
+            await self.put(hold)
+        for seconds in _WAITS_FOR_A_NOTICE:  # Its writer gives up if it has seen the hold.
+            await asyncio.sleep(seconds)
+            if not (await self._listing(hold.file_id)).is_being_deleted:
+                return await self.info(hold.file_id) is not None
+        return False
 
     async def put(self, hold: Hold) -> None:
         """Write a hold, for a file that is known to have another or is about to be written."""
@@ -180,17 +200,18 @@ class Catalog:
         await self.delete_unless_held(hold.file_id)
 
     async def delete_unless_held(self, file_id: str) -> None:
-        """See the module's overview."""
-        listing, info_key = await self._listing(file_id), self._key(file_id, _INFO)
-        if listing.is_whole and not listing.holds:
-            info = await self.blobs.get(info_key)
-            await self.blobs.delete(info_key)
-            listing = await self._listing(file_id)
-            if listing.holds and info is not None:
-                await self.blobs.create(info_key, info)
-        if not (listing.holds or listing.is_whole):
-            for blob in listing.others:
-                await self.blobs.delete(blob.key)
+        """The info goes first, so that nobody sees a file without its bytes."""
+        if (await self._listing(file_id)).holds:
+            return
+        notice = self._key(file_id, _NOTICE + os.urandom(8).hex())
+        with contextlib.suppress(BlobError):  # On a disk that is full, deleting is the only way out.
+            await self.blobs.touch(notice)
+        listing = await self._listing(file_id)
+        if not listing.holds:
+            for blob in sorted(listing.others, key=lambda blob: not blob.key.endswith(f"/{_INFO}")):
+                if blob.key != notice:
+                    await self.blobs.delete(blob.key)
+        await self.blobs.delete(notice)
 
     async def listings(self) -> AsyncGenerator[list[Listing], None]:
         """Of every id, a page at a time. A few stores list in no order, so one id may come in several pieces."""

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,15 @@ Chunks = AsyncGenerator[bytes, None]
 _LONGEST_NAME = 1000
 _LONGEST_TYPE = 255
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]+/[\w!#$&^.+-]+( *;[ -~]*[!-~])?", re.ASCII)
-_END = object()
+
+
+class DescriptionError(ValueError):
+    """A file's name or media type could not be served."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """A file that has not been read yet. Making one raises ValueError for a name or type that could not be served."""
+    """A file that has not been read yet. Making one may raise DescriptionError."""
 
     name: str
     media_type: str
@@ -33,10 +36,10 @@ class Source:
 
     def __post_init__(self) -> None:
         if len(self.name) > _LONGEST_NAME:
-            raise ValueError(f"A file's name may have {_LONGEST_NAME:,} characters")
+            raise DescriptionError(f"A file's name may have {_LONGEST_NAME:,} characters")
         self.name.encode()  # This refuses a lone surrogate.
         if len(self.media_type) > _LONGEST_TYPE or not _MEDIA_TYPE.fullmatch(self.media_type):
-            raise ValueError(f"{quoted(self.media_type)} is no media type, such as video/mp4")
+            raise DescriptionError(f"{quoted(self.media_type)} is no media type, such as video/mp4")
 
     @property
     def label(self) -> str:
@@ -102,8 +105,18 @@ async def _from_blocking(chunks: Iterable[Any]) -> Chunks:
     # Iterating over an open file would give its lines, of which a video may have only one.
     read = getattr(chunks, "read", None)
     items = iter(chunks) if read is None else iter(lambda: read(CHUNK_BYTES), b"")
-    while (chunk := await off_loop(next, items, _END)) is not _END:
-        yield _as_bytes(chunk)
+    while batch := await off_loop(_next_batch, items):
+        yield batch
+
+
+def _next_batch(items: Iterator[Any]) -> bytes:
+    """A hand-over to a thread for each item would make a file of short lines take minutes."""
+    batch = bytearray()
+    for item in items:
+        batch += _as_bytes(item)
+        if len(batch) >= CHUNK_BYTES:
+            break
+    return bytes(batch)
 
 
 def _as_bytes(chunk: object) -> bytes:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from ..._agents.errors import FileError, MisuseError
 from ..._files.blobs import BlobError
 from ..._files.catalog import FileInfo
-from ..._files.sources import Source, source_of
+from ..._files.sources import DescriptionError, Source, source_of
 from ..._logs import logger
 from ..._protocol.content import Part
 from ..._protocol.errors import TooLargeError
-from ..._protocol.files import FileAddress, too_large
+from ..._protocol.files import FileAddress, FileSource, too_large
 from .library import Library, not_found
 
 if TYPE_CHECKING:
@@ -55,6 +55,14 @@ async def stored(library: Library, address: FileAddress, caller: str) -> Source:
     return Source(name=info.name, media_type=info.media_type, size=info.size, read=chunks)
 
 
+def described(given: FileSource, name: str, media_type: str) -> Source:
+    """A handler often passes on the name and type that a caller gave, so the caller is told what is wrong with them."""
+    try:
+        return source_of(given, name, media_type)
+    except DescriptionError as error:
+        raise FileError(str(error)) from None
+
+
 async def save(attempt: "Attempt", source: Source, key: str = "") -> Part:
     """See `Context.save_file`, and `Library.save` for the key."""
     library, head = attempt.services.library, attempt.log.head
@@ -70,13 +78,6 @@ async def save(attempt: "Attempt", source: Source, key: str = "") -> Part:
     with _explaining():
         info = await library.save(source, head.caller, head.id, key)
     return library.part_for(info, attempt.request.base_url or _UNKNOWN_BASE)
-
-
-async def keep(attempt: "Attempt", document: bytes) -> None:
-    """Hold the files that this JSON names for the attempt's task."""
-    if library := attempt.services.library:
-        with _explaining():
-            await library.keep(document, attempt.log.head.caller, attempt.log.head.id)
 
 
 def _within(source: Source, max_bytes: int | None) -> AsyncGenerator[bytes, None]:

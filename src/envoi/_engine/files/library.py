@@ -2,17 +2,15 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote
 
-from ..._files.blobs import BlobError, Blobs
+from ..._files.blobs import Blobs
 from ..._files.catalog import Catalog, FileInfo, Hold, Kind, digest_of
-from ..._files.quota import Claim, Quota
+from ..._files.quota import Quota, Reservation
 from ..._files.signing import Signer
 from ..._files.sources import Source
-from ..._logs import about, logger
 from ..._protocol.content import Message, Part
 from ..._protocol.errors import TooLargeError, invalid_field, quoted
 from ..._protocol.files import FileAddress, addresses_in, too_large, with_addresses
@@ -25,8 +23,7 @@ from ..settings import Settings
 Operation = Callable[[Any, Call], Awaitable[bytes | Cursor]]
 
 # The start of the scope of a store that ends with its process.
-IN_MEMORY = "memory_"
-_FIRST_RESERVATION = 16 * 1024 * 1024  # For an upload of unknown size. It doubles as the upload grows.
+_IN_MEMORY = "memory_"
 
 
 class Library:
@@ -35,11 +32,17 @@ class Library:
     def __init__(self, blobs: Blobs, store: Store, settings: Settings) -> None:
         self.settings = settings.files
         self.catalog = Catalog(blobs, self.settings.namespace)
-        self.quota = Quota(self.catalog, self.settings.max_unused_upload_bytes, self.settings.keep_uploads)
+        self.quota = Quota(
+            self.catalog,
+            self.settings.max_unused_upload_bytes,
+            self.settings.keep_uploads,
+            lease=2 * settings.request_timeout,
+        )
         # What the holds of this engine's tasks are marked with. Two servers never share their tasks in memory.
+        self._own_memory = f"{_IN_MEMORY}{digest_of(self.settings.server_id)}_"
         self.scope = digest_of(settings.namespace)
         if not store.durable:
-            self.scope = IN_MEMORY + digest_of(f"{self.settings.server_id}/{settings.namespace}")
+            self.scope = self._own_memory + self.scope
 
     @property
     def signer(self) -> Signer:
@@ -107,26 +110,24 @@ class Library:
         file_id = self.signer.new_id(caller, key and f"upload/{key}")
         if key and (earlier := await self.catalog.info(file_id)):
             return earlier
-        claim = Claim(caller, file_id, os.urandom(8).hex())
-        reserve = functools.partial(self.quota.reserve, claim)
+        reservation, may_grow = Reservation(self.quota, caller, file_id), source.size is None
 
-        async def within_quota(allowed: int) -> AsyncGenerator[bytes, None]:
+        async def within_quota() -> AsyncGenerator[bytes, None]:
             size = 0
             async with contextlib.aclosing(self._within_limit(source)) as chunks:
                 async for chunk in chunks:
                     size += len(chunk)
-                    if size > allowed:
-                        allowed = await reserve(size, 2 * size)
+                    await reservation.cover(source.size or size, may_grow=may_grow)
                     yield chunk
-            await reserve(size, size)
 
         try:
-            allowed = await reserve(source.size or 0, _FIRST_RESERVATION if source.size is None else source.size)
-            async with contextlib.aclosing(within_quota(allowed)) as chunks:
-                return await self.catalog.write(Hold(file_id, Kind.UPLOAD), source.name, source.media_type, chunks)
-        except BaseException:
-            await self.quota.withdraw(claim)
-            raise
+            await reservation.cover(source.size or 0, may_grow=may_grow)
+            async with contextlib.aclosing(within_quota()) as chunks:
+                info = await self.catalog.write(Hold(file_id, Kind.UPLOAD), source.name, source.media_type, chunks)
+            await reservation.finish(info.size)
+            return info
+        finally:
+            await reservation.close()
 
     async def save(self, source: Source, caller: str, task_id: str, key: str) -> FileInfo:
         """Store a file for a task that is in the store. One with the same `key` as an earlier one is not read."""
@@ -158,19 +159,19 @@ class Library:
         await self.quota.release(caller, {address.id for address in addresses})
         return True
 
-    async def keep(self, document: bytes, caller: str, task_id: str) -> None:
-        """Hold the caller's files that a task names in this JSON, which may have come from its other tasks."""
-        for file_id in self.signer.ids_in([document]) if await self.is_named_in(document) else ():
+    async def keep(self, file_ids: set[str], kind: Kind, caller: str, task_id: str) -> None:
+        """Hold those of these files that are the caller's and still there."""
+        for file_id in file_ids:
             if self.signer.belongs_to(file_id, caller):
-                await self.catalog.add(Hold(file_id, Kind.KEPT, self.scope, task_id))
+                await self.catalog.add(Hold(file_id, kind, self.scope, task_id))
 
-    async def keep_quietly(self, document: bytes, caller: str, task_id: str) -> None:
-        """The same after a turn, when there is nobody left to tell."""
-        try:
-            await self.keep(document, caller, task_id)
-        except BlobError as error:
-            why = "The files that task %s has from other tasks may go with those: %s"
-            logger.warning(why, task_id, error, extra=about(task_id))
+    async def ids_in(self, document: bytes) -> set[str]:
+        """The files of this site that are named anywhere in it."""
+        return self.signer.ids_in([document]) if await self.is_named_in(document) else set()
+
+    def is_in_anothers_memory(self, scope: str) -> bool:
+        """Whether the tasks of this scope end with some other server's process. A child's are our own."""
+        return scope.startswith(_IN_MEMORY) and not scope.startswith(self._own_memory)
 
     # The rest.
 

@@ -13,7 +13,7 @@ from ..._files.catalog import Hold, Kind, Listing
 from ..._stores.base import Store, UnreadableError
 from ..records import task_json
 from ..settings import Settings
-from .library import IN_MEMORY, Library
+from .library import Library
 
 _DEFAULT_RETENTION = 30 * 86_400.0  # For a server that keeps tasks for ever.
 _SHORTEST_PAUSE = 0.05
@@ -62,7 +62,7 @@ class Sweeper:
                         await catalog.release(hold)
                 elif hold.scope != self._library.scope:
                     # A child's engine sweeps its own. Tasks in memory have none once their process has ended.
-                    if hold.scope.startswith(IN_MEMORY) and age > self._retention:
+                    if self._library.is_in_anothers_memory(hold.scope) and age > self._retention:
                         await catalog.release(hold)
                 elif hold.kind is not Kind.KEPT:
                     unconfirmed.setdefault(hold.task_id, {})[hold] = age
