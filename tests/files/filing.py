@@ -13,7 +13,7 @@ from support import eventually
 
 import envoi
 
-# More than two parts of an object store's upload and two of its ranges, and no multiple of any chunk.
+# More than two parts of an object store's upload, and no multiple of any chunk.
 CONTENT = random.Random(17).randbytes(11_000_003)
 TWO_CALLERS = envoi.auth.Bearer({"alice-token": "alice", "bob-token": "bob"})
 

@@ -247,6 +247,22 @@ async def test_a_store_that_is_down_gives_clear_errors_and_comes_back(serve, s3,
 
 
 @pytest.mark.slow
+async def test_a_handler_may_take_longer_over_a_file_than_the_object_store_gives_a_request(serve, bucket):
+    @envoi.agent
+    async def slow(ctx):
+        chunks = ctx.read_file(ctx.files[0])
+        first = await anext(chunks)
+        await asyncio.sleep(2.5)
+        return str(first + b"".join([chunk async for chunk in chunks]) == CONTENT * 5)
+
+    _, client = await serve(echo, files=bucket.setting, namespace="one")
+    part = await client.upload(CONTENT * 5)
+    options = {"client_options": {"allow_http": True, "timeout": "2s"}, "retry_config": {"max_retries": 0}}
+    _, client = await serve(slow, files=S3Store.from_url(bucket.setting, **options), namespace="one")
+    assert (await client.send(part)).text == "True"
+
+
+@pytest.mark.slow
 async def test_a_place_that_cannot_be_used_stops_the_start(start, tmp_path, bucket, monkeypatch):
     (tmp_path / "taken").touch()
     with pytest.raises(envoi.StoreError, match=r"The folder for files, .*taken, cannot be used: Not a directory"):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -13,14 +12,12 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import from_url
 
 from .blobs import Blob, BlobError, ObjectStore
-from .disk import CHUNK_BYTES, abandon, batched
+from .disk import CHUNK_BYTES, batched
 
 _SCHEMES = "s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "adl"
 # S3 takes up to 10,000 parts, of at least 5 MiB each.
 _SMALLEST_PART, _MOST_PARTS = 5 * 1024 * 1024, 10_000
 _PARTS_AT_ONCE = 3
-# A file is read as a series of ranges, since obstore gives one request 30 seconds however slow our own reader is.
-_RANGE_BYTES, _RANGES_AT_ONCE = 4 * 1024 * 1024, 3
 # obstore's own default would keep a caller waiting for minutes while the store is down.
 _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=20)}
 _ABORT_SECONDS = 5
@@ -52,19 +49,19 @@ class Bucket:
             await writer.close()
 
     async def read(self, key: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
-        starts = iter(range(start, stop, _RANGE_BYTES))
-        ahead: deque[asyncio.Future[list[bytes]]] = deque()
-        try:
-            while True:
-                while len(ahead) < _RANGES_AT_ONCE and (at := next(starts, None)) is not None:
-                    ahead.append(asyncio.ensure_future(self._range(key, at, min(at + _RANGE_BYTES, stop))))
-                if not ahead:
-                    return
-                for chunk in await ahead.popleft():
-                    yield chunk
-        finally:
-            for unwanted in ahead:
-                abandon(unwanted)
+        """obstore ends a request after 30 seconds however slow our own reader is, so the rest is asked for again."""
+        while start < stop:
+            asked_from = start
+            try:
+                with _translating():
+                    found = await obstore.get_async(self._store, key, options={"range": (start, stop)})
+                    async for chunk in found.stream(CHUNK_BYTES):
+                        start += len(chunk)
+                        yield chunk
+                return
+            except BlobError:
+                if start == asked_from:
+                    raise
 
     async def create(self, key: str, content: bytes) -> bool:
         with _translating(), contextlib.suppress(AlreadyExistsError):
@@ -90,11 +87,6 @@ class Bucket:
         with _translating():
             async for page in obstore.list(self._store, folder, chunk_size=1000):
                 yield [Blob(each["path"], each["last_modified"].timestamp()) for each in page]
-
-    async def _range(self, key: str, start: int, stop: int) -> list[bytes]:
-        with _translating():
-            found = await obstore.get_async(self._store, key, options={"range": (start, stop)})
-            return [chunk async for chunk in found.stream(CHUNK_BYTES)]
 
 
 def _store_at(url: str) -> Any:

@@ -19,12 +19,6 @@ def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     return in_spare_thread(function, *args)
 
 
-def abandon(future: asyncio.Future[Any]) -> None:
-    """Cancel it or, if it has failed already, keep asyncio from logging an error that nobody has seen."""
-    if not (future.cancel() or future.cancelled()):
-        future.exception()
-
-
 async def read_file(path: Path, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
     """The bytes from `start` up to `stop`, or else to the end."""
     file = await off_loop(lambda: path.open("rb"))
@@ -51,7 +45,8 @@ async def write_file(file: BinaryIO, chunks: AsyncIterable[bytes], *, sync: bool
         await writing
         await off_loop(_finish, file, sync)
     finally:
-        abandon(writing)
+        if not (writing.cancel() or writing.cancelled()):
+            writing.exception()  # Or asyncio would log an error that nobody has seen.
         _close_soon(file)
 
 
