@@ -1,9 +1,11 @@
 """The address that a caller used, which a proxy may know better than we do, and whether it is ours at all."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from .._agents.card import is_http_url
@@ -60,11 +62,9 @@ class Addresses:
         said = self._forwarded(headers) if self._is_proxy(peer) else {}
         if not said and is_loopback(peer):  # a proxy on this machine that ends TLS needs no setting
             said = {"proto": headers.get("x-forwarded-proto", "")}
-        host = next(filter(HOST.fullmatch, [said.get("host", ""), headers.get("host", "")]), None)
         scheme = said["proto"] if said.get("proto") in ("http", "https") else scope.get("scheme", "http")
-        before = said.get("prefix", "").rstrip("/")
-        before = before if _PREFIX.fullmatch(before) else ""
-        return f"{scheme}://{host or authority(*scope.get('server') or ('localhost', None))}{before}{quote(prefix)}"
+        hosts = said.get("host", ""), headers.get("host", "")
+        return _base_url(scheme, hosts, tuple(scope.get("server") or ()), said.get("prefix", ""), prefix)
 
     def client(self, scope: Scope, headers: dict[str, str]) -> str:
         """The nearest hop that is not a proxy of ours. A caller can write anything in front of that."""
@@ -88,10 +88,18 @@ class Addresses:
         return said
 
 
+@functools.lru_cache(maxsize=64)  # With `files`, every request asks.
+def _base_url(scheme: str, hosts: tuple[str, ...], server: tuple[Any, ...], proxys_prefix: str, prefix: str) -> str:
+    host = next(filter(HOST.fullmatch, hosts), None) or authority(*server or ("localhost", None))
+    before = proxys_prefix.rstrip("/")
+    return f"{scheme}://{host}{before if _PREFIX.fullmatch(before) else ''}{quote(prefix)}"
+
+
 def authority(host: str, port: int | None) -> str:
     return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
 
+@functools.lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     return _is_address(host) and ip_address(host).is_loopback
 

@@ -20,10 +20,10 @@ class Keeper:
 
     def look_at(self, write: Write) -> None:
         """The write is committed."""
-        documents = [*write.events, *(entry.body for entry in write.entries), write.work or b""]
-        if write.snapshot is not None:
-            documents.append(write.snapshot.task)
-        if self._library.may_be_named_in(document := b"\n".join(documents)):
+        document = b"\n".join([*write.events, write.work or b"", write.snapshot.task if write.snapshot else b""])
+        if write.entries:
+            document += b"\n".join([entry.body for entry in write.entries])
+        if self._library.may_be_named_in(document):
             self._supervisor.spawn(patiently(lambda: self._keep(document, write.head.caller, write.head.id)))
 
     async def _keep(self, document: bytes, caller: str, task_id: str) -> None:
