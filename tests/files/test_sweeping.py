@@ -74,7 +74,7 @@ async def test_a_file_of_two_tasks_stays_until_both_are_gone(serve, folder, http
             await ctx.sleep(3600)
         yield TaskStatus.input_required("Wait")
 
-    server, client = await serve(agent, keep_finished=1)
+    server, client = await serve(agent, keep_finished=1, keep_uploads=0.2)
     first = await client.send("make")
     content = [way, *first.files] if way == "sent" else [way]
     second = await client.send(*content, context_id=first.task.context_id, wait=way == "resume")
@@ -231,6 +231,7 @@ async def test_files_that_come_after_the_place_was_emptied_outlast_a_restart(ser
     assert (await http.get(part.url.replace(first.url, second.url))).content == b"x"
 
 
+@pytest.mark.slow
 async def test_a_sweep_takes_what_a_crash_has_left_and_nothing_that_is_not_its_own(serve, folder):
     await serve(echo, keep_uploads=0.2)
     (root,) = folder.setting.iterdir()
