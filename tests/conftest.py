@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import socket
+import weakref
 
 import asyncpg
 import httpx2
@@ -96,7 +97,22 @@ def connect(cleanup):
     def connect(target, **options):
         client = envoi.Client(target, **{"timeout": 30, "resume_timeout": 0, **options})
         cleanup.push_async_callback(client.close)
+        client.stream, client.subscribe = closed_in_the_end(client.stream), closed_in_the_end(client.subscribe)
         return client
+
+    def closed_in_the_end(method):
+        """A loop that ends closes nested generators all at once, and they then raise at each other."""
+
+        def begin(*args, **options):
+            updates = method(*args, **options)
+            cleanup.push_async_callback(close, weakref.ref(updates))
+            return updates
+
+        return begin
+
+    async def close(reference):
+        if (updates := reference()) is not None and not updates.ag_running:
+            await updates.aclose()
 
     return connect
 
