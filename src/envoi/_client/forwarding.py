@@ -13,7 +13,7 @@ import msgspec
 from .._agents.context import Context
 from .._engine.attempt import Attempt
 from .._engine.files import access
-from .._protocol.content import Message, Part
+from .._protocol.content import Message, Part, urls_and_data_in
 from .._protocol.files import FileAddress, addresses_in, with_addresses
 from .._protocol.protojson import encode
 from .._protocol.tasks import Event, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
@@ -38,8 +38,7 @@ class Forwarder:
     async def pass_on(self, message: Message) -> None:
         """Give the message's files of this site addresses that the agent can read."""
         library, caller = self._library, self._turn.log.head.caller
-        parts = [part for part in message.parts if part.text is None and part.raw is None]
-        if library is None or not await library.is_named_in(document := encode(parts)):
+        if library is None or not await library.is_named_in(document := encode(urls_and_data_in(message.parts))):
             return
         uploads = await self._client._files.uploads(self._attempt())
         addresses = addresses_in(await library.renewed(document, caller, self._turn.request.base_url))
@@ -56,8 +55,8 @@ class Forwarder:
         """Copy the files in the agent's output that it keeps itself. Any other URL is the handler's to trust or not."""
         if self._library is None:
             return
-        for part in _output_in(event):
-            for address in addresses_in(encode(part)) if part.text is None and part.raw is None else ():
+        for part in urls_and_data_in(_output_in(event)):
+            for address in addresses_in(encode(part)):
                 is_new = address.id not in self._copies and not await self._library.is_ours(address.id)
                 if is_new and await self._client._files.is_the_agents(address.url, self._attempt()):
                     self._copies[address.id] = await self._copy(address, part)

@@ -35,6 +35,8 @@ from .supervisor import Supervisor
 from .webhooks.configs import Configs
 from .webhooks.delivery import Delivery
 
+ONLY_TURNS = "This replica only runs turns (role). Send requests to another."
+
 _LAST_WORDS_SECONDS = 2.0
 _FROZEN_AFTER_LEASES = 5
 _SHORTEST_SWEEP_PAUSE, _LONGEST_POLL_PAUSE = 0.05, 2.0
@@ -240,4 +242,4 @@ class Engine:
 
 
 async def _refuse(request: Any, call: Call) -> bytes:
-    raise UnavailableError("This replica only runs turns (role). Send requests to another.")
+    raise UnavailableError(ONLY_TURNS)

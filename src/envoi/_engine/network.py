@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from functools import cached_property
 from ipaddress import ip_address
 from typing import Any, cast
 
@@ -13,15 +14,36 @@ from .targets import Targets
 _CONNECT_SECONDS = 3
 
 
-def guarded_pool(targets: Targets) -> httpcore2.AsyncConnectionPool:
-    """httpcore follows no redirects and reads no proxy settings."""
-    return httpcore2.AsyncConnectionPool(
-        ssl_context=httpx2.create_ssl_context(),
-        max_connections=None,
-        max_keepalive_connections=32,
-        keepalive_expiry=4,
-        network_backend=_GuardedNetwork(targets),
-    )
+class GuardedPool:
+    """It is built on httpcore, which follows no redirects and reads no proxy settings."""
+
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+
+    @cached_property
+    def connections(self) -> httpcore2.AsyncConnectionPool:
+        """They are made when first needed, since reading the certificates is slow."""
+        return httpcore2.AsyncConnectionPool(
+            ssl_context=httpx2.create_ssl_context(),
+            max_connections=None,
+            max_keepalive_connections=32,
+            keepalive_expiry=4,
+            network_backend=_GuardedNetwork(self._targets),
+        )
+
+    async def close(self) -> None:
+        """Close the connections, if there have been any."""
+        if "connections" in vars(self):
+            await self.connections.aclose()
+
+
+def http_url(text: str, base: httpx2.URL | None = None) -> httpx2.URL | None:
+    """None unless it is an http or https URL that a pool could connect to. With `base`, it may be relative."""
+    try:
+        url = httpx2.URL(text) if base is None else base.join(text)
+        return url if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536 else None
+    except (httpx2.InvalidURL, ValueError):
+        return None
 
 
 def target_of(url: httpx2.URL) -> httpcore2.URL:

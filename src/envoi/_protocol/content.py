@@ -153,3 +153,8 @@ def data_in(parts: Sequence[Part]) -> Any:
 
 def files_in(parts: Iterable[Part]) -> list[Part]:
     return [part for part in parts if part.kind in ("raw", "url")]
+
+
+def urls_and_data_in(parts: Iterable[Part]) -> list[Part]:
+    """The parts that may have the address of a stored file."""
+    return [part for part in parts if part.text is None and part.raw is None]

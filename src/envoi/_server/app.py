@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from .._auth.schemes import Request
 from .._engine.call import Call
+from .._engine.engine import ONLY_TURNS
 from .._engine.files.library import Library
 from .._protocol.errors import (
     A2AError,
@@ -200,7 +201,7 @@ class App:
         if library is None:
             raise MethodNotFoundError("This server keeps no files. Send them inline, or by a URL of your own.")
         if self.lifecycle.settings.role == "turns":
-            raise UnavailableError("This replica only runs turns (role). Send requests to another.")
+            raise UnavailableError(ONLY_TURNS)
         return library
 
     async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:

@@ -37,6 +37,17 @@ def as_sent(tail: str, scope: Scope) -> str:
     return "".join(reversed(segments))
 
 
+def has_cached(headers: dict[str, str], etag: str) -> bool:
+    """Whether the request's If-None-Match has this tag."""
+    known = {tag.strip().removeprefix("W/") for tag in headers.get("if-none-match", "").split(",")}
+    return etag in known or "*" in known
+
+
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 async def respond(send: Send, status: int, media_type: bytes, body: bytes, headers: Headers = ()) -> None:
     described = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *headers]
     await send({"type": "http.response.start", "status": status, "headers": described})

@@ -19,7 +19,7 @@ from .._wire.older.cards import card_out
 from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
 from .._wire.versions import BINDINGS, V10, VERSIONS, family
 from .addresses import HOST, authority
-from .asgi import Send, respond
+from .asgi import Send, has_cached, respond
 from .guard import Guard
 from .lifecycle import Lifecycle
 from .limits import Limits
@@ -71,8 +71,7 @@ class Cards:
             (b"last-modified", self._modified),
             (b"vary", b"A2A-Version, Forwarded, X-Forwarded-Host, X-Forwarded-Prefix, X-Forwarded-Proto"),
         ]
-        known = {tag.strip().removeprefix("W/") for tag in headers.get("if-none-match", "").split(",")}
-        if known & {etag, "*"}:
+        if has_cached(headers, etag):
             await send({"type": "http.response.start", "status": 304, "headers": caching})
             await send({"type": "http.response.body"})
         else:

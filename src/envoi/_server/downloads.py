@@ -13,7 +13,7 @@ from .._files.catalog import FileInfo
 from .._logs import logger
 from .._protocol.content import Part
 from .._protocol.errors import ForbiddenError, MethodNotFoundError
-from .asgi import Receive, Scope, Send
+from .asgi import Receive, Scope, Send, has_cached, until_disconnect
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})", re.ASCII | re.IGNORECASE)
 _NOT_PLAIN = re.compile(r"[^\w .()+,=@-]", re.ASCII)
@@ -68,7 +68,7 @@ def _plan(info: FileInfo, asked: dict[str, str]) -> tuple[int, int, int, dict[st
     """The status, the bytes to send, and the headers."""
     etag = f'"{info.id}"'
     headers = {**_SAFETY, "etag": etag, "accept-ranges": "bytes"}
-    if {etag, "*"} & {tag.strip().removeprefix("W/") for tag in asked.get("if-none-match", "").split(",")}:
+    if has_cached(asked, etag):
         return 304, 0, 0, headers
     status, start, stop = 200, 0, info.size
     wanted = _range_in(asked.get("range", ""), info.size) if asked.get("if-range", etag) == etag else None
@@ -100,7 +100,7 @@ async def _send_body(
     first: bytes, rest: AsyncGenerator[bytes, None], receive: Receive, send: Send, longest_stall: float
 ) -> None:
     # uvicorn takes whatever is sent to a caller who has left, so the whole file would be read for nobody.
-    leaving = asyncio.ensure_future(_until_disconnect(receive))
+    leaving = asyncio.ensure_future(until_disconnect(receive))
     chunk = first
     try:
         while not leaving.done():
@@ -113,8 +113,3 @@ async def _send_body(
         logger.warning("A download was cut short, since its reader had stalled (request_timeout)")
     finally:
         leaving.cancel()
-
-
-async def _until_disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

@@ -5,7 +5,7 @@ import asyncio
 from .._engine.feeds import Cursor
 from .._wire.binding import ServerCodec
 from .._wire.operations import EXACT_HEADER, KEEP_ALIVE_HEADER
-from .asgi import Headers, Receive, Send
+from .asgi import Headers, Receive, Send, until_disconnect
 from .errors import presentable
 
 MEDIA_TYPE = b"text/event-stream"
@@ -46,6 +46,5 @@ async def stream(
 
 
 async def _close_on_disconnect(cursor: Cursor, receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+    await until_disconnect(receive)
     cursor.close()

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import AsyncGenerator, Awaitable
-from functools import cached_property
 from typing import TypeVar
 
 import httpcore2
@@ -13,26 +11,22 @@ import httpx2
 from ..._agents.errors import FileError
 from ..._protocol.errors import quoted
 from ..._protocol.files import too_large
-from ..network import guarded_pool, target_of
+from ..network import GuardedPool, http_url, target_of
 from ..targets import Targets
 
 T = TypeVar("T")
 
 _MOST_REDIRECTS = 5
 _REDIRECTS = 301, 302, 303, 307, 308
-_FAILURES = OSError, ssl.SSLError, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException
+_FAILURES = OSError, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException
 
 
 class Fetcher:
     """It sends no credentials and no cookies. Each redirect is a new connection, which the guard judges again."""
 
     def __init__(self, targets: Targets, longest_silence: float) -> None:
-        self._targets = targets
+        self._pool = GuardedPool(targets)
         self._longest_silence = longest_silence
-
-    @cached_property
-    def _pool(self) -> httpcore2.AsyncConnectionPool:
-        return guarded_pool(self._targets)
 
     async def fetch(self, address: str, max_bytes: int, timeout: float | None) -> AsyncGenerator[bytes, None]:
         """The file's chunks. It raises FileError, which names no more of the address than its host."""
@@ -56,14 +50,13 @@ class Fetcher:
 
     async def close(self) -> None:
         """Close the connections."""
-        if "_pool" in vars(self):
-            await self._pool.aclose()
+        await self._pool.close()
 
     async def _response(self, url: httpx2.URL, label: str, patience: "_Patience") -> httpcore2.Response:
         for _ in range(1 + _MOST_REDIRECTS):
             headers = {"host": url.netloc.decode(), "user-agent": "envoi", "accept-encoding": "identity"}
             request = httpcore2.Request("GET", target_of(url), headers=list(headers.items()))
-            response = await patience.wait_for(self._pool.handle_async_request(request))
+            response = await patience.wait_for(self._pool.connections.handle_async_request(request))
             if response.status == 200:
                 return response
             await response.aclose()
@@ -98,12 +91,9 @@ class _Patience:
 
 
 def _checked(address: str, base: httpx2.URL | None = None) -> httpx2.URL:
-    try:
-        url = httpx2.URL(address) if base is None else base.join(address)
-        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65536:
-            raise ValueError
-    except (httpx2.InvalidURL, ValueError):
-        raise FileError("A file's address, and any that it redirects to, must be an http or https URL") from None
+    url = http_url(address, base)
+    if url is None:
+        raise FileError("A file's address, and any that it redirects to, must be an http or https URL")
     if url.userinfo:
         raise FileError("A file's address must not hold credentials")
     return url

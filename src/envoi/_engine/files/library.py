@@ -11,7 +11,7 @@ from ..._files.catalog import Catalog, FileInfo, Hold, Kind, digest_of
 from ..._files.quota import Quota, Reservation
 from ..._files.signing import Signer
 from ..._files.sources import Source
-from ..._protocol.content import Message, Part
+from ..._protocol.content import Message, Part, urls_and_data_in
 from ..._protocol.errors import TooLargeError, invalid_field, quoted
 from ..._protocol.files import FileAddress, addresses_in, too_large, with_addresses
 from ..._protocol.protojson import encode
@@ -66,7 +66,7 @@ class Library:
 
     async def is_named_in(self, document: bytes) -> bool:
         """The same, but it looks for the key, which another replica may have made by now."""
-        if self.may_be_named_in(document):
+        if not self.catalog.has_key and self.may_be_named_in(document):
             await self.catalog.load_key(create=False)
         return self.signer.mark in document
 
@@ -90,13 +90,10 @@ class Library:
 
         async def perform(request: Any, call: Call) -> bytes | Cursor:
             result = await operation(request, call)
-            if isinstance(result, bytes):
-                return (
-                    await self.renewed(result, call.caller.id, call.base_url)
-                    if self.may_be_named_in(result)
-                    else result
-                )
-            result.rewrite = functools.partial(self._all_renewed, call.caller.id, call.base_url)
+            if isinstance(result, Cursor):
+                result.rewrite = functools.partial(self._all_renewed, call.caller.id, call.base_url)
+            elif self.may_be_named_in(result):
+                return await self.renewed(result, call.caller.id, call.base_url)
             return result
 
         return perform
@@ -146,7 +143,7 @@ class Library:
 
         Someone else's file looks exactly like one that does not exist.
         """
-        parts = [part for part in message.parts if part.text is None and part.raw is None]
+        parts = urls_and_data_in(message.parts)
         addresses = [each for each in addresses_in(encode(parts)) if await self.is_ours(each.id)] if parts else []
         if not addresses:
             return False

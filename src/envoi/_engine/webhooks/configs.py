@@ -2,7 +2,6 @@
 
 import re
 
-import httpx2
 from msgspec.structs import replace
 
 from ..._protocol import requests as r
@@ -14,6 +13,7 @@ from ..._wire.versions import V01, V03
 from ..._wire.webhook import derived_id
 from ..call import Call
 from ..checks import owner_of
+from ..network import http_url
 from ..reading import owned
 from ..settings import Settings
 
@@ -93,12 +93,9 @@ class Configs:
             raise PushNotificationNotSupportedError
 
     def _check_url(self, text: str, field: str) -> None:
-        try:
-            url = httpx2.URL(text)
-            if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65536:
-                raise ValueError
-        except (httpx2.InvalidURL, ValueError):
-            raise invalid_field(field, "must be an http or https URL") from None
+        url = http_url(text)
+        if url is None:
+            raise invalid_field(field, "must be an http or https URL")
         if url.userinfo:
             raise invalid_field(field, "must not hold credentials; put them in authentication")
         port = url.port or (443 if url.scheme == "https" else 80)

@@ -1,15 +1,13 @@
 """One POST to a webhook, over a connection that can only reach allowed addresses."""
 
 import asyncio
-from functools import cached_property
 
-import httpcore2
 import httpx2
 
 from ..._protocol.requests import TaskPushNotificationConfig
 from ..._wire.versions import V10
 from ..._wire.webhook import SEQUENCE_HEADER, TOKEN_HEADER
-from ..network import guarded_pool, target_of
+from ..network import GuardedPool, target_of
 from ..targets import Targets
 
 _ANSWER_BYTES = 16 * 1024
@@ -19,12 +17,8 @@ class Poster:
     """It follows no redirects."""
 
     def __init__(self, targets: Targets, timeout: float) -> None:
-        self._targets = targets
+        self._pool = GuardedPool(targets)
         self._timeout = timeout
-
-    @cached_property
-    def _pool(self) -> httpcore2.AsyncConnectionPool:
-        return guarded_pool(self._targets)
 
     async def post(self, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes) -> int:
         url = httpx2.URL(config.url)
@@ -39,7 +33,7 @@ class Poster:
             headers[TOKEN_HEADER] = config.token
         if config.authentication and config.authentication.credentials:
             headers["authorization"] = f"{config.authentication.scheme} {config.authentication.credentials}"
-        request = self._pool.stream("POST", target_of(url), headers=list(headers.items()), content=body)
+        request = self._pool.connections.stream("POST", target_of(url), headers=list(headers.items()), content=body)
         async with asyncio.timeout(self._timeout), request as response:
             size = 0
             async for chunk in response.aiter_stream():  # only so that the connection can be used again
@@ -49,5 +43,4 @@ class Poster:
         return response.status
 
     async def close(self) -> None:
-        if "_pool" in vars(self):
-            await self._pool.aclose()
+        await self._pool.close()
