@@ -17,7 +17,13 @@ import envoi
 from envoi._cli.main import main
 
 INTEGRATIONS = "a2a_sdk", "langgraph", "mcp", "pydantic_ai", "temporal", "tools"  # OxyGent's is compared with its own
-MODULES = "envoi", "envoi.auth", "envoi.testing", *(f"envoi.integrations.{each}" for each in INTEGRATIONS)
+MODULES = (
+    "envoi",
+    "envoi.admin",
+    "envoi.auth",
+    "envoi.testing",
+    *(f"envoi.integrations.{each}" for each in INTEGRATIONS),
+)
 MADE_BY_ENVOI = "Context", "Conversation", "Reply", "SyncConversation", "TaskRecord", "TaskUpdater", "Update"
 
 

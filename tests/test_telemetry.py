@@ -46,3 +46,20 @@ def test_any_propagator_carries_the_trace_and_the_baggage_and_spans_follow_the_c
     assert attributes["SERVER a2a GetTask"]["error.type"] == "TASK_NOT_FOUND"
     assert attributes["CLIENT a2a SendMessage"]["server.address"] == "127.0.0.1"
     assert attributes["INTERNAL turn echo"]["gen_ai.agent.name"] == "echo"
+
+
+def test_steps_and_child_calls_are_spans_once_and_names_cannot_flood_the_metrics():
+    done = run(sys.executable, PEERS / "stepping.py")
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    assert [span for span in seen["spans"] if not (span[0].startswith("a2a") or span[1] == "a2a GetAgentCard")] == [
+        ["step load", "own work", True],
+        ["turn parent", "step load", True],
+        ["stream words", "own work", True],
+        ["turn parent", "stream words", True],
+        ["call child", "a2a SendStreamingMessage", True],
+        ["turn parent", "call child", True],
+        ["turn parent", "step pay", False],
+    ]
+    assert "secret" not in "".join(seen["text"])
+    assert (len(seen["steps"]), seen["steps"]["load"], seen["steps"]["other"], seen["ended"]) == (201, 1, 103, 4)

@@ -1,6 +1,8 @@
 """Serve an agent and call any agent over the A2A protocol. These names are the whole public API."""
 
-from . import auth
+from . import admin, auth
+from ._admin.admin import Admin
+from ._admin.filters import TaskFilter
 from ._agents.agent import Agent, AgentOptions, agent
 from ._agents.context import Context
 from ._agents.errors import FileError, StepError
@@ -95,6 +97,7 @@ __all__ = [
     "TLS",
     "A2AError",
     "APIKeySecurityScheme",
+    "Admin",
     "Agent",
     "AgentCapabilities",
     "AgentCard",
@@ -175,6 +178,7 @@ __all__ = [
     "Task",
     "TaskArtifactUpdateEvent",
     "TaskFailedError",
+    "TaskFilter",
     "TaskNotCancelableError",
     "TaskNotFoundError",
     "TaskPushNotificationConfig",
@@ -188,6 +192,7 @@ __all__ = [
     "UnsupportedOperationError",
     "Update",
     "VersionNotSupportedError",
+    "admin",
     "agent",
     "auth",
     "check_task_store",

@@ -11,6 +11,7 @@ _MODULES = {
     "mcp": ("mcp.server.mcpserver",),
     "oxygent": ("oxygent",),
     "postgres": ("asyncpg",),
+    "prometheus": ("opentelemetry.exporter.prometheus",),
     "pydantic-ai": ("pydantic_ai",),
     "temporal": ("temporalio",),
 }

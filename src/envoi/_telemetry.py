@@ -5,21 +5,34 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from ._protocol.errors import A2AError, HTTPError
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
-_GAUGES = {
-    "envoi.turns.running": "Handlers that are running",
-    "envoi.turns.waiting": "Turns that wait for room",
-    "envoi.webhooks.backlog": "Webhooks with events to deliver",
-}
+_MOST_STEP_NAMES = 200  # A name may have an order's number in it, and each would be a series of its own.
+
+
+class Metric(Enum):
+    """Each has its name, its kind of instrument, its unit and its description."""
+
+    REQUEST_DURATION = "envoi.request.duration", "histogram", "s", "Until the answer, or a stream's start"
+    TURN_DURATION = "envoi.turn.duration", "histogram", "s", "One call of a handler, until it ends or pauses"
+    FIRST_OUTPUT = "envoi.turn.time_to_first_output", "histogram", "s", "From a turn's message to its first output"
+    STEP_DURATION = "envoi.step.duration", "histogram", "s", "One step or stream, with all its tries"
+    TASKS_ENDED = "envoi.tasks.ended", "counter", "", "Tasks that have reached a terminal state"
+    RECOVERIES = "envoi.recoveries", "counter", "", "Turns taken up after a crash or a stop"
+    WEBHOOK_FAILURES = "envoi.webhooks.failures", "counter", "", "Notifications that could not be delivered"
+    TURNS_RUNNING = "envoi.turns.running", "gauge", "", "Handlers that are running"
+    TURNS_WAITING = "envoi.turns.waiting", "gauge", "", "Turns that wait for room"
+    LONGEST_WAIT = "envoi.turns.longest_wait", "gauge", "s", "The age of the oldest turn that waits for room"
+    WEBHOOK_BACKLOG = "envoi.webhooks.backlog", "gauge", "", "Webhooks with events to deliver"
 
 
 class Measured(Protocol):
-    def gauges(self) -> tuple[Mapping[str, str], Mapping[str, int]]:
+    def gauges(self) -> tuple[Mapping[str, str], Mapping[Metric, float]]:
         """Attributes, and a value for each gauge."""
 
 
@@ -34,16 +47,33 @@ class Telemetry:
         self.measured: WeakSet[Measured] = WeakSet()
         self._trace, self._propagate, self._observation = trace, propagate, metrics.Observation
         self._context = context
-        self._tracer, meter = trace.get_tracer("envoi"), metrics.get_meter("envoi")
-        self._requests = meter.create_histogram(
-            "envoi.request.duration",
-            "s",
-            "Until the answer, or a stream's start",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
-        self.recoveries = meter.create_counter("envoi.recoveries", description="Turns taken up after a crash or a stop")
-        for name, description in _GAUGES.items():
-            meter.create_observable_gauge(name, [functools.partial(self._observe, name)], description=description)
+        self._tracer = trace.get_tracer("envoi")
+        self._recorders: dict[Metric, list[Callable[[float, Mapping[str, str]], None]]] = {each: [] for each in Metric}
+        self._step_names: set[str] = set()
+        self.report_to(metrics.get_meter("envoi"))
+
+    def report_to(self, meter: Any) -> None:
+        """Give every metric to this meter too."""
+        for metric in Metric:
+            name, kind, unit, description = metric.value
+            if kind == "gauge":
+                meter.create_observable_gauge(name, [functools.partial(self._observe, metric)], unit, description)
+            elif kind == "counter":
+                self._recorders[metric].append(meter.create_counter(name, unit, description).add)
+            else:
+                made = meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=_SECONDS)
+                self._recorders[metric].append(made.record)
+
+    def record(self, metric: Metric, value: float, attributes: Mapping[str, str]) -> None:
+        """Add to a counter or a histogram."""
+        for recorder in self._recorders[metric]:
+            recorder(value, attributes)
+
+    def step_label(self, name: str) -> str:
+        """What stands for a step's name in a metric."""
+        if len(self._step_names) < _MOST_STEP_NAMES:
+            self._step_names.add(name)
+        return name if name in self._step_names else "other"
 
     @contextlib.contextmanager
     def span(
@@ -109,13 +139,13 @@ class Telemetry:
 
         def record(attributes: Mapping[str, str], error: Exception | None) -> None:
             failure = {} if error is None else {"error.type": _kind_of(error)}
-            self._requests.record(time.perf_counter() - began, {**attributes, **failure})
+            self.record(Metric.REQUEST_DURATION, time.perf_counter() - began, {**attributes, **failure})
 
         return record
 
-    def _observe(self, name: str, options: object) -> list[Any]:
+    def _observe(self, metric: Metric, options: object) -> list[Any]:
         readings = [each.gauges() for each in list(self.measured)]
-        return [self._observation(values[name], attributes) for attributes, values in readings]
+        return [self._observation(values[metric], attributes) for attributes, values in readings]
 
 
 def as_agent_invocation(agent: str, context_id: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from support import eventually
 
 import envoi
 from envoi import TaskState, TaskStatus
-from envoi._engine import appending  # Only to lower a limit that takes long to reach.
+from envoi._engine import signals  # Only to lower a limit that takes long to reach.
 
 
 @dataclasses.dataclass
@@ -92,7 +92,7 @@ async def test_a_wait_that_loses_a_race_takes_no_signal(served):
 
 
 async def test_a_signal_is_refused_with_its_cause(start, connect, store, monkeypatch):
-    monkeypatch.setattr(appending, "MAX_INPUTS", 2)
+    monkeypatch.setattr(signals, "MAX_INPUTS", 2)
 
     @envoi.agent
     async def agent(ctx):

@@ -31,7 +31,7 @@ class Vault:
         return value if self._fernet is None else b'"%s"' % self._fernet.encrypt(value)
 
     def open(self, stored: bytes) -> bytes:
-        if not stored.startswith(b'"'):
+        if not is_sealed(stored):
             return stored
         if self._fernet is not None:
             from cryptography.fernet import InvalidToken
@@ -41,3 +41,8 @@ class Vault:
             except InvalidToken:
                 pass
         raise InternalError("A stored secret was encrypted with a key that is not the server's encryption_key")
+
+
+def is_sealed(stored: bytes) -> bool:
+    """Whether it takes a key to read the value."""
+    return stored.startswith(b'"')

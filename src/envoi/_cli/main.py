@@ -6,6 +6,7 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
+from .admin import admin
 from .inspecting import card, check, console
 from .mcp import mcp
 from .send import chat, send
@@ -14,7 +15,7 @@ from .tasks import task
 
 
 @click.group(
-    commands=[card, chat, check, console, mcp, send, serve, task],
+    commands=[admin, card, chat, check, console, mcp, send, serve, task],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(None, "-v", "--version", package_name="envoi")

@@ -5,15 +5,18 @@ import contextlib
 import dataclasses
 import os
 import socket
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import httpx2
 
+from .. import _extras
 from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
 from .._engine.targets import Targets
+from .._files.blobs import folder_beside
 from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
 from .._server.process import STOP_SECONDS, end_soon, run_until_signalled, set_up_logging
@@ -24,7 +27,10 @@ from .._terminal import fail
 from .loading import load
 from .workers import Supervisor
 
-_DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
+if TYPE_CHECKING:
+    from .metrics import Workers
+
+DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 
 
 @click.command()
@@ -40,11 +46,12 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
     help="0 picks a free one.",
 )
 @click.option("--grpc-port", type=click.IntRange(0, 65535), help="Serve gRPC too, on this port.")
+@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve metrics for Prometheus on this port.")
 @click.option(
     "--store",
     envvar="ENVOI_STORE",
     show_envvar=True,
-    help=f"Where tasks are kept.  [default: the Server's own, else {_DEFAULT_STORE}]",
+    help=f"Where tasks are kept.  [default: the Server's own, else {DEFAULT_STORE}]",
 )
 @click.option(
     "--files",
@@ -63,12 +70,13 @@ _DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 @click.option("--debug", is_flag=True, help="Log every request, with secrets masked.")
 @click.option("--console", is_flag=True, help="Serve the web console at /console/.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file beside the agent changes.")
-@click.option("--as-worker", nargs=3, type=int, hidden=True)
+@click.option("--as-worker", nargs=4, type=int, hidden=True)
 def serve(
     target: str,
     host: str,
     port: int,
     grpc_port: int | None,
+    metrics_port: int | None,
     store: str | None,
     files: str | None,
     workers: int,
@@ -79,17 +87,19 @@ def serve(
     debug: bool,
     console: bool,
     reload: bool,
-    as_worker: tuple[int, int, int] | None,
+    as_worker: tuple[int, int, int, int] | None,
 ) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
     found = load(target)
     server = found if isinstance(found, Server) else Server(found)
     try:
         if store or server._store_is_default:
-            server._lifecycle.store = store_for(store or _DEFAULT_STORE)
+            server._lifecycle.use_store(store_for(store or DEFAULT_STORE))
         for entry in allow_webhooks_to:
             server._lifecycle.settings.webhook_targets.allow(entry)
         _set_up_files(server, files, allow_files_from)
+        if metrics_port is not None:
+            _extras.require("prometheus")
         if public_url:
             server._app.addresses.publish_at(public_url)
         server._app.dispatcher.debug |= debug
@@ -105,11 +115,13 @@ def serve(
         fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
     try:
         if as_worker:
-            lifeline, http, grpc = map(_inherited, as_worker)
+            lifeline, http, grpc, metrics_line = map(_inherited, as_worker)
+            _report_metrics_over(metrics_line)
             run_until_signalled(server, Ports(http, grpc), lifeline)
             end_soon(server)
         elif workers == 1 and not reload:
-            server.run(host=host, port=port, grpc_port=grpc_port)
+            with _serving_own_metrics(host, metrics_port):
+                server.run(host=host, port=port, grpc_port=grpc_port)
             end_soon(server)
         else:
             options = (
@@ -121,8 +133,11 @@ def serve(
             named = {"role": role, "public-url": public_url, "files": files}
             options += [f"--{name}={value}" for name, value in named.items() if value]
             os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
-            with contextlib.closing(bind(host, port, grpc_port)) as ports:
-                _supervise(server, ports, workers, ["serve", target, *options], watched)
+            with (
+                contextlib.closing(bind(host, port, grpc_port)) as ports,
+                _serving_workers_metrics(host, metrics_port) as metrics,
+            ):
+                _supervise(server, ports, workers, ["serve", target, *options], watched, metrics)
     except OSError as error:
         fail(error.strerror or str(error))
     except (StoreError, ImportError, ValueError) as error:
@@ -130,13 +145,12 @@ def serve(
 
 
 def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -> None:
-    """Each SQLite file has a folder of its own, since a folder's sweep asks one store which tasks are left."""
     lifecycle = server._lifecycle
     settings = lifecycle.settings.files
     if place:
         settings = settings.kept_in(place)
     elif settings.blobs is None and (database := sqlite_file_of(lifecycle.store)):
-        settings = settings.kept_in(database.with_name(f"{database.name}-files"))
+        settings = settings.kept_in(folder_beside(database))
         settings = dataclasses.replace(settings, is_made_on_demand=True)
     if allowed and settings.targets is lifecycle.settings.webhook_targets:
         settings = dataclasses.replace(settings, targets=Targets((), "allow_files_from"))
@@ -164,6 +178,36 @@ def _add_console(server: Server) -> None:
     server._http = route
 
 
+@contextlib.contextmanager
+def _serving_own_metrics(host: str, port: int | None) -> Iterator[None]:
+    if port is None:
+        yield
+        return
+    from . import metrics  # It needs an extra, and loading OpenTelemetry's SDK turns measuring on.
+
+    with metrics.serving(metrics.of_this_process(), host, port):
+        yield
+
+
+@contextlib.contextmanager
+def _serving_workers_metrics(host: str, port: int | None) -> Iterator["Workers | None"]:
+    if port is None:
+        yield None
+        return
+    from . import metrics
+
+    workers = metrics.Workers()
+    with metrics.serving(workers.registry, host, port):
+        yield workers
+
+
+def _report_metrics_over(line: socket.socket | None) -> None:
+    if line is not None:
+        from . import metrics
+
+        metrics.answer_supervisor(metrics.of_this_process(), line)
+
+
 def _inherited(descriptor: int) -> socket.socket | None:
     if not descriptor:
         return None
@@ -172,10 +216,12 @@ def _inherited(descriptor: int) -> socket.socket | None:
     return sock
 
 
-def _supervise(server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None) -> None:
+def _supervise(
+    server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None, metrics: "Workers | None"
+) -> None:
     set_up_logging()
     announcement = f"Serving {server.agent.card.name!r} at {server._url_on(ports)}"
     settings = server._lifecycle.settings
     patience = settings.grace_period + STOP_SECONDS + settings.cleanup_timeout
-    if not asyncio.run(Supervisor(arguments, ports, watched, patience).run(workers, announcement)):
+    if not asyncio.run(Supervisor(arguments, ports, watched, patience, metrics).run(workers, announcement)):
         raise SystemExit(1)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from .._admin.filters import STATES
 from .._client.client import Client
 from .._client.reply import Reply
 from .._protocol.content import Artifact, Part
@@ -17,8 +18,6 @@ from .calling import Remote, calls_an_agent, print_json
 from .files import saved
 from .send import exit_if_failed, fail_option
 from .showing import Spinner, show_rest, show_stream, show_table, write
-
-_STATES = {in_words(state): state for state in TaskState if state is not TaskState.UNSPECIFIED}
 
 
 @click.group()
@@ -43,12 +42,12 @@ async def get(remote: Remote, task_id: str, wait: bool, fail: bool) -> None:
 @task.command("list")
 @calls_an_agent
 @click.option("--context-id", default="", help="Only this conversation's.")
-@click.option("--state", "--status", type=click.Choice(list(_STATES)), help="Only those in this state.")
+@click.option("--state", "--status", type=click.Choice(list(STATES)), help="Only those in this state.")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="How many at most.")
 async def list_(remote: Remote, context_id: str, state: str | None, limit: int) -> None:
     """List tasks, the most recently updated first."""
     async with remote.client() as client:
-        tasks = client.list_tasks(context_id=context_id, state=_STATES.get(state or ""), page_size=min(limit, 100))
+        tasks = client.list_tasks(context_id=context_id, state=STATES.get(state or ""), page_size=min(limit, 100))
         found: list[Task] = []
         async with contextlib.aclosing(tasks):
             while len(found) < limit and (each := await anext(tasks, None)):

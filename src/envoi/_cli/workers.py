@@ -6,10 +6,14 @@ import os
 import socket
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._logs import logger
 from .._server.lifecycle import on_stop_signal
 from .._server.ports import Ports
+
+if TYPE_CHECKING:
+    from .metrics import Workers
 
 _RESTART_SECONDS = 0.5
 
@@ -20,8 +24,11 @@ class Supervisor:
     So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
     """
 
-    def __init__(self, arguments: list[str], ports: Ports, watched: Path | None, patience: float) -> None:
+    def __init__(
+        self, arguments: list[str], ports: Ports, watched: Path | None, patience: float, metrics: "Workers | None"
+    ) -> None:
         """`patience` is how long a worker may take to stop. One whose event loop is blocked never hears the request."""
+        self._metrics = metrics
         self._patience = patience
         self._watched = watched
         self._changed = asyncio.Event()
@@ -96,8 +103,8 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with ours:
             dismissed = self._lifelines[ours] = asyncio.Event()
-            with theirs:
-                descriptors = [0 if sock is None else sock.fileno() for sock in (theirs, *self._ports)]
+            with theirs, self._metrics_line() as metrics:
+                descriptors = [0 if sock is None else sock.fileno() for sock in (theirs, *self._ports, metrics)]
                 command = sys.executable, "-P", "-m", "envoi", *self._arguments, "--as-worker", *map(str, descriptors)
                 process = await asyncio.create_subprocess_exec(*command, pass_fds=[*filter(None, descriptors)])
             killing = asyncio.ensure_future(self._kill_if_stuck(process, dismissed))
@@ -109,6 +116,14 @@ class Supervisor:
             killing.cancel()
             del self._lifelines[ours]
         return code
+
+    def _metrics_line(self) -> contextlib.AbstractContextManager[socket.socket | None]:
+        """The end that a worker gets, if there are metrics to collect."""
+        if self._metrics is None:
+            return contextlib.nullcontext()
+        ours, theirs = socket.socketpair()
+        self._metrics.add(ours)
+        return theirs
 
     async def _kill_if_stuck(self, process: asyncio.subprocess.Process, dismissed: asyncio.Event) -> None:
         await dismissed.wait()

@@ -22,15 +22,14 @@ from .._engine.attempt import Attempt
 from .._engine.branches import Sealed
 from .._engine.durable import digests
 from .._engine.durable.dispatch import Call, Wait
-from .._engine.durable.records import Failure
+from .._engine.durable.records import ChildOutcome, ChildProgress, Failure
 from .._engine.durable.run import Outcome, Run
 from .._logs import logger
-from .._protocol.content import Message
 from .._protocol.errors import A2AError
 from .._protocol.protojson import encode
 from .._protocol.skills import skill_named_in
 from .._protocol.stamps import new_id
-from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskStatus
+from .._protocol.tasks import ENDS_TURN, TERMINAL
 from .._server.server import Server
 from .._stores.records import NEVER
 from . import gate
@@ -48,28 +47,6 @@ from .retrying import is_passing
 _LIVE_SECONDS, _FOREIGN_LIVE_SECONDS = 1.0, 60.0
 # The pause between two looks is this share of the child's age, within these bounds. In microseconds.
 _POLL_SHARE, _QUICKEST_POLL, _SLOWEST_POLL = 0.1, 250_000, 30_000_000
-
-
-class _Progress(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """What is recorded of a call that is under way. It is part of the stored format."""
-
-    message_id: str
-    context_id: str
-    began: int
-    deadline: int | None = None
-    task_id: str = ""
-    # These two are for an answer to a child's question: its task as it was, and that question.
-    before: Task | None = None
-    stale: TaskStatus | None = None
-
-
-class _Outcome(msgspec.Struct, omit_defaults=True):
-    """A Reply as it is recorded. It is part of the stored format."""
-
-    before: Task | None
-    task: Task | None
-    message: Message | None
-    text: str
 
 
 def call(
@@ -91,7 +68,7 @@ def call(
 
     async def perform() -> Reply:
         try:
-            outcome = msgspec.json.decode(await run.perform(opened, child.follow), type=_Outcome)
+            outcome = msgspec.json.decode(await run.perform(opened, child.follow), type=ChildOutcome)
         except asyncio.CancelledError:
             child.give_up(opened)
             raise
@@ -104,7 +81,7 @@ class _Child:
     """One call that has no outcome yet."""
 
     _call: Call
-    _progress: _Progress
+    _progress: ChildProgress
 
     def __init__(
         self,
@@ -148,7 +125,7 @@ class _Child:
         if self._run.is_over or not call.record.progress:
             return
         self._is_given_up = True
-        key = msgspec.json.decode(call.record.progress, type=_Progress).message_id
+        key = msgspec.json.decode(call.record.progress, type=ChildProgress).message_id
 
         async def cancel(link: Link) -> None:
             with Sealed(call.record.label), contextlib.suppress(Exception):  # The link stays, for a try at the end.
@@ -158,14 +135,16 @@ class _Child:
         if key in self._links:
             self._run.attempt.services.supervisor.spawn(cancel(self._links[key]))
 
-    def _first_or_recorded_progress(self) -> _Progress:
+    def _first_or_recorded_progress(self) -> ChildProgress:
         if self._call.record.progress:
-            return msgspec.json.decode(self._call.record.progress, type=_Progress)
+            return msgspec.json.decode(self._call.record.progress, type=ChildProgress)
         run, message = self._run, self._message
         # Each child has a context of its own, or those of one `gather` would queue behind or interrupt each other.
         context_id = message.context_id or ("" if message.task_id else new_id())
         deadline = run.deadline_in(self._timeout)
-        return _Progress(message_id=new_id(), context_id=context_id, began=run.now(), deadline=deadline)
+        return ChildProgress(
+            agent=self._agent, message_id=new_id(), context_id=context_id, began=run.now(), deadline=deadline
+        )
 
     async def _look(self, client: Client) -> Outcome | None:
         progress = self._progress
@@ -194,7 +173,7 @@ class _Child:
         files = Forwarder(self._ctx, client, self._options)
         for output in filter(None, [reply.task, reply.message]):
             await files.take_over(output)
-        return encode(files.with_copies(_Outcome(reply._before, reply.task, reply.message, reply.text)))
+        return encode(files.with_copies(ChildOutcome(reply._before, reply.task, reply.message, reply.text)))
 
     async def _send(self, client: Client) -> Reply | None:
         progress, attempt, message = self._progress, self._run.attempt, self._message

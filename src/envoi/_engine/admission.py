@@ -16,7 +16,7 @@ from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus
 from .._stores.records import Alias, Head, Key, Owner, Record, Webhook
 from .._stores.work import NO_MESSAGE, Work
 from .._wire.versions import V01
-from . import busy, pauses
+from . import busy, pauses, trail
 from .aliases import head_named
 from .call import Call
 from .canceling import Canceling
@@ -149,6 +149,9 @@ class Admission:
         head.queue_key = busy.queue_key(self._services.agent, head.owner, head.context_id)
         head.epoch += 1
         head.turn += 1
+        if work.run is None:
+            work.artifacts_before = len(log.live.task.artifacts)
+        trail.note_turn(log, work, "wake" if message is None else "message")
         log.set_status(TaskStatus(state=TaskState.WORKING))
         work.checkpoint = head.seq
         # The commit decides between racing messages, so the handler must wait for it.
@@ -203,6 +206,7 @@ class Admission:
         status = TaskStatus(state=_SUBMITTED, timestamp=moment)
         task = Task(id=message.task_id, context_id=message.context_id, status=status, history=[message])
         head = first_head(task, submission.owner, moment, holder=self._store.holder, hidden=hidden)
+        head.skill = work.skill
         log = TaskLog(self._services.journal, head, LiveTask(task), None)
         log.alias = alias
         head.queue_key = busy.queue_key(agent, head.owner, head.context_id)

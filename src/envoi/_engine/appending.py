@@ -3,22 +3,19 @@
 import asyncio
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from .._files import catalog
 from .._protocol.content import Message
-from .._protocol.errors import TaskNotFoundError, UnavailableError, UnsupportedOperationError, quoted
+from .._protocol.errors import UnavailableError, UnsupportedOperationError
 from .._protocol.protojson import encode
-from .._protocol.stamps import clock, new_id
-from .._protocol.tasks import ENDS_TURN, TERMINAL, in_words, wrapped
-from .._protocol.values import to_json_text
-from .._stores.base import InDoubtError
-from .._stores.records import Head, Key, Kind
+from .._protocol.tasks import ENDS_TURN, wrapped
+from .._stores.records import Head, Kind
 from .._wire.versions import V01
+from . import signals
 from .admission import Submission, join
 from .aliases import head_named
-from .inputs import Signal, note_new_messages
+from .inputs import note_new_messages
 from .reading import Reading
 from .records import live_task_of, work_of
 from .scheduler import Scheduler
@@ -26,11 +23,8 @@ from .services import Services
 from .supervisor import backoff
 from .webhooks.configs import Configs
 
-MAX_INPUTS = 10_000
 MAX_UNREAD = 100
-MAX_SIGNAL_BYTES = 1024 * 1024
 _PATIENCE_SECONDS = 10
-_SIGNAL_KEY_LIFETIME = 600 * 1_000_000
 
 
 class Appending:
@@ -46,20 +40,12 @@ class Appending:
 
     async def signal(self, task_id: str, name: str, value: Any) -> None:
         """See `Server.signal`."""
-        body = self._body_of(name, value)
+        body = signals.body_of(name, value, self._settings.max_json_depth)
         turn = self._scheduler.turns.get(task_id)
         if turn is not None and turn.log is not None and not turn.log.is_accepted:
             await turn.log.flush()  # A handler can pass its id on before the store has it.
         await self._keep_files_in(body, task_id)
-        # The key makes it safe to send the signal again when the store's answer is lost.
-        key = Key(new_id(), "", task_id, 0, clock() + _SIGNAL_KEY_LIFETIME, keeps_task=False)
-        try:
-            is_added = await self._store.append(task_id, Kind.SIGNAL, body, limit=MAX_INPUTS, key=key)
-        except InDoubtError:
-            is_added = await self._store.append(task_id, Kind.SIGNAL, body, limit=MAX_INPUTS, key=key)
-            is_added = is_added or await self._store.find_key(key.digest) is not None
-        if not is_added:
-            raise _signal_refusal(await self._store.head(task_id), task_id, name)
+        await signals.append(self._store, task_id, name, body)
         if turn := self._scheduler.turns.get(task_id):
             turn.notice_inputs(None)
         self._scheduler.claiming.wake()
@@ -86,7 +72,7 @@ class Appending:
                 await self._library.attach(message, head.caller, head.id)
             await self._add_webhook(head, submission)
             own_key = key and replace(key, task_id=head.id, turn=head.turn)
-            limit = min(head.inputs + room, MAX_INPUTS)
+            limit = min(head.inputs + room, signals.MAX_INPUTS)
             if await self._store.append(head.id, Kind.MESSAGE, encode(wrapped(placed)), limit=limit, key=own_key):
                 return head
             if key is not None and await self._store.find_key(key.digest):
@@ -108,18 +94,6 @@ class Appending:
             if not await self._store.put_webhook(webhook):
                 await self._webhooks.check_room(webhook)
 
-    def _body_of(self, name: str, value: Any) -> bytes:
-        if not isinstance(name, str):
-            raise TypeError(f"A signal's name must be a str, not {type(name).__name__}")
-        label = f"The value of the signal {quoted(name)}"
-        try:
-            document = to_json_text(value, label, self._settings.max_json_depth)
-        except TypeError as error:
-            raise TypeError(f"{label} is not JSON: {error}") from None
-        if len(document) > MAX_SIGNAL_BYTES:
-            raise ValueError(f"{label} has more than {MAX_SIGNAL_BYTES} bytes. Keep it elsewhere, and send where.")
-        return encode(Signal(str.__str__(name), msgspec.Raw(document)))
-
 
 def _room_in(head: Head, unread: int) -> int:
     """For how many more messages."""
@@ -127,25 +101,6 @@ def _room_in(head: Head, unread: int) -> int:
         raise UnsupportedOperationError(
             f"The inbox of task {head.id} is full: it has {MAX_UNREAD} unread messages. Send this one again later."
         )
-    if head.inputs >= MAX_INPUTS:
-        raise _too_many_inputs(head)
+    if head.inputs >= signals.MAX_INPUTS:
+        raise signals.too_many_inputs(head)
     return MAX_UNREAD - unread
-
-
-def _signal_refusal(head: Head | None, task_id: str, name: str) -> Exception:
-    if head is None:
-        return TaskNotFoundError(
-            f"The signal {quoted(name)} was not sent, since task {quoted(task_id)} was not found. "
-            "Use its ctx.task_id, on a server with the same store and namespace."
-        )
-    if head.state in TERMINAL:
-        return UnsupportedOperationError(
-            f"The signal {quoted(name)} was not sent, since task {head.id} is already {in_words(head.state)}"
-        )
-    return _too_many_inputs(head)
-
-
-def _too_many_inputs(head: Head) -> UnsupportedOperationError:
-    return UnsupportedOperationError(
-        f"Task {head.id} has taken {MAX_INPUTS:,} signals and inbox messages, which is the most. Go on in a new task."
-    )

@@ -17,8 +17,9 @@ from .._protocol.protojson import validated_with_size
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState, TaskStatus, in_words
 from .._stores import work as stored
+from .._stores.records import Kind
 from .._stores.work import NO_STATE, Work
-from . import dialogue, failures, neighbours, pauses
+from . import dialogue, failures, neighbours, pauses, trail
 from .branches import Branch, Sealed, scope
 from .call import caller_of
 from .durable.port import DurableCalls
@@ -149,10 +150,11 @@ class Attempt:
             return self.reveal()
         if message is not None:
             self.own_output.count(size)
-        if state is not _FAILED:
+        if state is _FAILED:
+            self._note_restart(None, is_deliberate=True)
+            message = None if message is None else failures.passed_on(message)
+        else:
             self._keep_state()
-        elif message is not None:
-            message = failures.passed_on(message)
         if self.run is not None:
             self.run.output.catch_up()
         if state is not _FAILED:
@@ -195,6 +197,8 @@ class Attempt:
     async def checkpoint(self) -> None:
         # A run that has made a durable call is replayed from its own beginning, and takes its own checkpoints.
         if self._accepts() and not (self.run and self.run.output.is_muted):
+            if self.run is None:
+                self.work.state_before = self.work.state_before or self.work.state
             self._keep_state()
         if not self.ended and self.run is None:
             self._checkpointed_updates = self.own_output.updates
@@ -214,7 +218,8 @@ class Attempt:
 
     async def messages(self, limit: int) -> list[Message]:
         own = dialogue.of_running(self.task, self.work)
-        return dialogue.most_recent(await self.conversation(max(0, limit - len(own))), own, limit)
+        earlier = await self.conversation(max(0, limit - len(own)))
+        return dialogue.most_recent(dialogue.without_retried(earlier, self.task), own, limit)
 
     async def step_results(self, task_id: str, name: str) -> list[msgspec.Raw]:
         return await neighbours.step_results(self.services.store, task_id, name)
@@ -332,6 +337,7 @@ class Attempt:
         work.message, work.run = work.unread.pop(0), None
         work.reruns += 1
         work.before_rerun = stored.Extent(len(self.task.history), len(self.task.artifacts))
+        work.artifacts_before, work.state_before = len(self.task.artifacts), stored.ABSENT
         log.set_status(TaskStatus(state=_WORKING, message=self._last_words))
         self.move_checkpoint()
         self._prepare()
@@ -345,14 +351,15 @@ class Attempt:
             self.log.open()
             self._turn.origin.decide()
 
-    def fail(self, why: Message) -> None:
+    def fail(self, why: Message, error: BaseException | None = None) -> None:
         """End the task as failed, whatever the handler is doing."""
         self.reveal()
+        self._note_restart(error, is_deliberate=False)
         self._write_ending(_FAILED, self._as_the_agents(why))
 
     def fail_with(self, error: BaseException) -> None:
         """The handler has raised."""
-        self.fail(failures.explain(error, self.log, self._settings.max_json_depth))
+        self.fail(failures.explain(error, self.log, self._settings.max_json_depth), error)
         self._finish(_FINISH)
 
     # The rest.
@@ -380,9 +387,13 @@ class Attempt:
         return False
 
     def _end(self, state: TaskState, message: Message | None) -> None:
-        self.work.run = None
+        self.work.run, self.work.is_waiting = None, state not in TERMINAL
         self._write_ending(state, message)
         self._finish(_FINISH)
+
+    def _note_restart(self, error: BaseException | None, *, is_deliberate: bool) -> None:
+        restart = trail.restart_of(self.services.agent, self.log.head, self.work, error, is_deliberate=is_deliberate)
+        self.log.add_entry(Kind.RESTART, "", restart)
 
     def _finish(self, event: Event) -> None:
         self._has_finished = True

@@ -17,8 +17,16 @@ from .._protocol.protojson import copied
 from .._protocol.tasks import Task, TaskState
 from .._stores.work import Extent, Work
 
+RETRY_OF = "retryOf"  # In the metadata of a task that an operator has made, the id of the task that it retries.
+
 _TURN_IN_ID = re.compile(r"(?:text|artifact)-(\d{1,9})\b")
 _WITHOUT_AN_ANSWER = frozenset({TaskState.FAILED, TaskState.CANCELED, TaskState.SUBMITTED, TaskState.WORKING})
+
+
+def without_retried(earlier: Sequence[Task], own: Task) -> list[Task]:
+    """A retry has all the messages of the task before it, and a model must not see those twice."""
+    retried = {(task.metadata or {}).get(RETRY_OF) for task in (*earlier, own)}
+    return [task for task in earlier if task.id not in retried]
 
 
 def most_recent(earlier: Sequence[Task], own: list[Message], limit: int) -> list[Message]:

@@ -4,6 +4,7 @@ from .._protocol.content import Role
 from .._protocol.events import write_event
 from .._protocol.stamps import micros, new_id, now
 from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent
+from .._stores.base import Store
 from .._stores.records import QUEUED, Head
 from . import failures
 from .services import Services
@@ -22,13 +23,19 @@ async def fail(services: Services, head: Head, why: str) -> Head | None:
     return await _end(services, head, TaskStatus(state=TaskState.FAILED, message=message), head.epoch)
 
 
-async def _end(services: Services, head: Head, status: TaskStatus, epoch: int | None) -> Head | None:
+async def write(
+    store: Store, head: Head, status: TaskStatus, adopter: str, epoch: int | None
+) -> tuple[Head | None, bytes]:
+    """See `Store.end`. It returns the event too."""
     status.timestamp = now()
     event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
+    ended = await store.end(head.id, status.state, event, micros(status.timestamp), adopter=adopter, epoch=epoch)
+    return ended, event
+
+
+async def _end(services: Services, head: Head, status: TaskStatus, epoch: int | None) -> Head | None:
     adopter = QUEUED if services.settings.role == "requests" else services.store.holder
-    ended = await services.store.end(
-        head.id, status.state, event, micros(status.timestamp), adopter=adopter, epoch=epoch
-    )
+    ended, event = await write(services.store, head, status, adopter, epoch)
     if ended is not None:
         services.feeds.publish(ended.id, ended.seq, [event], hidden=False)
     return ended

@@ -11,6 +11,7 @@ from .. import _telemetry
 from .._agents.agent import Agent
 from .._protocol.errors import UnavailableError
 from .._stores.base import Store, StoreOptions
+from .._telemetry import Metric
 from .._wire import operations as op
 from . import aliases, handlers
 from .admission import Admission
@@ -24,6 +25,7 @@ from .files.library import Library
 from .files.sweeping import Sweeper
 from .health import StoreHealth
 from .journal import Journal
+from .phases import Event
 from .reading import Reading
 from .resources import Resources
 from .scheduler import Scheduler
@@ -67,7 +69,7 @@ class Engine:
             agent, settings, store, resources, journal, feeds, supervisor, library, fetcher, self.telemetry, children
         )
         self.scheduler = scheduler = Scheduler(services)
-        self._delivery = Delivery(store, settings, supervisor, library)
+        self._delivery = Delivery(services)
         checks = Checks(agent.card, agent.extended_card, settings.max_parts)
         reading = Reading(services, scheduler, checks)
         webhooks = Configs(store, settings, offered=bool(agent.card.capabilities.push_notifications))
@@ -98,6 +100,8 @@ class Engine:
         self._stop_asked = asyncio.Event()
         self._poll_seconds = 0.0
         self._webhook_backlog = 0
+        self._queued_since: int | None = None
+        self._counting_seconds = 0.0
 
     async def open(self) -> None:
         """Open the agent's files, its resources and the store, and begin the background loops."""
@@ -129,7 +133,7 @@ class Engine:
                 "Starting children", partial(self._children.start_those_with_work, self._store), lambda: settings.lease
             )
         if self.telemetry:
-            supervisor.add("Counting webhooks", self._count_webhooks, lambda: 1)
+            supervisor.add("Counting what waits", self._count_backlogs, lambda: max(1, 20 * self._counting_seconds))
             self.telemetry.measured.add(self)
         handlers.watch_tasks(self.loop)
         supervisor.start()
@@ -157,12 +161,14 @@ class Engine:
         """Whether any turn is here, and since when that has been so."""
         return bool(self.scheduler.turns), self.scheduler.changed_at
 
-    def gauges(self) -> tuple[dict[str, str], dict[str, int]]:
+    def gauges(self) -> tuple[dict[str, str], dict[Metric, float]]:
         """Attributes, and a value for each gauge."""
+        waited = 0 if self._queued_since is None else max(0, self._store.now() - self._queued_since)
         return {"a2a.agent": self._agent.card.name}, {
-            "envoi.turns.running": self.scheduler.running,
-            "envoi.turns.waiting": self.scheduler.queue.length,
-            "envoi.webhooks.backlog": self._webhook_backlog,
+            Metric.TURNS_RUNNING: self.scheduler.running,
+            Metric.TURNS_WAITING: self.scheduler.queue.length,
+            Metric.LONGEST_WAIT: waited / 1e6,
+            Metric.WEBHOOK_BACKLOG: self._webhook_backlog,
         }
 
     # What the store reports. See `Listener`.
@@ -209,8 +215,10 @@ class Engine:
         began, feeds, turns = self.loop.time(), self._feeds, self.scheduler.turns
         # A task that has a turn here may not be in the store yet. Any other must be there, as far as it was read.
         expected = {task_id: feeds.seq_of(task_id) for task_id in feeds.followed() if task_id not in turns}
+        stored = {task_id: turn for task_id, turn in turns.items() if turn.log is not None and turn.log.is_accepted}
         if expected or turns:
             for position in await self._store.positions([*expected, *turns]):
+                stored.pop(position.id, None)
                 self.scheduler.changed(position.id, position.seq, position.epoch, has_ended=position.has_ended)
                 if position.inputs and (turn := turns.get(position.id)):
                     turn.notice_inputs(position.inputs)
@@ -219,6 +227,8 @@ class Engine:
                     self._cut_readers_who_are_ahead(position.id)
                 if position.seq >= expected.get(position.id, 0):
                     expected.pop(position.id, None)
+        for turn in stored.values():  # An operator has erased its task.
+            turn.handle(Event.CHANGED)
         for task_id in expected:
             self._cut_readers_who_are_ahead(task_id)
         self._poll_seconds = self.loop.time() - began
@@ -237,8 +247,11 @@ class Engine:
         self._delivery.look_for_strays()
         await self._store.sweep()
 
-    async def _count_webhooks(self) -> None:
+    async def _count_backlogs(self) -> None:
+        began = self.loop.time()
+        self._queued_since = await self._store.queued_since()
         self._webhook_backlog = await self._store.webhook_backlog()
+        self._counting_seconds = self.loop.time() - began
 
 
 async def _refuse(request: Any, call: Call) -> bytes:

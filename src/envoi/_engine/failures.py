@@ -5,6 +5,8 @@ import os
 import traceback
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from .._agents.errors import FileError, MisuseError
 from .._logs import about, logger
 from .._protocol.content import Message, Part
@@ -17,7 +19,21 @@ from .._stores.records import Kind
 if TYPE_CHECKING:
     from .log import TaskLog
 
-_TRACEBACK_CHARACTERS = 8000
+_SUMMARY_CHARACTERS, _TRACEBACK_CHARACTERS = 500, 8000
+
+
+class StoredError(msgspec.Struct):
+    """The body of an entry of the kind ERROR. It is a stored format."""
+
+    summary: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "StoredError":
+        """Of a long traceback it keeps the end, which has the cause."""
+        summary = traceback.format_exception_only(error)[0].strip()[:_SUMMARY_CHARACTERS]
+        story = "".join(traceback.format_exception(error))[-_TRACEBACK_CHARACTERS:]
+        return cls(summary.encode(errors="replace").decode(), story.encode(errors="replace").decode())
 
 
 def notice(text: str, metadata: dict[str, Any] | None = None) -> Message:
@@ -40,8 +56,7 @@ def explain(error: BaseException, log: "TaskLog", max_depth: int) -> Message:
             error = flaw
     reference = os.urandom(6).hex()
     with contextlib.suppress(Exception):  # Neither an odd exception nor a faulty log filter may leave the task working.
-        story = "".join(traceback.format_exception(error))[-_TRACEBACK_CHARACTERS:]
-        log.add_entry(Kind.ERROR, reference, encode({"traceback": story.encode(errors="replace").decode()}))
+        log.add_entry(Kind.ERROR, reference, encode(StoredError.of(error)))
     with contextlib.suppress(Exception):
         logger.error(
             "Task %s failed (reference %s): %r",

@@ -8,8 +8,8 @@ from .._agents.context import Context
 from .._agents.executor import TaskUpdater
 from .._agents.port import ClientLayer
 from .._logs import about, logger
-from .._protocol.tasks import TaskState, in_words
-from .._telemetry import Telemetry, as_agent_invocation
+from .._protocol.tasks import TaskState
+from . import measuring
 from .attempt import Attempt
 from .branches import Branch, Sealed, scope
 from .services import Services
@@ -25,7 +25,7 @@ def execute(services: Services, attempt: Attempt) -> Awaitable[None]:
     attempt.has_run = True
     if services.telemetry is None:
         return _execute(services, attempt)
-    return _execute_in_a_span(services, attempt, services.telemetry)
+    return measuring.measure_turn(attempt, services.telemetry, lambda: _execute(services, attempt))
 
 
 async def _execute(services: Services, attempt: Attempt) -> None:
@@ -62,20 +62,6 @@ async def _call_handler(services: Services, attempt: Attempt) -> None:
         if attempt.run is not None and not attempt.loop.is_closed():
             attempt.run.close()
             attempt.run = None
-
-
-async def _execute_in_a_span(services: Services, attempt: Attempt, telemetry: Telemetry) -> None:
-    name, task = services.agent.card.name, attempt.task
-    attributes = {"a2a.agent": name, "a2a.task.id": task.id, "a2a.context.id": task.context_id}
-    attributes |= as_agent_invocation(name, task.context_id)
-    with telemetry.span(f"turn {name}", "INTERNAL", attributes, attempt.request.headers) as span:
-        await _execute(services, attempt)
-        state = TaskState.CANCELED if attempt.cancelled else task.status.state
-        span.set_attributes(
-            {"a2a.task.state": in_words(state), "envoi.turn": attempt.number, "envoi.attempt": attempt.attempt}
-        )
-        if state is TaskState.FAILED:
-            telemetry.fail(span, "failed")
 
 
 async def clean_up(services: Services, attempt: Attempt) -> None:

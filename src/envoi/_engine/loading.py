@@ -1,6 +1,6 @@
 """The step of the phase LOADING: from a task's record to a turn that can carry out `recovery`'s plan for it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .._logs import about, logger
 from .._protocol.machine import LiveTask
@@ -8,7 +8,7 @@ from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus
 from .._stores.base import StoreError, UnreadableError
 from .._stores.records import Head, Record
 from .._stores.work import Work
-from . import busy, pauses, recovery
+from . import busy, measuring, pauses, recovery, trail
 from .log import TaskLog
 from .phases import Event
 from .records import live_task_of, work_of
@@ -42,6 +42,10 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
     head = turn.head = record.head
     work = work_of(record)
     plan = recovery.plan_for(head, work, services.agent.retries)
+    if (
+        head.state in TERMINAL and not work.finished
+    ):  # Someone else has ended it. Our own attempt may be ahead of `work`.
+        turn.restart = trail.restart_of(services.agent, head, work)
     if plan.action is Action.LET_GO:
         logger.error("The cancel hook of task %s was given up, since no process survived it", head.id, extra=_ids(turn))
         return _let_go(turn, head)
@@ -56,7 +60,7 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
         return _clean_up(turn, log, work)
     if plan.action is Action.WAKE:
         return await _wake(turn, scheduler, log, work)
-    was_handed_over = work.handed_over
+    cause: Literal["crash", "stop"] = "stop" if work.handed_over else "crash"
     if plan.action is Action.RERUN:
         newest = log.live
         if work.checkpoint < head.seq:
@@ -66,10 +70,10 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
             head.inputs = record.head.inputs
         log = TaskLog(services.journal, head, live_task_of(record), record)
         recovery.roll_back(log, work, newest)
+        trail.note_attempt(log, work, cause)
         logger.info("Task %s was taken up again (attempt %d)", head.id, work.attempt, extra=_ids(turn))
-    if is_recovery and services.telemetry:
-        cause = "stop" if was_handed_over else "crash"
-        services.telemetry.recoveries.add(1, {"a2a.agent": services.agent.card.name, "envoi.cause": cause})
+    if is_recovery:
+        measuring.count_recovery(services, cause)
     turn.attach(log, work)
     if plan.action is Action.GIVE_UP:
         turn.handle(Event.GIVE_UP)
@@ -88,6 +92,7 @@ async def _wake(turn: "Turn", scheduler: "Scheduler", log: TaskLog, work: Work) 
     has_asked = head.state in INTERRUPTED
     if has_asked:  # This write decides between whatever has woken the task and an answer.
         head.turn += 1
+        trail.note_turn(log, work, "wake")
         head.queue_key = busy.queue_key(turn.services.agent, head.owner, head.context_id)
         log.set_status(TaskStatus(state=TaskState.WORKING))
         log.mark_boundary()

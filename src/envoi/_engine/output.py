@@ -1,5 +1,6 @@
 """What a handler adds to its task while it works: text, artifacts and notes."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from .._protocol.content import Artifact, Message, Part
@@ -22,6 +23,7 @@ class Output:
         self.turn = log.head.turn  # For the ids that are made up here.
         self.artifacts = work.artifacts  # How many of those there are.
         self.last_artifact = work.last_artifact
+        self.on_new_artifact: Callable[[], None] | None = None
         self._log = log
         self._max_bytes = max_bytes
         self._size = log.task_bytes
@@ -85,6 +87,8 @@ class Output:
         log = self._log
         # Some clients drop a chunk that has nothing to be appended to.
         append = append and log.live.artifact(artifact.artifact_id) is not None
+        if not append and self.on_new_artifact is not None:
+            self.on_new_artifact()
         update = TaskArtifactUpdateEvent(
             task_id=log.head.id,
             context_id=log.head.context_id,

@@ -137,7 +137,8 @@ class _UnmadeTurn:
         return await neighbours.earlier(self._services.journal, self._head, limit)
 
     async def messages(self, limit: int) -> list[Message]:
-        return dialogue.most_recent(await self.conversation(limit - 1), [copied(self.message)], limit)
+        earlier = dialogue.without_retried(await self.conversation(limit - 1), self.task)
+        return dialogue.most_recent(earlier, [copied(self.message)], limit)
 
     def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]:
         return access.read(self._services, self._head.caller, part, max_bytes, timeout)

@@ -12,9 +12,9 @@ from .._logs import about, logger
 from .._protocol.errors import UnavailableError
 from .._protocol.tasks import TERMINAL, TaskState
 from .._stores.base import StoreError, UnreadableError
-from .._stores.records import QUEUED, Head, Write
+from .._stores.records import QUEUED, Head, Kind, Write
 from .._stores.work import Work
-from . import endings, failures, handlers, loading
+from . import endings, failures, handlers, loading, measuring
 from .attempt import Attempt
 from .durable.run import Run
 from .files.keeping import Keeper
@@ -50,6 +50,7 @@ class Turn:
         self.attempt: Attempt | None = None
         self.is_claimed = False  # It came from the queue, or was found as a stray.
         self.is_cleaned_up = False
+        self.restart = b""  # For a task that was ended from outside, the entry to write as it is let go.
         self._scheduler = scheduler
         self._keeper = None if services.library is None else Keeper(services.library, services.supervisor)
         self._handler: asyncio.Task[None] | None = None
@@ -145,6 +146,8 @@ class Turn:
             self.origin.result = self.final_task
             if self._own.work.finished:
                 return self.handle(Event.CLEAN)
+        if self.services.telemetry is not None and head.is_over:
+            measuring.count_ended(self.services, head)
         if head.holder in (None, QUEUED):
             self.handle(_RELEASED)
 
@@ -208,6 +211,8 @@ class Turn:
         self.log.head.holder = None
         if self.log.task_bytes:  # Otherwise its record was not read.
             self.log.save_snapshot()
+        if self.restart:
+            self.log.add_entry(Kind.RESTART, "", self.restart)
         self.log.touch()
         self.log.open()
 

@@ -63,6 +63,11 @@ class Blobs(Protocol):
         """Every key in this folder and in those below it, a page at a time."""
 
 
+def folder_beside(database: Path) -> Path:
+    """Each SQLite file has a folder of its own, since a folder's sweep asks one store which tasks are left."""
+    return database.with_name(f"{database.name}-files")
+
+
 def blobs_for(setting: str | os.PathLike[str] | ObjectStore, max_file_bytes: int) -> Blobs:
     """The place that the `files` setting names. Nothing is opened yet."""
     from .folder import Folder

@@ -36,20 +36,16 @@ class Quota:
         self.blobs = catalog.blobs
         self.limit = limit
         self.lease = lease
-        self._catalog = catalog
+        self.catalog = catalog
         self._keep = keep
-
-    def folder_of(self, caller: str) -> str:
-        """Where the caller's markers are."""
-        return f"{self._catalog.root}/unused/{self._catalog.signer.name_of(caller)}"
 
     async def release(self, caller: str, file_ids: set[str]) -> None:
         """A message has used these files."""
-        await self.delete_quietly(self.folder_of(caller), lambda marker: marker.file_id in file_ids)
+        await self.delete_quietly(folder_of(self.catalog, caller), lambda marker: marker.file_id in file_ids)
 
     async def sweep(self) -> None:
         """Delete the markers that count no more."""
-        await self.delete_quietly(f"{self._catalog.root}/unused", lambda marker: marker.has_expired)
+        await self.delete_quietly(f"{self.catalog.root}/unused", lambda marker: marker.has_expired)
 
     async def delete_quietly(self, folder: str, is_meant: Callable[[_Marker], bool]) -> None:
         """If that fails, they count until they expire."""
@@ -72,7 +68,7 @@ class Reservation:
 
     def __init__(self, quota: Quota, caller: str, file_id: str) -> None:
         self._quota = quota
-        self._folder = quota.folder_of(caller)
+        self._folder = folder_of(quota.catalog, caller)
         self._file_id = file_id
         self._try_id = os.urandom(8).hex()
         self._allowed = -1
@@ -105,6 +101,11 @@ class Reservation:
 
     def _key(self, size: int, try_id: str) -> str:
         return f"{self._folder}/{self._file_id}.{size}.{try_id}"
+
+
+def folder_of(catalog: Catalog, caller: str) -> str:
+    """Where a caller's markers are."""
+    return f"{catalog.root}/unused/{catalog.signer.name_of(caller)}"
 
 
 def _check(others: list[int], size: int, limit: int) -> None:

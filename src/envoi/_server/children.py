@@ -25,7 +25,7 @@ class Children:
     """A server shares it with its children, and they with theirs."""
 
     def __init__(self, store: Store, namespace: str, make_server: Callable[[Agent, str], "Server"]) -> None:
-        self._store = store
+        self.store = store
         self._namespace = namespace
         self.servers: dict[str, Server] = {}
         self._make_server = make_server
@@ -51,13 +51,13 @@ class Children:
     async def with_work(self) -> list["Server"]:
         """Those that have been called here, and those whose tasks an earlier process or another replica has left."""
         prefix = f"{self._namespace}/"
-        for namespace in await self._store.namespaces_with_work([prefix + name for name in list(BY_NAME)]):
+        for namespace in await self.store.namespaces_with_work([prefix + name for name in list(BY_NAME)]):
             self.named(namespace.removeprefix(prefix))
         return list(self.servers.values())
 
     async def start_those_with_work(self, asking: Store) -> None:
         """A child must go on even while its parent is paused. Only the parent's own engine sees to that."""
-        if asking is self._store:
+        if asking is self.store:
             for server in await self.with_work():
                 await server._lifecycle.engine()
 

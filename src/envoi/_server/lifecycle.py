@@ -30,6 +30,10 @@ class Lifecycle:
         self._opening: asyncio.Task[Engine] | None = None
         self.is_stopped = False
 
+    def use_store(self, store: Store) -> None:
+        """In place of the one that the server was made with, before it starts."""
+        self.store = self.children.store = store
+
     def running(self) -> Engine | None:
         engine = self._engine
         return engine if engine is not None and engine.loop is asyncio.get_running_loop() else None

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _extras
+from .._admin.admin import Admin
 from .._agents.agent import Agent
 from .._auth.keys import Key
 from .._auth.vault import Vault
@@ -26,6 +27,7 @@ from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
 from .._wire.versions import V10, VERSIONS, checked_versions
 from .addresses import Addresses, is_loopback
+from .admin import ServerAdmin
 from .app import App, with_cors
 from .asgi import Receive, Scope, Send
 from .cards import Cards, is_grpc_address
@@ -224,6 +226,7 @@ class Server:
         self._lifecycle = Lifecycle(
             agent, own_store, settings, Children(own_store, settings.namespace, self._serve_child)
         )
+        self._admin = ServerAdmin(self._lifecycle)
         self._tls = tls
         spoken = checked_versions(versions, "versions")
         knows_callers = bool(guard.schemes or (tls and tls.ca))
@@ -261,6 +264,11 @@ class Server:
             raise RuntimeError("The server has no URL until it is started")
         return self._url
 
+    @property
+    def admin(self) -> Admin:
+        """An `Admin` for this server's tasks and files, on any store. It needs no `async with`."""
+        return self._admin
+
     def run(
         self, *, host: str = "127.0.0.1", port: int | Literal["PORT"] | None = "PORT", grpc_port: int | None = None
     ) -> None:
@@ -289,6 +297,7 @@ class Server:
         try:
             await self._lifecycle.stop()
             await self._lifecycle.children.stop()
+            await self._admin._close()
         finally:
             await asyncio.gather(*(listener.close() for listener in listeners))
 

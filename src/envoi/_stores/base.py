@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from .._protocol.tasks import TaskState
+from .maintenance import Maintenance
 from .records import Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
 
 # About what one read of a log returns. It is all the memory that a reader who is behind costs.
@@ -26,6 +27,18 @@ class UnreachableError(StoreError):
 
 class InDoubtError(UnreachableError):
     """The call was sent and its answer was lost, so it may have taken effect."""
+
+
+class NoStoreError(StoreError):
+    """An operator has named a place that has no store of today's format."""
+
+    @classmethod
+    def missing(cls, place: object) -> "NoStoreError":
+        return cls(f"There is no Envoi store in {place}. Check the store's address.")
+
+    @classmethod
+    def outdated(cls, place: object) -> "NoStoreError":
+        return cls(f"{place} was last served by another version of Envoi. Start a server of this one on it first.")
 
 
 class UnreadableError(StoreError):
@@ -50,6 +63,8 @@ class StoreOptions(NamedTuple):
     keep_waiting: float | None
     max_tasks_in_memory: int
     max_webhooks_per_task: int
+    is_visit: bool = False  # It is opened for an operator, who runs no tasks and so takes no lease.
+    may_migrate: bool = True  # Otherwise a store that is missing or has an older format is refused, and left as it is.
 
     @property
     def sweep_interval(self) -> float:
@@ -92,6 +107,10 @@ class Store(Protocol):
     @property
     def poll_interval(self) -> float:
         """How often `positions` should be asked, given how good this store's hints are."""
+
+    @property
+    def maintenance(self) -> Maintenance:
+        """What only operators ask of it, once it is open."""
 
     def now(self) -> int:
         """The time by the store's clock, which is the one that all of its processes share."""
@@ -181,6 +200,9 @@ class Store(Protocol):
     async def queue_lengths(self) -> Counter[str]:
         """How many tasks each caller has queued and awake."""
 
+    async def queued_since(self) -> int | None:
+        """When the task that has been queued and awake for longest entered the queue."""
+
     async def namespaces_with_work(self, namespaces: Sequence[str]) -> list[str]:
         """Those of these other namespaces that may have a task which is running, queued or paused."""
 
@@ -220,7 +242,7 @@ class Store(Protocol):
         """Those that the store has under this process's name."""
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        """Save `cursor`, `failing_since` and, if there are more events, `due`."""
+        """Save how far each has come, what has gone wrong and, if there are more events, `due`."""
 
     # Retention.
 

@@ -6,7 +6,7 @@ from types import TracebackType
 
 from .base import InDoubtError
 
-_SECONDS = 10
+USUAL_SECONDS = 10
 _BYTES_A_SECOND = 2_000_000
 
 
@@ -20,12 +20,14 @@ class Deadline:
 
     __slots__ = ("_allowed", "_is_in_line", "_passed", "_store", "_task", "_timer")
 
-    def __init__(self, store: str, size: int = 0, is_in_line: Callable[[], bool] | None = None) -> None:
+    def __init__(
+        self, store: str, size: int = 0, is_in_line: Callable[[], bool] | None = None, *, seconds: int = USUAL_SECONDS
+    ) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._task = task
         self._store = store
-        self._allowed = _SECONDS + size // _BYTES_A_SECOND
+        self._allowed = seconds + size // _BYTES_A_SECOND
         self._is_in_line = is_in_line
         self._passed = 0
 

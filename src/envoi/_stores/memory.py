@@ -15,13 +15,14 @@ from .._protocol.stamps import clock, new_id
 from .._protocol.tasks import TERMINAL, TaskState
 from . import rows
 from .base import Listener, Outcome, StoreOptions
+from .memory_maintenance import MemoryMaintenance
 from .records import QUEUED, Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
 from .rows import Change, Row
 from .table import Table
 
 
 class MemoryStore:
-    """A subclass that keeps rows elsewhere too overrides `_restore`, `_whole`, `_change` and `_delete`."""
+    """A subclass that keeps rows elsewhere too overrides the methods under that heading."""
 
     durable = False
     shared = False
@@ -32,7 +33,12 @@ class MemoryStore:
     def __init__(self) -> None:
         self.holder = ""
         self._table = Table()
-        self._other_namespaces: set[str] = set()  # Those that had work when the store was opened.
+        self._is_served = False
+        self._other_namespaces: dict[str, bool] = {}  # Whether each had work when the store was opened.
+
+    @property
+    def maintenance(self) -> MemoryMaintenance:
+        return MemoryMaintenance(self)
 
     def now(self) -> int:
         return clock()
@@ -45,9 +51,11 @@ class MemoryStore:
         self._options = options
         self._listener = listener
         await self._restore()
+        self._is_served = not options.is_visit
 
     async def close(self) -> None:
         """The tasks stay, for a server that is started again."""
+        self._is_served = False
 
     async def check(self) -> None:
         """Memory cannot fail."""
@@ -138,8 +146,11 @@ class MemoryStore:
     async def queue_lengths(self) -> Counter[str]:
         return self._table.queue_lengths.copy()
 
+    async def queued_since(self) -> int | None:
+        return min(self._table.queued_at.values(), default=None)
+
     async def namespaces_with_work(self, namespaces: Sequence[str]) -> list[str]:
-        return [name for name in namespaces if name in self._other_namespaces]
+        return [name for name in namespaces if self._other_namespaces.get(name)]
 
     async def claim(self, task_ids: Sequence[str]) -> list[Head]:
         # Nothing is saved here, since whoever opens the store next puts every held task back into the queue.
@@ -195,7 +206,7 @@ class MemoryStore:
         for task_id in list(table.with_log):
             row = table.rows[task_id]
             if row.head.holder is None and not self._in_use(row):
-                row.log = row.batches(row.snapshot_seq) or None
+                row.log = row.batches(min(row.snapshot_seq, row.lost_after)) or None
                 del table.with_log[task_id]
         for task_id in self._expired():
             await self._delete(task_id)
@@ -225,6 +236,15 @@ class MemoryStore:
 
     async def _delete(self, task_id: str) -> None:
         self._table.drop(task_id)
+
+    async def _erase(self, task_id: str) -> None:
+        """Delete a task, whatever it is doing."""
+        if task_id in self._table.rows:
+            self._table.drop(task_id)
+
+    async def _insert(self, row: Row) -> None:
+        """Add a task from another store, in place of any with its id."""
+        raise NotImplementedError("Nothing is copied to a store that ends with its process")
 
     # The rest.
 

@@ -52,6 +52,7 @@ class Head(msgspec.Struct, kw_only=True, gc=False):
     queue_key: str | None = None  # Tasks with one key form a line, in the order of their commits. Only its first runs.
     inputs: int = 0  # The number of the newest input. In a write, it is the newest that the holder has seen.
     is_closing: bool = False  # Its holder is about to complete it, so it takes no more messages.
+    skill: str = ""  # Only its first write counts. It is here so that operators can search by it.
 
     @property
     def owner(self) -> Owner:
@@ -70,6 +71,8 @@ class Kind(StrEnum):
     ERROR = "error"  # A handler's exception, named by the reference that the caller was given.
     STEP = "step"  # What is known of a durable call, named by the method that made it.
     SIGNAL = "signal"  # A value for the handler that did not come from a caller.
+    ATTEMPT = "attempt"  # The beginning of a later turn, or of another attempt at one. See `work.Beginning`.
+    RESTART = "restart"  # What a retry needs of a task that has failed or was canceled. See `work.Restart`.
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -137,6 +140,15 @@ class Webhook(msgspec.Struct, frozen=True, gc=False):
     due: int | None = None  # When to try next, or None while there is nothing to send.
     failing_since: int | None = None
     holder: str | None = None
+    error: str = ""  # What went wrong last, and when.
+    failed_at: int | None = None
+    # Events after this one were given up on. They stay in the log, so that an operator can have them sent again.
+    lost_after: int | None = None
+
+    @property
+    def is_in_trouble(self) -> bool:
+        """Whether it is failing or has lost events."""
+        return self.failing_since is not None or self.lost_after is not None
 
 
 class Write(msgspec.Struct, gc=False):

@@ -46,6 +46,11 @@ class Row(msgspec.Struct, gc=False):
         return any(webhook.due is not None for webhook in self.webhooks)
 
     @property
+    def lost_after(self) -> int:
+        """The log must keep the events after this one, for a webhook that has lost them."""
+        return min([self.head.seq, *(each.lost_after for each in self.webhooks if each.lost_after is not None)])
+
+    @property
     def entries(self) -> list[Entry]:
         return (self.entry_list or [])[: self.entry_count]
 
@@ -221,12 +226,22 @@ def with_webhook_released(row: Row, done: Webhook) -> Row:
 
     def released(old: Webhook) -> Webhook:
         due = done.due if done.cursor < max(row.notified, old.until) else None
-        return replace(old, cursor=done.cursor, failing_since=done.failing_since, due=due, holder=None)
+        return replace(done, config=old.config, version=old.version, until=old.until, due=due, holder=None)
 
     mine = done.id, done.holder
     return replace(
         row, webhooks=tuple(released(each) if (each.id, each.holder) == mine else each for each in row.webhooks)
     )
+
+
+def with_webhooks_rewound(row: Row) -> Row:
+    """The row with each webhook that is in trouble due now, from the first event that it has lost."""
+
+    def rewound(old: Webhook) -> Webhook:
+        cursor = old.cursor if old.lost_after is None else old.lost_after
+        return replace(old, cursor=cursor, due=clock(), holder=None, failing_since=None, lost_after=None)
+
+    return replace(row, webhooks=tuple(rewound(each) if each.is_in_trouble else each for each in row.webhooks))
 
 
 def _log(row: Row, events: bytes, count: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
+from .._protocol.stamps import clock
 from .._protocol.tasks import TERMINAL
 from .records import QUEUED, Head, Key, Owner
 from .rows import Row
@@ -29,6 +30,7 @@ class Table:
         self.finished: OrderedDict[str, None] = OrderedDict()
         self.kept_for_keys: OrderedDict[str, None] = OrderedDict()  # A sweep moves finished tasks here.
         self.queue_lengths: Counter[str] = Counter()
+        self.queued_at: dict[str, int] = {}  # When each task entered the queue.
         # The rest are sorted lists.
         self.queue: list[tuple[str, int, str]] = []  # Caller, `updated` and id.
         self.sleeping: list[tuple[int, str]] = []  # `wake_at` and id.
@@ -47,7 +49,7 @@ class Table:
         if old is None or _place(old.head) != _place(head):
             if old is not None:
                 self._unfile(old)
-            self._file(row)
+            self._file(row, head.updated if old is None else None)
         if row.log:
             self.with_log[head.id] = None
         for key in row.keys if old is None else row.keys[-1:]:  # A write adds one key at most.
@@ -84,7 +86,8 @@ class Table:
             if head.queue_key is None or self.lines[head.queue_key][0][1] == head.id:
                 yield head.id
 
-    def _file(self, row: Row) -> None:
+    def _file(self, row: Row, since: int | None) -> None:
+        """`since` is when it came to this place, unless that is now."""
         head = row.head
         if head.wake_at is not None:
             insort(self.sleeping, (head.wake_at, head.id))
@@ -98,6 +101,7 @@ class Table:
         elif head.wake_at is None:
             insort(self.queue, (head.caller, head.updated, head.id))
             self.queue_lengths[head.caller] += 1
+            self.queued_at[head.id] = since or clock()
 
     def _unfile(self, row: Row) -> None:
         head = row.head
@@ -113,6 +117,7 @@ class Table:
             del self.held[head.id]
         elif head.wake_at is None:
             _remove(self.queue, (head.caller, head.updated, head.id))
+            del self.queued_at[head.id]
             self.queue_lengths[head.caller] -= 1
             if not self.queue_lengths[head.caller]:
                 del self.queue_lengths[head.caller]

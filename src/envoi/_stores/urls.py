@@ -1,5 +1,6 @@
 """From the `store` setting to a store."""
 
+import re
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -36,8 +37,9 @@ def store_for(setting: str | TaskStore | None) -> Store:
         folder = unquote(path)
         return TaskStoreAdapter(FileStore(_without_query(folder) if "?" in path else folder))
     # Only the scheme is shown, since the rest of a database URL may hold a password.
+    scheme = re.split(r"://|[:@]|\s*\w+\s*=", setting)[0]
     raise ValueError(
-        f"Unknown store {setting.partition('://')[0]!r}. Use memory:, sqlite:///relative.db, sqlite:////absolute.db, "
+        f"Unknown store {scheme!r}. Use memory:, sqlite:///relative.db, sqlite:////absolute.db, "
         "postgresql://user@host/database, file:relative/folder or file:///absolute/folder."
     )
 

@@ -1,11 +1,15 @@
-"""The engine's own state for an unfinished task. Its JSON is part of every stored format."""
+"""The engine's own state for a task. Its JSON is part of every stored format."""
+
+from typing import Literal
 
 import msgspec
 from msgspec import Raw
 
 from .._agents.port import Link, TurnRequest
+from .._protocol.tasks import TaskState
 
 NO_STATE = Raw(b"{}")
+ABSENT = Raw()  # msgspec leaves a field out only if it is this very object.
 NO_MESSAGE = -1  # In place of an answer's place in the history, after `Server.resume` without one.
 
 
@@ -68,3 +72,32 @@ class Work(msgspec.Struct, kw_only=True, omit_defaults=True):
     history_seen: int = 0  # How much of the history has been searched for those.
     reruns: int = 0  # How often this turn's handler has been called again for them.
     before_rerun: Extent | None = None  # What the task had when the last of those calls began.
+    # A retry goes back to where the handler began on its message. These two say what the task had then.
+    artifacts_before: int = 0
+    state_before: Raw = ABSENT  # It is left out unless a checkpoint has changed `state`.
+    is_waiting: bool = False  # The handler itself has ended its turn, to wait for input or authorization.
+    # These two are for the metric of the time to a turn's first output.
+    turn_began: int = 0  # The first turn has the time at which the task was made.
+    has_output: bool = False
+
+
+class Beginning(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The body of an entry of the kind ATTEMPT. A task's very first attempt has none, to keep a send cheap."""
+
+    turn: int
+    attempt: int = 1
+    cause: Literal["message", "wake", "crash", "stop"]
+    messages: int  # How many the history had by then.
+    # These two are for a new turn: the state in which the one before it ended, and when.
+    waited_in: TaskState | None = None
+    waited_since: int | None = None
+
+
+class Restart(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The body of an entry of the kind RESTART."""
+
+    work: Work  # As the task left it, but without the caller's token.
+    queue_key: str | None = None
+    # The numbers of the calls whose failure led to the exception that ended it.
+    causes: list[int] = []
+    is_deliberate: bool = False  # The handler chose to fail, by setting the state or by raising an A2AError.

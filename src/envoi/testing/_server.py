@@ -49,7 +49,7 @@ class TestServer:
         settings.setdefault("grace_period", 0)
         self._server = Server(agent, None, **settings)
         lifecycle = self._server._lifecycle
-        lifecycle.store = lifecycle.children._store = self._store
+        lifecycle.use_store(self._store)
         lifecycle.settings = dataclasses.replace(lifecycle.settings, step_backoff=0, short_wait=0, polls_children=False)
         self.client = Client(self._server, **client_options or {})
         self._sent = Reply()  # What the last `send` got at once.

@@ -50,3 +50,8 @@ class ItemOrders:
         record = self._records.setdefault(number, CallRecord(run=self._run, number=0, method=_METHOD, name=str(number)))
         record.progress = msgspec.Raw(encode(self._ranks[number]))
         return record
+
+
+def stream_ordered_by(record: CallRecord) -> int | None:
+    """The number of the stream whose ranks this record has, or None if it is the record of a call."""
+    return int(record.name) if record.method == _METHOD else None

@@ -8,12 +8,15 @@ import msgspec
 from msgspec import Raw
 
 from ..._agents.errors import FileError, MisuseError, StepError
+from ..._protocol.content import Message
 from ..._protocol.errors import A2AError, error_for
+from ..._protocol.tasks import Task, TaskStatus
 from ..._protocol.values import to_json_value
 from ..._stores.records import Entry, Kind
+from ..._stores.work import ABSENT
 from ..records import decoding
 
-ABSENT = Raw()  # msgspec leaves a field out only if it is this very object.
+_CALL_NUMBER = "_envoi_call"  # The attribute by which an exception says which call has raised it.
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 2000, 8000
 
 
@@ -70,6 +73,29 @@ class Deadline(msgspec.Struct):
     deadline: int | None
 
 
+class ChildProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The progress of a `ctx.call`."""
+
+    agent: str  # As in `Link`.
+    message_id: str
+    context_id: str
+    began: int
+    deadline: int | None = None
+    task_id: str = ""
+    # These two are for an answer to a child's question: its task as it was, and that question.
+    before: Task | None = None
+    stale: TaskStatus | None = None
+
+
+class ChildOutcome(msgspec.Struct, omit_defaults=True):
+    """The value of a `ctx.call`, from which its Reply is made."""
+
+    before: Task | None
+    task: Task | None
+    message: Message | None
+    text: str
+
+
 class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A call as it stood at one moment. A call that waits has a record before the one with its outcome."""
 
@@ -86,6 +112,8 @@ class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     overlaps: bool = False  # Another call of its name was under way when it began.
     updates: int = 0  # How many the handler had made by then.
     is_added: bool = False  # A deploy has put it before the place that the run had reached.
+    began: int = 0  # When its work first began. It ended at the time of the entry that has its outcome.
+    tries: int = 1  # Of a step's function.
     progress: Raw = ABSENT  # What an unfinished call needs in order to go on, such as its deadline.
     value: Raw = ABSENT
     failure: Failure | None = None
@@ -101,20 +129,58 @@ class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         """The call as an error names it."""
         return label_of(self.method, self.name)
 
+    def as_error(self) -> Exception:
+        """What the handler gets from a call that has failed."""
+        assert self.failure is not None
+        error = self.failure.as_error(self.name)
+        setattr(error, _CALL_NUMBER, self.number)
+        return error
+
 
 _decode = msgspec.json.Decoder(CallRecord).decode
 
 
 def records_in(entries: Iterable[Entry]) -> list[CallRecord]:
-    """Each call's last record, in the order of those. Nothing counts after an outcome, since it may be stored twice."""
-    latest: dict[tuple[int, int], CallRecord] = {}
+    """Each call's last record, in the order of those."""
+    return [record for record, _ in records_with_entries(entries)]
+
+
+def records_with_entries(entries: Iterable[Entry]) -> list[tuple[CallRecord, Entry]]:
+    """The same, each with its entry. Nothing counts after an outcome, since that may be stored twice."""
+    latest: dict[tuple[int, int], tuple[CallRecord, Entry]] = {}
     with decoding():
-        for record in (_decode(entry.body) for entry in entries if entry.kind is Kind.STEP):
-            call = record.run, record.number
-            if call not in latest or not latest[call].has_outcome:
-                latest.pop(call, None)
-                latest[call] = record
+        for entry in entries:
+            if entry.kind is Kind.STEP:
+                record = _decode(entry.body)
+                call = record.run, record.number
+                if call not in latest or not latest[call][0].has_outcome:
+                    latest.pop(call, None)
+                    latest[call] = record, entry
     return list(latest.values())
+
+
+def children_in(entries: Iterable[Entry]) -> dict[tuple[int, int], ChildProgress]:
+    """The last progress of each `ctx.call`, by its run and number, whether or not it has ended since."""
+    with decoding():
+        records = [_decode(entry.body) for entry in entries if (entry.kind, entry.name) == (Kind.STEP, "call")]
+        return {
+            (each.run, each.number): msgspec.json.decode(each.progress, type=ChildProgress)
+            for each in records
+            if each.progress
+        }
+
+
+def calls_behind(error: BaseException | None) -> list[int]:
+    """The numbers of the calls whose failures have led to this exception."""
+    found: dict[int, BaseException] = {}
+    waiting = [error]
+    while waiting:
+        each = waiting.pop()
+        if each is not None and id(each) not in found:
+            found[id(each)] = each
+            waiting += [each.__cause__, each.__context__]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return sorted({vars(each)[_CALL_NUMBER] for each in found.values() if _CALL_NUMBER in vars(each)})
 
 
 def label_of(method: str, name: str) -> str:

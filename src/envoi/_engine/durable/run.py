@@ -19,13 +19,15 @@ from msgspec.structs import replace
 from ..._agents.errors import MisuseError
 from ..._protocol import questions
 from ..._protocol.protojson import encode
+from ..._protocol.stamps import clock
 from ..._stores import work as stored
 from ..._stores.records import NEVER, Entry, Kind
+from .. import measuring
 from ..branches import Branch, scope
 from .dispatch import Call, Dispatcher, Wait
 from .item_order import ItemOrders
 from .matching import Occurrences, Unclaimed
-from .records import ABSENT, CallRecord, Deadline, Failure, label_of, records_in
+from .records import CallRecord, Deadline, Failure, label_of, records_in
 from .replaying import ReplayedOutput
 
 if TYPE_CHECKING:
@@ -130,7 +132,7 @@ class Run:
             await self.begin(call)
             if call.record.has_outcome:
                 return await self.deliver(call)
-            outcome = await work(call)
+            outcome = await measuring.observed(self._services, call, work)
             if isinstance(outcome, Failure):
                 self.conclude(call, b"", outcome)
             else:
@@ -170,6 +172,7 @@ class Run:
             self._append(call)
             await dispatcher.wait(call, Wait(deadline=self.now()))
         dispatcher.working.add(call)
+        call.record.began = call.record.began or clock()
         if not self.is_alone:
             dispatcher.start()
 
@@ -186,7 +189,7 @@ class Run:
     def conclude(self, call: Call, value: bytes | Raw, failure: Failure | None) -> None:
         """Record the call's outcome. A stream may have both a value and a failure."""
         record = call.record
-        record.value, record.failure, record.progress = Raw(value) or ABSENT, failure, ABSENT
+        record.value, record.failure, record.progress = Raw(value) or stored.ABSENT, failure, stored.ABSENT
         record.is_added = call.is_new and self.output.seeks_checkpoint
         call.is_new, call.position = True, self._outcomes
         self._outcomes += 1
@@ -230,7 +233,7 @@ class Run:
         finally:
             dispatcher.undelivered -= 1
         if call.record.failure is not None:
-            raise call.record.failure.as_error(call.record.name)
+            raise call.record.as_error()
         return call.record.value
 
     def save_item_order(self, call: Call) -> None:

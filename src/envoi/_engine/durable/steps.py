@@ -51,6 +51,7 @@ def step(
             why = "A step of task %s will be tried again: %r"
             logger.warning(why, head.id, outcome.message, extra=about(head.id, head.context_id))
             await asyncio.sleep(pause)
+            call.record.tries += 1
             pause = min(2 * pause, _LONGEST_BACKOFF)
         return outcome
 

@@ -20,6 +20,7 @@ from msgspec import Raw
 from ..._agents.errors import MisuseError
 from ..._agents.threads import in_thread, on_loop, result_of
 from ..._protocol.typed import Shape
+from .. import measuring
 from ..branches import Sealed, scope
 from . import digests
 from .dispatch import Call
@@ -154,7 +155,7 @@ class Stream:
         await self._take_turn()
         run.output.reach(record, call.position)
         if record.failure is not None:
-            raise record.failure.as_error(record.name)
+            raise record.as_error()
 
     def _leave(self) -> None:
         """A reader who leaves early will do so again in a replay, so what it has read is all that it needs."""
@@ -167,7 +168,12 @@ class Stream:
     # The iterator's side.
 
     async def _read(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        failure, label = None, self._call.record.label
+        failure = await measuring.observed(self._run.attempt.services, self._call, lambda _: self._try(function, args))
+        if not self._is_cancelled:
+            self._conclude(failure)
+
+    async def _try(self, function: Callable[..., Any], args: Sequence[Any]) -> Failure | None:
+        label = self._call.record.label
         try:
             items = await result_of(function, *args)
             if isinstance(items, AsyncIterable):
@@ -177,11 +183,9 @@ class Stream:
             else:
                 raise MisuseError(f"The function of {label} returns no iterator. Use ctx.step.")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if self._is_cancelled:  # Otherwise a CancelledError has only leaked, and the reader must not hang.
-                return
-            failure = Failure.of(error, label)
-        if not self._is_cancelled:
-            self._conclude(failure)
+            if not self._is_cancelled:  # Then a CancelledError has only leaked, and the reader must not hang.
+                return Failure.of(error, label)
+        return None
 
     async def _read_async(self, items: AsyncIterable[Any]) -> None:
         try:

@@ -38,11 +38,7 @@ class Library:
             self.settings.keep_uploads,
             lease=2 * settings.request_timeout,
         )
-        # What the holds of this engine's tasks are marked with. Two servers never share their tasks in memory.
-        self._own_memory = f"{_IN_MEMORY}{digest_of(self.settings.server_id)}_"
-        self.scope = digest_of(settings.namespace)
-        if not store.durable:
-            self.scope = self._own_memory + self.scope
+        self.scope = scope_of(settings.namespace, "" if store.durable else self.settings.server_id)
 
     @property
     def signer(self) -> Signer:
@@ -168,7 +164,7 @@ class Library:
 
     def is_in_anothers_memory(self, scope: str) -> bool:
         """Whether the tasks of this scope end with some other server's process. A child's are our own."""
-        return scope.startswith(_IN_MEMORY) and not scope.startswith(self._own_memory)
+        return scope.startswith(_IN_MEMORY) and not scope.startswith(_memory_of(self.settings.server_id))
 
     # The rest.
 
@@ -188,6 +184,15 @@ class Library:
     def _check_size(self, source: Source, size: int) -> None:
         if size > self.settings.max_file_bytes:
             raise TooLargeError(too_large(source.label, source.size, self.settings.max_file_bytes, "max_file_bytes"))
+
+
+def scope_of(namespace: str, server_id: str) -> str:
+    """What the holds of a namespace's tasks are marked with. Give `server_id` only if the tasks are in its memory."""
+    return (_memory_of(server_id) if server_id else "") + digest_of(namespace)
+
+
+def _memory_of(server_id: str) -> str:
+    return f"{_IN_MEMORY}{digest_of(server_id)}_"
 
 
 def not_found(address: FileAddress) -> str:

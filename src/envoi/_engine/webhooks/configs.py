@@ -41,16 +41,16 @@ class Configs:
         webhooks = await self._of_task(request.task_id, request.tenant, call)
         for webhook in webhooks:
             if webhook.id == request.id:
-                return self._settings.vault.open(webhook.config)
+                return encode(self._opened(webhook))
         if webhooks and (call.version == V01 or (call.version == V03 and not request.id)):  # they need name none
-            return self._settings.vault.open(webhooks[0].config)
+            return encode(self._opened(webhooks[0]))
         raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
 
     async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: Call) -> bytes:
         webhooks = await self._of_task(request.task_id, request.tenant, call)
         rest = [webhook for webhook in webhooks if webhook.id > request.page_token]
         page = rest[: request.page_size or None]
-        configs = [decode(self._settings.vault.open(webhook.config), r.TaskPushNotificationConfig) for webhook in page]
+        configs = [self._opened(webhook) for webhook in page]
         token = page[-1].id if len(page) < len(rest) else ""
         return encode(r.ListTaskPushNotificationConfigsResponse(configs=configs, next_page_token=token))
 
@@ -83,6 +83,11 @@ class Configs:
         others = [each for each in await self._store.webhooks(webhook.task_id) if each.id != webhook.id]
         if len(others) >= self._settings.max_webhooks_per_task:
             raise self._too_many()
+
+    def _opened(self, webhook: Webhook) -> r.TaskPushNotificationConfig:
+        """A retry has the configs of the task before it, which were sealed with that one's id."""
+        config = decode(self._settings.vault.open(webhook.config), r.TaskPushNotificationConfig)
+        return replace(config, task_id=webhook.task_id)
 
     def _too_many(self) -> A2AError:
         limit = self._settings.max_webhooks_per_task

@@ -6,6 +6,7 @@ A webhook is a position in its task's log. A process claims it for one round of 
 import asyncio
 import contextlib
 import random
+from typing import Literal
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -15,11 +16,10 @@ from ..._protocol.errors import quoted
 from ..._protocol.protojson import decode
 from ..._protocol.requests import TaskPushNotificationConfig
 from ..._protocol.stamps import clock
-from ..._stores.base import Store, StoreError
+from ..._stores.base import StoreError
 from ..._stores.records import Webhook
-from ..files.library import Library
-from ..settings import Settings
-from ..supervisor import Supervisor
+from .. import measuring
+from ..services import Services
 from .outbox import notifications
 from .poster import Poster
 from .receivers import CrowdedOutError, Receiver, Receivers
@@ -30,6 +30,7 @@ _POSTS_PER_ROUND = 50  # A round's progress is saved at its end, so a crash repe
 _POLL_SECONDS = 0.2
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 300.0
 _CLOSING_SECONDS = 1
+_LONGEST_ERROR = 500
 # The receiver has seen this notification and will never take it. Later ones must not wait behind it.
 _REFUSED_FOR_GOOD = frozenset({400, 413, 415, 422})
 
@@ -37,10 +38,11 @@ _REFUSED_FOR_GOOD = frozenset({400, 413, 415, 422})
 class Delivery:
     """See the module's overview."""
 
-    def __init__(self, store: Store, settings: Settings, supervisor: Supervisor, library: Library | None) -> None:
-        self._library = library
-        self._store = store
-        self._settings = settings
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._library = services.library
+        self._store = services.store
+        self._settings = settings = services.settings
         self._poster = Poster(settings.webhook_targets, settings.webhook_timeout)
         self._receivers = Receivers()
         self._rounds: dict[tuple[str, str], asyncio.Task[None]] = {}  # By task and id.
@@ -48,7 +50,7 @@ class Delivery:
         self._may_have_strays = False
         self._has_news = False
         self._idle = asyncio.Event()
-        self._dispatching = supervisor.add("Delivering webhooks", self._dispatch, lambda: _POLL_SECONDS)
+        self._dispatching = services.supervisor.add("Delivering webhooks", self._dispatch, lambda: _POLL_SECONDS)
 
     def wake(self) -> None:
         """A webhook may have something new to send."""
@@ -125,7 +127,10 @@ class Delivery:
                     if posts == _POSTS_PER_ROUND or ((posts or has_waited) and not await self._is_still_ours(webhook)):
                         break
                     body = await self._with_fresh_addresses(body, webhook.task_id)
-                    if problem := await self._post(receiver, config, webhook.version, seq, body):
+                    problem, is_for_good = await self._post(receiver, config, webhook.version, seq, body)
+                    if is_for_good:
+                        done = self._skipped(done, problem)
+                    elif problem:
                         done = self._postponed(done, problem)
                         break
                     done = replace(done, cursor=seq, failing_since=None)
@@ -154,24 +159,34 @@ class Delivery:
 
     async def _post(
         self, receiver: Receiver, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes
-    ) -> str:
-        """What went wrong, if it is worth another try."""
+    ) -> tuple[str, bool]:
+        """What went wrong, if anything, and whether another try would be in vain."""
         host = quoted(urlsplit(config.url).netloc)  # The rest of the URL may be a secret.
         try:
             status = await self._poster.post(config, version, seq, body)
         except Exception as error:
             receiver.failed()
             if isinstance(error, TimeoutError):
-                return f"{host} did not answer in time (webhook_timeout)"
-            return f"{host} cannot be reached: {quoted(str(error) or type(error).__name__)}"
+                return f"{host} did not answer in time (webhook_timeout)", False
+            return f"{host} cannot be reached: {quoted(str(error) or type(error).__name__)}", False
         receiver.answered()
         if status in _REFUSED_FOR_GOOD:
-            logger.warning(
-                "%s refused event %d of task %s with HTTP %d; it is skipped", host, seq, config.task_id, status
-            )
-        elif not 200 <= status < 300:
-            return f"{host} answered HTTP {status}"
-        return ""
+            return f"{host} refused event {seq} with HTTP {status}", True
+        return "" if 200 <= status < 300 else f"{host} answered HTTP {status}", False
+
+    def _skipped(self, webhook: Webhook, problem: str) -> Webhook:
+        task_id = webhook.task_id
+        logger.warning(
+            "A webhook of task %s loses an event, which is skipped: %s", task_id, problem, extra=about(task_id)
+        )
+        return self._failed(webhook, problem, "refused")
+
+    def _failed(self, webhook: Webhook, problem: str, outcome: Literal["retry", "refused", "given_up"]) -> Webhook:
+        """With the failure noted for operators."""
+        measuring.count_webhook_failure(self._services, outcome)
+        if outcome != "retry" and webhook.lost_after is None:
+            webhook = replace(webhook, lost_after=webhook.cursor)
+        return replace(webhook, error=problem[:_LONGEST_ERROR], failed_at=clock())
 
     def _crowded_out(self, webhook: Webhook, *, is_down: bool) -> Webhook:
         """It comes back once the posts that are under way have shown whether its receiver is alive."""
@@ -190,7 +205,7 @@ class Delivery:
         if failing_for >= self._settings.webhook_retry_period:
             why = "A webhook of task %s loses events (webhook_retry_period): %s"
             logger.error(why, task_id, problem, extra=about(task_id))
-            return replace(webhook, cursor=webhook.until, failing_since=None)
+            return replace(self._failed(webhook, problem, "given_up"), cursor=webhook.until, failing_since=None)
         # Pauses grow by a quarter each time, so a receiver that is back waits a fraction of its downtime.
         pause = min(max(failing_for / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE) * random.uniform(0.8, 1)
-        return replace(webhook, failing_since=since, due=now + int(pause * 1e6))
+        return replace(self._failed(webhook, problem, "retry"), failing_since=since, due=now + int(pause * 1e6))

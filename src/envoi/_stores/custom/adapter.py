@@ -33,7 +33,7 @@ from ..rows import Change, Row
 from ..table import Table
 from .files import FileStore
 from .protocol import TaskStore, every_record, probe_record
-from .record import brought_up_to_date, record_of, row_of
+from .record import at_its_checkpoint, brought_up_to_date, record_of, row_of
 
 T = TypeVar("T")
 
@@ -65,10 +65,15 @@ class TaskStoreAdapter(MemoryStore):
             OrderedDict()
         )  # When each call that is under way began, the oldest first.
 
+    def reopened(self) -> "TaskStoreAdapter":
+        """Another for the same store, to be opened while this one is closed."""
+        return TaskStoreAdapter(self._store)
+
     def sibling(self) -> "TaskStoreAdapter":
         return TaskStoreAdapter(self._store, is_sibling=True)
 
     async def close(self) -> None:
+        await super().close()
         with self._resources:
             self._spawn(self._undo_doubtful())
             _, late = await asyncio.wait(self._calls, timeout=_CLOSING_SECONDS)
@@ -111,14 +116,14 @@ class TaskStoreAdapter(MemoryStore):
         self._listings += 1
         try:
             if isinstance(self._store, FileStore) and not self._is_sibling:  # The first one has the folder's lock.
-                self._resources.enter_context(self._store._exclusive())
+                self._resources.enter_context(self._store._exclusive(self._options))
             async with asyncio.timeout(seconds):
                 async for record in every_record(self._store):
                     if record.namespace == self._options.namespace:
                         row = row_of(record)
                         found.append(_slim(row if row.awaits_delivery else replace(row, log=None)))
-                    elif not record.task.status.state.is_terminal:
-                        self._other_namespaces.add(record.namespace)
+                    elif not self._other_namespaces.get(record.namespace):
+                        self._other_namespaces[record.namespace] = not record.task.status.state.is_terminal
         except Exception as error:
             self._resources.close()
             raise _store_error("list", error) from error
@@ -181,6 +186,17 @@ class TaskStoreAdapter(MemoryStore):
             pass  # Such a record is left for someone to look at.
         except StoreError as error:
             logger.warning("Task %s has expired, but could not be deleted: %s", task_id, error, extra=about(task_id))
+
+    async def _erase(self, task_id: str) -> None:
+        async def erase() -> None:
+            async with self._lock(task_id):
+                await self._call("delete", task_id)
+                await MemoryStore._erase(self, task_id)
+
+        await self._in_time(erase())
+
+    async def _insert(self, row: Row) -> None:
+        await self._in_time(self._save(at_its_checkpoint(row), None), len(row.snapshot))
 
     # Saving.
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from ..._logs import logger
-from ..base import StoreError, UnreadableError
+from ..base import NoStoreError, StoreError, StoreOptions, UnreadableError
 from .record import TaskRecord
 
 T = TypeVar("T")
@@ -99,8 +99,10 @@ class FileStore:
             os.close(descriptor)
 
     @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        """A second server would take the first one's running tasks for orphans."""
+    def _exclusive(self, options: StoreOptions) -> Iterator[None]:
+        """A second server would take the first one's running tasks for orphans, and an operator's changes be lost."""
+        if not (options.may_migrate or self._folder.is_dir()):
+            raise NoStoreError.missing(self._folder)
         self._folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             if sys.platform != "win32":
@@ -109,6 +111,10 @@ class FileStore:
                 try:
                     fcntl.flock(stack.enter_context(self._opened()), fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
+                    if options.is_visit:
+                        raise StoreError(
+                            f"{self._folder} is being served. Stop its server, or use server.admin."
+                        ) from None
                     raise StoreError(
                         f"Another server is using {self._folder}. Give each its own folder, or use SQLite."
                     ) from None

@@ -14,6 +14,8 @@ from ..records import Head
 from ..rows import Row
 from .record import TaskRecord, record_of
 
+PROBE_NAMESPACE = "envoi.check_task_store"
+
 
 @runtime_checkable
 class TaskStore(Protocol):
@@ -98,4 +100,4 @@ def _sample(task_id: str, part: Part) -> TaskRecord:
     head = Head(
         id=task_id, caller="", tenant="", context_id=task_id, state=status.state, holder=None, hidden=False, **times
     )
-    return record_of(Row(head, encode(task)), "envoi.check_task_store")
+    return record_of(Row(head, encode(task)), PROBE_NAMESPACE)

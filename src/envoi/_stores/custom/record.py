@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..._protocol import protojson
 from ..._protocol.errors import A2AError
@@ -22,6 +22,8 @@ from ..rows import Row, without_messages
 from ..work import Work
 
 VERSION = 2
+# A reader of format 1 passes over these entries, and its task is none the worse for that.
+_ONLY_FOR_OPERATORS = Kind.ATTEMPT, Kind.RESTART
 
 
 class _Batch(msgspec.Struct):
@@ -46,6 +48,10 @@ class _Webhook(msgspec.Struct, omit_defaults=True):
     until: int
     due: int | None = None
     failing_since: int | None = None
+    # The rest is new in format 2.
+    error: str = ""
+    failed_at: int | None = None
+    lost_after: int | None = None
 
 
 class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -70,6 +76,7 @@ class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
     queue_key: str | None = None
     queue_place: int = 0
     inputs: int = 0
+    skill: str = ""
 
 
 class _Owner(msgspec.Struct):
@@ -173,10 +180,24 @@ def brought_up_to_date(row: Row) -> Row:
     return replace(row, interim=Snapshot(row.head.seq, encode(task), row.head.inputs))
 
 
+def at_its_checkpoint(row: Row) -> Row:
+    """Another store's row with a snapshot at its checkpoint, since a record has no log from which to rebuild that."""
+    checkpoint = 0 if row.work is None else msgspec.json.decode(row.work, type=Work).checkpoint
+    if checkpoint <= row.snapshot_seq:
+        return row
+    record = row.record(until=checkpoint)
+    task = replayed(protojson.decode(record.snapshot, Task), record.tail).task
+    row = replace(row, snapshot=encode(task), snapshot_seq=checkpoint)
+    if row.interim is not None and row.interim.seq <= checkpoint:
+        row.interim = None
+    row.set_entries(without_messages(row.entries, row.head.inputs))
+    return row
+
+
 def record_of(row: Row, namespace: str) -> TaskRecord:
     """`row` must be up to date. Of its log, the record has only what webhooks still need."""
     head = row.head
-    undelivered = row.batches(min([head.seq, *(webhook.cursor for webhook in row.webhooks)]))
+    undelivered = row.batches(min([row.lost_after, *(webhook.cursor for webhook in row.webhooks)]))
     has_base = row.interim is not None and head.state not in TERMINAL
     entries = row.entries if has_base else without_messages(row.entries, head.inputs)
     engine = _EngineState(
@@ -190,21 +211,20 @@ def record_of(row: Row, namespace: str) -> TaskRecord:
         hidden=head.hidden,
         log=[_Batch(seq, [Raw(event) for event in events.split(b"\n")]) for seq, events in undelivered],
         keys=list(row.keys),
-        webhooks=[
-            _Webhook(each.id, Raw(each.config), each.version, each.cursor, each.until, each.due, each.failing_since)
-            for each in row.webhooks
-        ],
+        webhooks=[_stored_webhook(each) for each in row.webhooks],
         entries=[_Entry(each.kind, each.name, each.seq, each.time, Raw(each.body), each.input) for each in entries],
         wake_at=head.wake_at,
         queue_key=head.queue_key,
         queue_place=row.queue_place if head.queue_key else 0,
         inputs=head.inputs,
+        skill=head.skill,
     )
     if row.work is not None:
         engine.work = Raw(row.work)
     if has_base:
         engine.base, engine.base_seq = protojson.decode(row.snapshot, Task), row.snapshot_seq
-    needs_format_2 = engine.base or engine.entries or engine.wake_at or engine.queue_key
+    has_entries = any(each.kind not in _ONLY_FOR_OPERATORS for each in entries)
+    needs_format_2 = engine.base or has_entries or engine.wake_at or engine.queue_key
     task = protojson.decode(row.record().snapshot, Task)
     return TaskRecord(_Stored(VERSION if needs_format_2 else 1, task, _Owner(*head.owner), engine))
 
@@ -229,6 +249,7 @@ def row_of(record: TaskRecord) -> Row:
         wake_at=engine.wake_at,
         queue_key=engine.queue_key,
         inputs=engine.inputs,
+        skill=engine.skill,
     )
     row = Row(head, encode(task), engine.seq, alias=engine.alias, keys=tuple(engine.keys), notified=engine.seq)
     row.queue_place = engine.queue_place
@@ -241,13 +262,17 @@ def row_of(record: TaskRecord) -> Row:
     row.set_entries(
         [Entry(each.kind, each.name, each.seq, each.time, _compact(each.body), each.input) for each in engine.entries]
     )
-    row.webhooks = tuple(
-        Webhook(
-            task.id, each.id, _compact(each.config), each.version, each.cursor, each.until, each.due, each.failing_since
-        )
-        for each in engine.webhooks
-    )
+    row.webhooks = tuple(_webhook_of(each, task.id) for each in engine.webhooks)
     return row
+
+
+def _stored_webhook(webhook: Webhook) -> _Webhook:
+    stored = _Webhook(**{name: getattr(webhook, name) for name in _Webhook.__struct_fields__})
+    return replace(stored, config=Raw(webhook.config))
+
+
+def _webhook_of(stored: _Webhook, task_id: str) -> Webhook:
+    return replace(Webhook(task_id, **asdict(stored)), config=_compact(stored.config))
 
 
 def _compact(document: Raw) -> bytes:

@@ -46,7 +46,7 @@ class PostgreSQL:
             connection = await self._connector.connect()
             try:
                 await self._look_around(connection)
-                await schema.prepare(connection, self.name, self._functions.values())
+                await schema.prepare(connection, self.name, self._functions.values(), may_migrate=options.may_migrate)
             finally:
                 await close(connection)
         except (*FAILURES, ValueError) as error:
@@ -55,7 +55,7 @@ class PostgreSQL:
         self._pool = Pool(self._connector, on_reset=self._notifications.hang_up)
         listener.supervise("Notifying other replicas", self._notifications.send_when_due, 0)
         # Through a pooler, LISTEN would stay behind on a connection that somebody else gets next.
-        if self._is_direct:
+        if self._is_direct and not options.is_visit:
             await self._notifications.listen()
             listener.supervise("Listening to other replicas", self._notifications.listen, _POLL_BEHIND_HINTS_SECONDS)
 
@@ -89,6 +89,9 @@ class PostgreSQL:
 
     async def present(self, holders: Sequence[str]) -> set[str]:
         return {holder for (holder,) in await self.run("present", {"holders": holders, "lease": self._lease})}
+
+    async def scrub(self) -> None:
+        """Deleted rows stay in their pages until the database's own vacuum, which no statement can see."""
 
     async def _look_around(self, connection: "asyncpg.Connection[Any]") -> None:
         """Find out whether there is a pooler in between, and set what Envoi relies on if there is none."""

@@ -14,13 +14,23 @@ envoi.tasks
 , snapshot_seq = coalesce(:snapshot_seq, snapshot_seq), snapshot = coalesce(:snapshot, snapshot),
 work = CASE WHEN NOT :is_over THEN coalesce(:work, work) END
 
+-- name: add_content
+
 -- name: save_content
 
 -- name: aliased_task
 SELECT task_id FROM envoi.aliases WHERE digest = :alias_digest
 
 -- name: save_alias
-INSERT INTO envoi.aliases VALUES (:alias_digest, :id) ON CONFLICT (digest) DO UPDATE SET task_id = excluded.task_id
+INSERT INTO envoi.aliases (digest, task_id, name) VALUES (:alias_digest, :id, :alias_name)
+ON CONFLICT (digest) DO UPDATE SET task_id = excluded.task_id, name = excluded.name
+
+-- name: is_in_owner_index
+NOT hidden
+
+-- name: search_hidden
+-- The caller's tasks that the index by owner leaves out.
+SELECT {head_columns} FROM envoi.tasks WHERE namespace = :namespace AND caller = :caller AND hidden AND {next_page}
 
 -- name: commit_steps
 -- It stands in for the shared one, and takes all rows in one statement, which is quicker than a loop.

@@ -13,7 +13,7 @@ from typing import Any
 import asyncpg
 
 from ..._logs import logger
-from ..base import StoreError
+from ..base import NoStoreError, StoreError
 from .translation import Function
 
 # Entry n takes the schema from version n to n + 1.
@@ -33,11 +33,16 @@ SET LOCAL lock_timeout = '2s'
 """
 
 
-async def prepare(connection: "asyncpg.Connection[Any]", database: str, functions: Iterable[Function]) -> None:
+async def prepare(
+    connection: "asyncpg.Connection[Any]", database: str, functions: Iterable[Function], *, may_migrate: bool
+) -> None:
     """Bring the schema up to date in one transaction. One that cannot be used is left untouched."""
     definitions = dict(functions)
     if not await _changes(connection, database, definitions):
         return
+    if not may_migrate:
+        exists = await connection.fetchval("SELECT to_regclass('envoi.format') IS NOT NULL")
+        raise NoStoreError.outdated(database) if exists else NoStoreError.missing(database)
     try:
         async with connection.transaction(isolation="read_committed"):
             await connection.execute(_TAKE_TURN)

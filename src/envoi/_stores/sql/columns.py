@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from ..._protocol.tasks import TaskState
 from ..base import UnreadableError
@@ -23,12 +23,17 @@ def as_text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode()
 
 
+def state_of(value: str) -> TaskState:
+    """One that is not known becomes UNSPECIFIED, so that one damaged row spoils no list or claim."""
+    return _STATES.get(value, TaskState.UNSPECIFIED)
+
+
 def head_of(row: Row) -> Head:
-    """A state that is not known becomes UNSPECIFIED, so that one damaged row spoils no list or claim."""
+    """From the columns `head_columns`."""
     fields = dict(zip(Head.__struct_fields__, row, strict=False))
     for name in "caller", "tenant", "context_id":
         fields[name] = as_text(fields[name])
-    fields["state"] = _STATES.get(fields["state"], TaskState.UNSPECIFIED)
+    fields["state"] = state_of(fields["state"])
     fields["hidden"], fields["is_closing"] = bool(fields["hidden"]), bool(fields["is_closing"])
     return Head(**fields)
 
@@ -67,7 +72,18 @@ def key_columns(key: Key | None) -> tuple[Any, ...]:
 
 def webhook_of(row: Row) -> Webhook:
     """From the columns `webhook_columns`."""
-    return Webhook(row[0], as_text(row[1]), *row[2:])
+    task_id, webhook_id, *delivery, error, failed_at, lost_after = row
+    return replace(
+        Webhook(task_id, as_text(webhook_id), *delivery),
+        error=as_text(error or ""),
+        failed_at=failed_at,
+        lost_after=lost_after,
+    )
+
+
+def trouble_columns(webhook: Webhook, text: Callable[[str], Any]) -> tuple[Any, ...]:
+    """The arguments that a procedure takes for what has gone wrong with a webhook."""
+    return webhook.failing_since, text(webhook.error), webhook.failed_at, webhook.lost_after
 
 
 def alias_digest(namespace: str, owner: Owner, name: str) -> str:
@@ -105,6 +121,6 @@ def _packed(entries: Sequence[Entry]) -> tuple[str, bytes]:
     """The entries as JSON, and their bodies apart, since those are bytes."""
     described, start = [], 1
     for entry in entries:
-        described.append((entry.kind, entry.name, entry.seq, entry.time, start, len(entry.body)))
+        described.append((entry.kind, entry.name, entry.seq, entry.time, entry.input, start, len(entry.body)))
         start += len(entry.body)
     return msgspec.json.encode(described).decode(), b"".join(entry.body for entry in entries)

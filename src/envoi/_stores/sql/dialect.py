@@ -37,7 +37,10 @@ class Dialect(Protocol):
         """Text that a caller chose, in the form in which this database keeps it."""
 
     async def open(self, holder: str, options: StoreOptions, listener: Listener) -> None:
-        """Connect, bring the schema up to date, and start passing other processes' hints to the listener."""
+        """Connect, bring the schema up to date, and start passing other processes' hints to the listener.
+
+        `options` may rule out the last two.
+        """
 
     async def close(self) -> None:
         """It never raises, and does not wait long for a database that is silent."""
@@ -59,3 +62,6 @@ class Dialect(Protocol):
 
     async def present(self, holders: Sequence[str]) -> set[str]:
         """Those whose process seems to exist, because its session is open."""
+
+    async def scrub(self) -> None:
+        """As `Maintenance.scrub`."""

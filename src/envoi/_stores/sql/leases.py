@@ -10,6 +10,7 @@ A lease that has run out usually means that its process is gone, but three thing
   its whole length, by our own steady clock, has run out whatever it says.
 """
 
+import hashlib
 from collections.abc import Mapping
 
 from ..._protocol.stamps import new_id
@@ -17,9 +18,18 @@ from ..._protocol.stamps import new_id
 LEASES_WHILE_PRESENT = 5
 
 
-def new_holder(lease: float) -> str:
-    """A name for this process. It has the length of the lease, which others need and format 1 has no column for."""
-    return f"{new_id()}/{lease:g}"
+def new_holder(namespace: str, lease: float) -> str:
+    """A name for this process. It has what others need to know of it, for which format 1 has no columns."""
+    return f"{new_id()}.{_mark_of(namespace)}/{lease:g}"
+
+
+def may_serve(holder: str, namespace: str) -> bool:
+    """The name of a process of format 1 does not say which namespace it serves."""
+    return "/" not in holder or f".{_mark_of(namespace)}/" in holder
+
+
+def _mark_of(namespace: str) -> str:
+    return hashlib.sha256(namespace.encode()).hexdigest()[:8]
 
 
 class Leases:

@@ -20,6 +20,7 @@ from .database import Database
 from .dialect import Dialect
 from .heartbeat import Heartbeat
 from .leases import Leases, new_holder
+from .maintenance import SQLMaintenance
 from .retention import Retention
 
 # The most that goes into one transaction. SQLite takes 32,766 parameters, and PostgreSQL 1 GB.
@@ -36,6 +37,7 @@ class SQLStore:
     durable = True
     shared = True
     rewrites_tasks = False
+    maintenance: SQLMaintenance
 
     def __init__(self, dialect: Dialect, path: Path | None = None) -> None:
         self.path = path  # Of a database that is a local file.
@@ -55,25 +57,30 @@ class SQLStore:
         return SQLStore(self._dialect.sibling(), self.path)
 
     async def open(self, options: StoreOptions, listener: Listener) -> None:
-        self.holder = new_holder(options.lease)
+        self.holder = new_holder(options.namespace, options.lease)
         self._options = options
         self._listener = listener
         self._db = Database(self._dialect, options.namespace, self.holder)
         self._retention = Retention(self._db, options)
         self._leases = Leases()
-        self._heartbeat = Heartbeat(self._dialect, self.holder, options)
+        self.maintenance = SQLMaintenance(self._dialect, options, self.holder)
         await self._dialect.open(self.holder, options, listener)
         try:
-            ((expires,),) = await self._db.run("renew_lease", lease=int(options.lease * 1e6))
+            if options.may_migrate:
+                await self._db.run("add_namespace")
             await self._outlook()
+            if not options.is_visit:
+                self._heartbeat = Heartbeat(self._dialect, self.holder, options)
+                ((expires,),) = await self._db.run("renew_lease", lease=int(options.lease * 1e6))
+                self._heartbeat.start(expires)
         except BaseException:
             await self._dialect.close()
             raise
-        self._heartbeat.start(expires)
 
     async def close(self) -> None:
         try:
-            await self._heartbeat.stop()
+            if not self._options.is_visit:
+                await self._heartbeat.stop()
         finally:
             await self._dialect.close()
 
@@ -171,6 +178,10 @@ class SQLStore:
     async def queue_lengths(self) -> Counter[str]:
         return Counter({columns.as_text(caller): count for caller, count in await self._db.run("queue_lengths")})
 
+    async def queued_since(self) -> int | None:
+        ((since,),) = await self._db.run("queued_since")
+        return None if since is None else int(since)
+
     async def namespaces_with_work(self, namespaces: Sequence[str]) -> list[str]:
         return [name for (name,) in await self._db.run("namespaces_with_work", ids=_possible(namespaces))]
 
@@ -220,7 +231,14 @@ class SQLStore:
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
         now, text = clock(), self._dialect.text  # It is given a pause, since our clock is not the database's.
         rows = [
-            (self.holder, each.task_id, text(each.id), each.cursor, each.failing_since, (each.due or now) - now)
+            (
+                self.holder,
+                each.task_id,
+                text(each.id),
+                each.cursor,
+                (each.due or now) - now,
+                *columns.trouble_columns(each, text),
+            )
             for each in sorted(done, key=lambda each: each.task_id)
         ]
         for start in range(0, len(rows), _COMMIT_WRITES):

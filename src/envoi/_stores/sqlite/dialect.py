@@ -21,6 +21,7 @@ from .worker import Worker
 
 _WATCH_SECONDS = 0.02
 _CLOSING_SECONDS = 2
+_READERS_SECONDS = 30
 
 
 class SQLite:
@@ -41,6 +42,7 @@ class SQLite:
     async def open(self, holder: str, options: StoreOptions, listener: Listener) -> None:
         self._holder = holder
         self._listener = listener
+        self._may_migrate = options.may_migrate
         self._statements, self._triggers = _translations()
         self._verdicts: Any = {}  # By the number of the row, for the call that is under way.
         self._missing_file: Path | None = None
@@ -53,7 +55,8 @@ class SQLite:
             if isinstance(error, apsw.Error | OSError):
                 raise StoreError(f"Cannot open {self._path}: {error}") from None
             raise
-        listener.supervise("Watching the store", self._watch, _WATCH_SECONDS)
+        if not options.is_visit:
+            listener.supervise("Watching the store", self._watch, _WATCH_SECONDS)
 
     async def close(self) -> None:
         # The writer is last, because the last connection to close folds the log into the file, if it may write.
@@ -95,6 +98,9 @@ class SQLite:
     async def present(self, holders: Sequence[str]) -> set[str]:
         return set(filter(self._locks.is_present, holders))
 
+    async def scrub(self) -> None:
+        await self._writer.call(self._scrub)
+
     async def _watch(self) -> None:
         grown = await self._writer.call(self._others_writes)
         if grown is not None:
@@ -105,11 +111,9 @@ class SQLite:
     # The rest runs on the workers' threads.
 
     def _connect(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        if not self._path.exists():
-            self._path.touch(mode=0o600)
+        open_file = schema.prepare if self._may_migrate else schema.open_as_it_is
         with contextlib.ExitStack() as undo:
-            db = self._write_db = undo.enter_context(contextlib.closing(schema.prepare(self._path)))
+            db = self._write_db = undo.enter_context(contextlib.closing(open_file(self._path)))
             self._read_db = undo.enter_context(contextlib.closing(schema.connect(self._path, readonly=True)))
             db.create_scalar_function("verdict", self._verdicts.__setitem__, 2)
             db.execute("PRAGMA temp_store = MEMORY;" + self._triggers)
@@ -123,6 +127,17 @@ class SQLite:
         with contextlib.closing(self._locks):
             self._locks.release()
             self._write_db.close()
+
+    def _scrub(self) -> None:
+        """Only a rewrite of the whole file drops every old copy of a row, since `secure_delete` misses earlier ones."""
+        with contextlib.closing(schema.connect(self._path)) as db:  # The writer's own would build the copy in memory.
+            db.set_busy_handler(None)
+            self._execute(db, "VACUUM", ())
+            give_up = time.monotonic() + _READERS_SECONDS
+            while self._execute(db, "PRAGMA wal_checkpoint(TRUNCATE)", ())[0][0]:  # It says whether it was blocked.
+                if time.monotonic() > give_up:
+                    raise StoreError(f"Another program is reading {self._path}, so its log cannot be emptied")
+                time.sleep(0.01)
 
     def _others_writes(self) -> dict[str, int] | None:
         """The logs that have grown since the last look, or None if no other process has written anything."""
@@ -145,21 +160,21 @@ class SQLite:
 
     def _call(self, statement: str, values: list[Any]) -> dict[int, str]:
         self._verdicts.clear()
-        self._execute(statement, values)
+        self._execute(self._write_db, statement, values)
         return dict(self._verdicts)
 
     def _write(self, statement: str, values: Mapping[str, Any]) -> list[Any]:
         self._missing_file = self._locks.missing_file()  # The heartbeat comes this way, and commits do not.
-        return self._execute(statement, values)
+        return self._execute(self._write_db, statement, values)
 
-    def _execute(self, statement: str, values: Any) -> list[Any]:
+    def _execute(self, db: apsw.Connection, statement: str, values: Any) -> list[Any]:
         if self._missing_file is not None:
             raise UnreachableError(f"{self._missing_file} was deleted or replaced while in use. Restart the server.")
         give_up = time.monotonic() + schema.LOCK_SECONDS
         while time.monotonic() < give_up:
             if self._locks.begin_writing():
                 try:
-                    return self._write_db.execute(statement, values).fetchall()
+                    return db.execute(statement, values).fetchall()
                 except apsw.BusyError:
                     pass
                 except apsw.Error as error:

@@ -13,13 +13,16 @@
 
 -- name: content_assignments
 
--- name: save_content
+-- name: add_content
 IF :snapshot IS NOT NULL THEN
     REPLACE INTO snapshots (task_id, seq, body) VALUES (:id, :snapshot_seq, :snapshot);
 END IF;
 IF :work IS NOT NULL THEN
     REPLACE INTO work (task_id, body) VALUES (:id, :work);
 END IF;
+
+-- name: save_content
+{add_content}
 IF :is_over AND :guard_epoch IS NOT NULL THEN
     DELETE FROM work WHERE task_id = :id;
 END IF;
@@ -29,6 +32,13 @@ SELECT task_id FROM aliases WHERE namespace = :namespace AND caller = :caller AN
 
 -- name: save_alias
 REPLACE INTO aliases VALUES (:namespace, :caller, :tenant, :alias_name, :id)
+
+-- name: is_in_owner_index
+true
+
+-- name: search_hidden
+-- The index by owner leaves none out.
+SELECT 1 WHERE false
 
 -- name: given_names
 (SELECT value AS name FROM json_each(:ids))

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import apsw
 
-from ..base import StoreError
+from ..base import NoStoreError, StoreError
 
 _APPLICATION_ID = 0x456E766F  # "Envo"
 LOCK_SECONDS = 5
 # Checking a file reads all of it, which a large one cannot afford at every start.
 _CHECK_UP_TO_BYTES = 256 * 1024 * 1024
+
+_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864"
 
 # Entry n takes a file from version n to n + 1.
 _MIGRATIONS = ["001.sql", "002.sql"]
@@ -19,11 +21,14 @@ _MIGRATIONS = ["001.sql", "002.sql"]
 
 def prepare(path: Path) -> apsw.Connection:
     """Open the file for writing, and migrate it in one transaction. One that cannot be used is left untouched."""
-    _inspect(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        path.touch(mode=0o600)
+    _inspect(path, is_thorough=path.stat().st_size <= _CHECK_UP_TO_BYTES)
     db = connect(path)
     try:
         _use_wal(db)
-        db.execute("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864").fetchall()
+        db.execute(_SETTINGS).fetchall()
         db.transaction_mode = "IMMEDIATE"
         with db:
             # Read under the write lock, since several processes may be starting at once.
@@ -33,6 +38,17 @@ def prepare(path: Path) -> apsw.Connection:
     except BaseException:
         db.close()
         raise
+    return db
+
+
+def open_as_it_is(path: Path) -> apsw.Connection:
+    """Open the file for writing, if it has today's format."""
+    version = _inspect(path, is_thorough=False) if path.is_file() else 0
+    if version < len(_MIGRATIONS):
+        raise NoStoreError.outdated(path) if version else NoStoreError.missing(path)
+    db = connect(path)
+    _use_wal(db)  # A backup may have been made without it.
+    db.execute(_SETTINGS).fetchall()
     return db
 
 
@@ -61,15 +77,17 @@ def _use_wal(db: apsw.Connection) -> None:
                 raise
 
 
-def _inspect(path: Path) -> None:
+def _inspect(path: Path, *, is_thorough: bool) -> int:
+    """The file's version."""
     db = connect(path, readonly=True)
     try:
         with db:
-            _version(db, path)
-            if path.stat().st_size <= _CHECK_UP_TO_BYTES:
+            version = _version(db, path)
+            if is_thorough:
                 verdict = db.execute("PRAGMA quick_check(1)").get
                 if verdict != "ok":
                     raise apsw.CorruptError(" ".join(verdict.split()))
+        return version
     except (apsw.CorruptError, apsw.NotADBError) as error:
         raise StoreError(
             f"{path} is damaged or is not a database ({error}). It was left untouched: restore a backup or move it."

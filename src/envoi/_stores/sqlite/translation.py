@@ -22,7 +22,7 @@ _SUBSTITUTIONS = {
     r"json_array_elements": "json_each",
     r"'\\x0a'": "char(10)",
     r"AS bytea": "AS BLOB",
-    r"/\* (INDEXED BY \w+) \*/": r"\1",
+    r"/\* (INDEXED BY \w+|NOT INDEXED) \*/": r"\1",
 }
 _STEP = re.compile(
     r"\s*(?:IF (?P<condition>.*?)\sTHEN$|(?P<end>END IF);|(?P<statement>.*?);$)", re.DOTALL | re.MULTILINE

@@ -38,6 +38,9 @@ SELECT {head_columns} FROM {in_line} ORDER BY queue_place
 -- name: queue_lengths
 SELECT caller, count(*) FROM {in_queue} GROUP BY caller
 
+-- name: queued_since
+SELECT min(CASE WHEN queued_at > updated THEN queued_at ELSE updated END) FROM {in_queue}
+
 -- name: namespaces_with_work
 -- With EXISTS, PostgreSQL would read every sleeping task in order to hash their namespaces.
 SELECT name FROM {given_names}
@@ -61,7 +64,7 @@ envoi.tasks /* INDEXED BY tasks_sleeping */ WHERE namespace = :namespace AND wak
 
 -- name: awake
 -- A process of format 1 may have ended the task, and knows nothing of its timer.
-wake_at = NULL, log_until = CASE WHEN state IN {terminal} THEN log_until END,
+wake_at = NULL, queued_at = envoi.clock(), log_until = CASE WHEN state IN {terminal} THEN log_until END,
 holder = coalesce(holder, CASE WHEN state NOT IN {terminal} THEN '' END)
 
 -- name: wake
@@ -70,7 +73,7 @@ UPDATE envoi.tasks SET {awake} WHERE id IN (
 ) RETURNING 1
 
 -- name: requeue_tasks
-UPDATE envoi.tasks SET holder = '', epoch = epoch + 1 WHERE id IN (
+UPDATE envoi.tasks SET holder = '', epoch = epoch + 1, queued_at = envoi.clock() WHERE id IN (
     SELECT id FROM envoi.tasks /* INDEXED BY tasks_held */ WHERE namespace = :namespace AND holder = :holder
     FOR NO KEY UPDATE SKIP LOCKED
 )
@@ -92,6 +95,9 @@ SELECT name, expires FROM (
     UNION
     SELECT holder FROM envoi.webhooks /* INDEXED BY webhooks_held */ WHERE namespace = :namespace AND holder IS NOT NULL
 ) holders LEFT JOIN envoi.leases ON holder = name WHERE name NOT IN ('', :me)
+
+-- name: add_namespace
+INSERT INTO envoi.namespaces (name) VALUES (:namespace) ON CONFLICT DO NOTHING
 
 -- name: renew_lease
 INSERT INTO envoi.leases (holder, expires) VALUES (:me, envoi.clock() + :lease)

@@ -3,7 +3,7 @@
 -- name: head_columns
 -- In the order of the fields of `Head`.
 id, caller, tenant, context_id, created, updated, state, seq, turn, epoch, holder, hidden, wake_at, queue_key, inputs,
-is_closing
+is_closing, skill
 
 -- name: head
 SELECT {head_columns} FROM envoi.tasks WHERE id = :id AND namespace = :namespace

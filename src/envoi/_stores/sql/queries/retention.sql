@@ -19,12 +19,13 @@ WHERE namespace = :namespace AND log_until < envoi.clock()
 ORDER BY log_until, id LIMIT :limit
 
 -- name: trim_log
--- The events after the snapshot are part of the task, so they stay.
+-- The events after the snapshot are part of the task, so they stay. So do those that a webhook has lost.
 PROCEDURE (id text)
 IF EXISTS (
     SELECT 1 FROM envoi.tasks WHERE id = :id AND log_until < envoi.clock() AND {is_delivered} FOR NO KEY UPDATE SKIP LOCKED
 ) THEN
-    DELETE FROM envoi.events WHERE task_id = :id AND seq <= (SELECT snapshot_seq FROM {tasks_with_content} WHERE id = :id);
+    DELETE FROM envoi.events WHERE task_id = :id AND seq <= (SELECT snapshot_seq FROM {tasks_with_content} WHERE id = :id)
+        AND NOT EXISTS (SELECT 1 FROM envoi.webhooks WHERE task_id = :id AND lost_after < events.seq);
     UPDATE envoi.tasks SET log_until = NULL WHERE id = :id;
 END IF;
 

@@ -2,7 +2,7 @@
 
 -- name: webhook_columns
 -- In the order of the fields of `Webhook`.
-task_id, id, config, version, cursor, until, due, failing_since, holder
+task_id, id, config, version, cursor, until, due, failing_since, holder, error, failed_at, lost_after
 
 -- name: webhooks
 SELECT {webhook_columns} FROM envoi.webhooks WHERE task_id = :id ORDER BY id
@@ -52,9 +52,13 @@ SELECT {webhook_columns} FROM envoi.webhooks /* INDEXED BY webhooks_held */ WHER
 
 -- name: release_webhook
 -- The lock on the task keeps out a commit, so that an event written during the round is not forgotten.
-PROCEDURE (me text, id text, webhook_id bytea, cursor bigint, failing_since bigint, pause bigint)
+PROCEDURE (
+    me text, id text, webhook_id bytea, cursor bigint, pause bigint,
+    failing_since bigint, error bytea, failed_at bigint, lost_after bigint
+)
 IF EXISTS (SELECT 1 FROM envoi.tasks WHERE id = :id FOR SHARE) THEN
-    UPDATE envoi.webhooks SET cursor = :cursor, failing_since = :failing_since, holder = NULL,
+    UPDATE envoi.webhooks SET cursor = :cursor, holder = NULL,
+        failing_since = :failing_since, error = :error, failed_at = :failed_at, lost_after = :lost_after,
         due = CASE WHEN :cursor < (SELECT seq FROM envoi.tasks WHERE tasks.id = :id) THEN envoi.clock() + :pause END
     WHERE task_id = :id AND id = :webhook_id AND holder = :me;
 END IF;

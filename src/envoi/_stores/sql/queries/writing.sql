@@ -37,7 +37,7 @@ PROCEDURE (
     namespace text, me text, max_webhooks integer, log_grace bigint, number bigint,
     id text, caller bytea, tenant bytea, context_id bytea, created bigint, updated bigint, state text,
     seq bigint, turn integer, epoch integer, holder text, hidden boolean, wake_at bigint, queue_key text, inputs integer,
-    is_closing boolean, is_over boolean, work bytea, event_count integer, events bytea,
+    is_closing boolean, skill text, is_over boolean, work bytea, event_count integer, events bytea,
     guard_epoch integer, guard_seq bigint, snapshot_seq bigint, snapshot bytea,
     must_be_first boolean, snapshot_inputs integer, interim_seq bigint, interim bytea, entries text, entry_bodies bytea,
     key_digest text, key_content text, key_expires bigint, key_keeps_task boolean,
@@ -88,10 +88,10 @@ END IF;
 IF :guard_epoch IS NULL THEN
     INSERT INTO envoi.tasks (
         id, namespace, caller, tenant, context_id, created, updated, state, seq, turn, epoch, holder, hidden,
-        wake_at, queue_key, is_closing, writer, write_number, log_until {content_columns}
+        wake_at, queue_key, inputs, is_closing, skill, writer, write_number, log_until {content_columns}
     ) VALUES (
         :id, :namespace, :caller, :tenant, :context_id, :created, :updated, :state, :seq, :turn, :epoch, :holder, :hidden,
-        :wake_at, :queue_key, :is_closing, :me, :number,
+        :wake_at, :queue_key, :inputs, :is_closing, :skill, :me, :number,
         CASE WHEN :holder IS NULL AND :event_count > 0 THEN envoi.clock() + :log_grace END {content_values}
     );
 END IF;
@@ -100,7 +100,7 @@ IF :guard_epoch IS NOT NULL THEN
         updated = :updated, state = :state, seq = :seq, turn = :turn, epoch = :epoch, holder = :holder, hidden = :hidden,
         wake_at = CASE WHEN inputs = :inputs OR :wake_at IS NULL THEN :wake_at WHEN :holder IS NULL THEN 0 END,
         queue_key = :queue_key, queue_place = CASE WHEN :queue_key IS NOT NULL THEN queue_place END,
-        is_closing = :is_closing,
+        is_closing = :is_closing, queued_at = CASE WHEN :holder = '' THEN envoi.clock() END,
         writer = :me, write_number = :number,
         log_until = CASE WHEN :holder IS NULL THEN envoi.clock() + :log_grace END {content_assignments}
     WHERE id = :id;
@@ -120,10 +120,10 @@ IF :interim IS NOT NULL THEN
     ON CONFLICT (task_id) DO UPDATE SET seq = excluded.seq, body = excluded.body;
 END IF;
 IF :entries IS NOT NULL THEN
-    -- Each is a list of its kind, name, seq and time, and of the start and length of its body.
-    INSERT INTO envoi.entries (task_id, kind, name, seq, time, body)
-    SELECT :id, value ->> 0, value ->> 1, (value ->> 2)::bigint, (value ->> 3)::bigint,
-        substr(:entry_bodies, (value ->> 4)::integer, (value ->> 5)::integer)
+    -- Each is a list of its kind, name, seq, time and input, and of the start and length of its body.
+    INSERT INTO envoi.entries (task_id, kind, name, seq, time, input, body)
+    SELECT :id, value ->> 0, value ->> 1, (value ->> 2)::bigint, (value ->> 3)::bigint, (value ->> 4)::integer,
+        substr(:entry_bodies, (value ->> 5)::integer, (value ->> 6)::integer)
     FROM json_array_elements(:entries::json);
 END IF;
 {save_key}

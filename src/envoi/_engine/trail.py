@@ -1,0 +1,53 @@
+"""The entries that a task leaves for operators: when each attempt began, and where a retry would go on."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from .._agents.agent import Agent
+from .._protocol.errors import A2AError
+from .._protocol.protojson import encode
+from .._protocol.stamps import clock
+from .._stores.records import Head, Kind
+from .._stores.work import Beginning, Restart, Work
+from . import busy
+from .durable.records import calls_behind
+from .log import TaskLog
+
+
+def note_turn(log: TaskLog, work: Work, cause: Literal["message", "wake"]) -> None:
+    """A task that waited begins its next turn. Its head must still have the status in which it waited."""
+    head = log.head
+    work.turn_began, work.has_output = clock(), False
+    beginning = Beginning(
+        turn=head.turn,
+        cause=cause,
+        messages=len(log.live.task.history),
+        waited_in=head.state,
+        waited_since=head.updated,
+    )
+    log.add_entry(Kind.ATTEMPT, "", encode(beginning))
+
+
+def note_attempt(log: TaskLog, work: Work, cause: Literal["crash", "stop"]) -> None:
+    """A turn that was cut off begins again."""
+    beginning = Beginning(turn=log.head.turn, attempt=work.attempt, cause=cause, messages=len(log.live.task.history))
+    log.add_entry(Kind.ATTEMPT, "", encode(beginning))
+
+
+def restart_of(
+    agent: Agent, head: Head, work: Work, error: BaseException | None = None, *, is_deliberate: bool = False
+) -> bytes:
+    """The body of the entry for a task that ends badly."""
+    restart = Restart(
+        work=without_token(work),
+        queue_key=busy.queue_key(agent, head.owner, head.context_id),
+        causes=calls_behind(error),
+        is_deliberate=is_deliberate or isinstance(error, A2AError),
+    )
+    return encode(restart)
+
+
+def without_token(work: Work) -> Work:
+    """A caller's token must not outlast the task that it was sent for."""
+    return replace(work, request=replace(work.request, caller=replace(work.request.caller, token="")))

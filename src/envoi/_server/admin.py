@@ -1,0 +1,89 @@
+"""`server.admin`: an Admin that finds its way to a server's store, whether that server is running or not."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Self
+
+from .._admin.admin import Admin, Site
+from .._admin.family import Family, Member
+from .._admin.files import StoredFiles
+from .._engine.engine import Engine
+from .._engine.files.library import scope_of
+from .._stores.custom.adapter import TaskStoreAdapter
+from .lifecycle import Lifecycle
+
+
+class ServerAdmin(Admin):
+    """On a shared store it has connections of its own, so that a long count holds up no request."""
+
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._site = None
+        self._engine: Engine | None = None  # The one that `_site` was opened beside.
+        self._opening = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """It stays open until its server stops."""
+
+    async def _close(self) -> None:
+        async with self._opening:
+            if self._engine is not None and not self._engine.loop.is_closed():
+                await super().__aexit__()
+            self._engine = None
+
+    @contextlib.asynccontextmanager
+    async def _opened(self, *, may_start: bool = True) -> AsyncIterator[Site]:
+        lifecycle = self._lifecycle
+        if lifecycle.running() or (may_start and not lifecycle.is_stopped):
+            engine = await lifecycle.engine()
+            async with self._opening:
+                if self._site is None or self._engine is not engine:
+                    self._site, self._engine = await self._open(), engine
+                site = self._site
+            yield site
+        else:
+            site = await self._open()
+            async with contextlib.aclosing(site.family):
+                yield site
+
+    async def _open(self) -> Site:
+        lifecycle = self._lifecycle
+        store, settings = lifecycle.store, lifecycle.settings
+        if store.shared:
+            family = Family(store.sibling(), settings.namespace)
+        elif isinstance(store, TaskStoreAdapter) and not lifecycle.running():
+            family = Family(store.reopened(), settings.namespace)
+        else:
+            family = _FamilyInProcess(lifecycle)
+        await family.open()
+        return Site(family, StoredFiles(settings.files.blobs, settings.namespace), knows_files=True)
+
+
+class _FamilyInProcess(Family):
+    """One process has such a store at a time, so the engines' own store objects are used."""
+
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        super().__init__(lifecycle.store, lifecycle.settings.namespace)
+        self._lifecycle = lifecycle
+
+    async def open(self) -> None:
+        """The server has opened its store."""
+
+    async def member(self, name: str) -> Member:
+        lifecycle = self._lifecycle
+        if name != self.name:
+            child = lifecycle.children.named(name.removeprefix(f"{self.name}/"))
+            if child is None:  # The program no longer has that agent, so no engine will open its namespace.
+                return await super().member(name)
+            lifecycle = child._lifecycle
+        engine = lifecycle.running() if self._lifecycle.is_stopped else await lifecycle.engine()
+        server_id = "" if lifecycle.store.durable else lifecycle.settings.files.server_id
+        return Member(name, lifecycle.store, scope_of(name, server_id), engine)
+
+    async def _names(self) -> list[str]:
+        called = [f"{self.name}/{name}" for name in self._lifecycle.children.servers]
+        return sorted({*await super()._names(), *called})
