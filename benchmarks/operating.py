@@ -1,8 +1,9 @@
 """How an operator's calls grow with a store, from 100,000 tasks to a million, on SQLite and on PostgreSQL.
 
 A server makes one task of each kind, and SQL multiplies them. Of each hundred, 96 have completed, two have failed, one
-waits for input and one sleeps. They have 500 callers under three tenants, and every tenth has a skill. The oldest 50 are
-canceled and have a skill and a caller of their own, so a search that merely walks back in time would show.
+waits for input and one sleeps. Half are one big caller's and the rest are spread over 250 others, all under three
+tenants, and every tenth has a skill. The oldest 50 are canceled and have a skill and a caller of their own, so a search
+that merely walks back in time would show.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from harness import HERE, scratch, verdict
 
 import envoi
 
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests"))
 from services import Postgres
 
 SIZES = 100_000, 1_000_000
@@ -32,15 +33,20 @@ FILTERS = {
     "a rare state": {"state": "failed"},
     "sleeping tasks": {"state": "working"},
     "the oldest tasks' state": {"state": "canceled"},
-    "a caller": {"caller": "caller 7"},
+    "a caller": {"caller": "caller 8"},
     "a caller and a state": {"caller": "caller 100", "state": "failed"},
+    "the big caller": {"caller": "big"},
+    "the big caller and the oldest state": {"caller": "big", "state": "canceled"},
     "the oldest tasks' caller": {"caller": "rare"},
     "a skill": {"skill": "common"},
+    "a skill that has no failures": {"skill": "common", "state": "failed"},
     "the oldest tasks' skill": {"skill": "rare"},
     "a context": {"context_id": "context 10"},
     "an hour long ago": {"since": START + timedelta(hours=1), "until": START + timedelta(hours=2)},
     "a reference": {"reference": "reference 100"},
 }
+
+WITHOUT_MATCHES = FILTERS["the big caller and the oldest state"], FILTERS["a skill that has no failures"]
 
 
 @envoi.agent(name="operated")
@@ -72,23 +78,29 @@ def statements(size, ids, *, is_sqlite):
     def rare(value, otherwise):
         return f"CASE WHEN n < {RARE} THEN '{value}' ELSE {otherwise} END"
 
-    owner = text(rare("rare", "'caller ' || n % 500")), text("'tenant ' || n % 3"), text("'context ' || n / 10")
+    owner = (
+        text(rare("rare", "CASE WHEN n % 2 = 1 THEN 'big' ELSE 'caller ' || (n % 500) END")),
+        text("'tenant ' || (n % 3)"),
+        text("'context ' || (n / 10)"),
+    )
     skill = rare("rare", "CASE WHEN n % 10 = 5 THEN 'common' ELSE '' END")
+    state = rare("TASK_STATE_CANCELED", "state")
     same = f"namespace, seq, turn, epoch, holder, hidden, wake_at{content}"
     for kind, condition in KINDS.items():
         of_kind = f"= '{ids[kind]}' AND {condition}"
         yield (
-            f"{numbers} INSERT INTO {schema}tasks (id, caller, tenant, context_id, created, updated, state, skill, {same})"
-            f" SELECT {task_id}, {', '.join(owner)}, {moment}, {moment}, {rare('TASK_STATE_CANCELED', 'state')}, {skill},"
-            f" {same} FROM numbers, {schema}tasks WHERE id {of_kind}"
+            f"{numbers} INSERT INTO {schema}tasks (id, caller, tenant, context_id, created, updated, state, skill,"
+            f" {same}) SELECT {task_id}, {', '.join(owner)}, {moment}, {moment}, {state}, {skill}, {same}"
+            f" FROM numbers, {schema}tasks WHERE id {of_kind}"
         )
-        name = "CASE WHEN kind = 'error' THEN 'reference ' || n ELSE name END"
         yield (
-            f"{numbers} INSERT INTO {schema}entries (task_id, kind, name, seq, time, body) SELECT {task_id}, kind, {name},"
-            f" seq, time, body FROM numbers, {schema}entries WHERE task_id {of_kind} ORDER BY n, position"
+            f"{numbers} INSERT INTO {schema}entries (task_id, kind, name, seq, time, body)"
+            f" SELECT {task_id}, kind, CASE WHEN kind = 'error' THEN 'reference ' || n ELSE name END, seq, time, body"
+            f" FROM numbers, {schema}entries WHERE task_id {of_kind} ORDER BY n, position"
         )
         for table, columns in {"snapshots": "seq, body", "work": "body"}.items() if is_sqlite else ():
-            yield f"{numbers} INSERT INTO {table} SELECT {task_id}, {columns} FROM numbers, {table} WHERE task_id {of_kind}"
+            copies = f"SELECT {task_id}, {columns} FROM numbers, {table} WHERE task_id {of_kind}"
+            yield f"{numbers} INSERT INTO {table} {copies}"
 
 
 async def fill(store, size):
@@ -110,7 +122,7 @@ async def page(admin, filters):
     async with contextlib.aclosing(admin.list_tasks(**filters)) as tasks:
         while len(found) < PAGE and (task := await anext(tasks, None)):
             found.append(task)
-    assert found, filters
+    assert bool(found) != (filters in WITHOUT_MATCHES), filters
 
 
 async def inspect(admin):
@@ -129,17 +141,17 @@ async def compare(name, stores, copy_to):
         await fill(store, size)
     calls = {f"A page by {label}": lambda admin, given=given: page(admin, given) for label, given in FILTERS.items()}
     ratios = []
-    print(f"{name:42}{SIZES[0]:>12,}{SIZES[1]:>12,}")
+    print(f"{name:48}{SIZES[0]:>12,}{SIZES[1]:>12,}")
     async with envoi.Admin(stores[0]) as small, envoi.Admin(stores[1]) as large:
         for label, call in (calls | {"inspect": inspect}).items():
             rounds = [[await seconds(call(admin)) for admin in (small, large)] for _ in range(ROUNDS)]
             few, many = (1000 * median(times) for times in zip(*rounds, strict=True))
             ratios.append(many / few)
-            print(f"{label:42}{few:9.2f} ms{many:9.2f} ms{ratios[-1]:7.1f}x", flush=True)
+            print(f"{label:48}{few:9.2f} ms{many:9.2f} ms{ratios[-1]:7.1f}x", flush=True)
         # These look at every task.
         for label, call in {"stats": envoi.Admin.stats, "erase": lambda admin: admin.erase("task-10000100")}.items():
-            print(f"{label:42}{await seconds(call(small)):10.2f} s{await seconds(call(large)):10.2f} s", flush=True)
-        print(f"{'copy_to the other kind':42}{await seconds(small.copy_to(copy_to)):10.2f} s", flush=True)
+            print(f"{label:48}{await seconds(call(small)):10.2f} s{await seconds(call(large)):10.2f} s", flush=True)
+        print(f"{'copy_to the other kind':48}{await seconds(small.copy_to(copy_to)):10.2f} s", flush=True)
     return verdict(f"{name}, the most that a page or inspect grows", max(ratios), at_most=2)
 
 
@@ -155,5 +167,5 @@ async def main(folder, cluster):
 
 if __name__ == "__main__":
     logging.disable(logging.ERROR)  # One task fails on purpose.
-    with scratch() as folder, Postgres() as postgres:
+    with scratch() as folder, Postgres(fsync=True) as postgres:
         sys.exit(not all(asyncio.run(main(folder, postgres.url))))

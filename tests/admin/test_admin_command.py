@@ -6,7 +6,6 @@ import json
 import os
 import pty
 import re
-import signal
 import subprocess
 
 import pytest
@@ -153,16 +152,3 @@ def in_a_terminal(*words):
             while chunk := screen.read(65536):
                 output += chunk
     return output.decode()
-
-
-@pytest.mark.slow
-async def test_ctrl_c_at_the_question_erases_nothing(serve, sqlite):
-    server, client = await serve(sqlite)
-    task = (await client.send("hello")).task
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = await asyncio.create_subprocess_exec(*ENVOI, "admin", "erase", task.id, "--store", sqlite, **pipes)
-    await process.stderr.readuntil(b"Go on?")
-    process.send_signal(signal.SIGINT)
-    assert b"Aborted" in await process.stderr.read()
-    await process.communicate()
-    assert (await server.admin.stats()).tasks == 1

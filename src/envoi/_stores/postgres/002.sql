@@ -29,7 +29,7 @@ CREATE INDEX webhooks_held ON envoi.webhooks (namespace, holder) WHERE holder IS
 -- goes well never touches it.
 CREATE INDEX tasks_by_state ON envoi.tasks (namespace, state, updated, id)
 WHERE holder = '' OR (holder IS NULL AND state <> 'TASK_STATE_COMPLETED');
-CREATE INDEX tasks_by_skill ON envoi.tasks (namespace, skill, updated, id) WHERE skill <> '';
+CREATE INDEX tasks_by_skill ON envoi.tasks (namespace, skill, state, updated, id) WHERE skill <> '';
 CREATE INDEX webhooks_in_trouble ON envoi.webhooks (namespace, task_id)
 WHERE failing_since IS NOT NULL OR lost_after IS NOT NULL;
 CREATE INDEX tasks_hidden ON envoi.tasks (namespace, caller, updated, id) WHERE hidden;

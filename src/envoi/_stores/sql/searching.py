@@ -1,14 +1,15 @@
 """Finding tasks across callers.
 
-An index for every filter would slow down every send. So a search picks the one index that is likely to have the fewest
-other tasks in between, walks it from the newest task back, and drops what does not match. Where no single index has all
-the candidates, several are walked side by side and merged.
+An index for every mix of filters would slow down every send. So a search walks an index that has all its matches, from
+the newest task back, and drops the others. A *route* is one such way. It may take several statements side by side, such
+as one for each of a caller's tenants.
+
+Which route has the fewest other tasks in between depends on the data: a caller may have ten tasks or all of them. So
+each step reads the same number of rows along every route, and goes on from where the best one has come to.
 """
 
-import heapq
-from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._protocol.tasks import TaskState
 from ..maintenance import Criteria
@@ -16,76 +17,77 @@ from ..records import Head
 from . import columns
 from .database import Database
 
-_FIRST_PAGE, _LARGEST_PAGE = 64, 2048
+_FIRST_STEP, _LARGEST_STEP = 64, 2048  # In rows of each statement.
+
+_Place = tuple[int, str]  # A task's `updated` and `id`.
+_Route = list[tuple[str, dict[str, Any]]]  # Statements, each with its values.
+_THE_END: _Place = (-1, "")
 
 
-class _Walk:
-    """A place in one index. Walks are ordered by their next head, the newest first."""
+class _Stretch(NamedTuple):
+    """All the tasks of a route from one place back to `end`, the newest first."""
 
-    def __init__(self, statement: str, **values: Any) -> None:
-        self.heads: deque[Head] = deque()
-        self._statement = statement
-        self._values = values
-        self._limit = _FIRST_PAGE
-        self._last: Head | None = None
-        self._is_at_the_end = False
-
-    def __lt__(self, other: "_Walk") -> bool:
-        ours, theirs = self.heads[0], other.heads[0]
-        return (ours.updated, ours.id) > (theirs.updated, theirs.id)
-
-    async def has_more(self, database: Database, criteria: Criteria) -> bool:
-        """Read the next page, if the last one is used up."""
-        if not (self.heads or self._is_at_the_end):
-            updated, task_id = criteria.before if self._last is None else (self._last.updated, self._last.id)
-            page = {"before_updated": updated, "before_id": task_id, "since": criteria.since, "limit": self._limit}
-            self.heads += map(columns.head_of, await database.run(self._statement, **page, **self._values))
-            self._last = self.heads[-1] if self.heads else None
-            self._is_at_the_end = len(self.heads) < self._limit
-            self._limit = min(2 * self._limit, _LARGEST_PAGE)
-        return bool(self.heads)
+    end: _Place
+    heads: list[Head]
 
 
 async def search(database: Database, text: Callable[[str], Any], criteria: Criteria) -> AsyncGenerator[Head, None]:
     """See `Maintenance.search`. `text` is `Dialect.text`."""
     if "\0" in f"{criteria.reference}{criteria.skill}":  # PostgreSQL refuses it there, and no task has it.
         return
-    walks = [walk for walk in await _walks_for(database, text, criteria) if await walk.has_more(database, criteria)]
-    heapq.heapify(walks)
-    # Two indexes may have one task. It then comes twice in a row, unless it has changed in the meantime.
-    last_id, unfinished = "", set[str]()
-    while walks:
-        walk = heapq.heappop(walks)
-        head = walk.heads.popleft()
-        is_new = head.id != last_id and head.id not in unfinished
-        if is_new and criteria.matches(head) and await _has_the_webhook(database, criteria, head):
-            last_id = head.id
-            if not head.is_over:
-                unfinished.add(head.id)
-            yield head
-        if await walk.has_more(database, criteria):
-            heapq.heappush(walks, walk)
+    routes, limit = await _routes_for(database, text, criteria), _FIRST_STEP
+    while criteria.before != _THE_END:
+        stretches = [await _next_stretch(database, route, criteria, limit) for route in routes]
+        best = min(stretches, key=lambda stretch: stretch.end)
+        for head in filter(criteria.matches, best.heads):
+            if await _has_the_webhook(database, criteria, head):
+                yield head
+        criteria, limit = criteria._replace(before=best.end), min(2 * limit, _LARGEST_STEP)
 
 
-async def _walks_for(database: Database, text: Callable[[str], Any], criteria: Criteria) -> list[_Walk]:
-    is_rare_state = criteria.state not in (None, TaskState.COMPLETED)
+async def _routes_for(database: Database, text: Callable[[str], Any], criteria: Criteria) -> list[_Route]:
     if criteria.reference is not None:
-        return [_Walk("search_by_reference", reference=criteria.reference)]
+        return [[("search_by_reference", {"reference": criteria.reference})]]
     if criteria.has_failed_webhook:
-        return [_Walk("search_by_failed_webhook")]
+        return [[("search_by_failed_webhook", {})]]
     if criteria.context_id is not None:
-        return [_Walk("search_by_context", context_id=text(criteria.context_id))]
-    # On a server without `auth` every task is the anonymous caller's, so any other filter is the better guide.
-    if criteria.caller or (criteria.caller == "" and not (is_rare_state or criteria.skill)):
-        caller = text(criteria.caller)
-        tenants = await database.run("tenants_of_caller", caller=caller)
-        shown = [_Walk("search_by_owner", caller=caller, tenant=tenant) for (tenant,) in tenants]
-        return [_Walk("search_hidden", caller=caller), *shown]
-    if criteria.skill and not is_rare_state:
-        return [_Walk("search_by_skill", skill=criteria.skill)]
+        return [[("search_by_context", {"context_id": text(criteria.context_id)})]]
     states = list(TaskState) if criteria.state is None else [criteria.state]
-    walks = [_Walk("search_running"), *(_Walk("search_by_state", state=state) for state in states)]
-    return walks if is_rare_state else [*walks, _Walk("search_resting")]
+    is_rare_state = TaskState.COMPLETED not in states
+    routes: list[_Route] = []
+    if criteria.caller is not None:
+        caller = text(criteria.caller)
+        if criteria.tenant is None:
+            tenants = [tenant for (tenant,) in await database.run("tenants_of_caller", caller=caller)]
+        else:
+            tenants = [text(criteria.tenant)]
+        shown = [("search_by_owner", {"caller": caller, "tenant": tenant}) for tenant in tenants]
+        routes.append([("search_hidden", {"caller": caller}), *shown])
+    if criteria.skill:
+        routes.append([("search_by_skill", {"skill": criteria.skill, "state": state}) for state in states])
+    elif is_rare_state or not routes:
+        # A task that is let go meanwhile moves to a later one of these, so it is not missed.
+        route: _Route = [("search_running", {}), *(("search_by_state", {"state": state}) for state in states)]
+        routes.append(route if is_rare_state else [*route, ("search_resting", {})])
+    return routes
+
+
+async def _next_stretch(database: Database, route: _Route, criteria: Criteria, limit: int) -> _Stretch:
+    """It ends where the first of the route's statements has run out of rows."""
+    updated, task_id = criteria.before
+    page = {"before_updated": updated, "before_id": task_id, "since": criteria.since, "limit": limit}
+    end, heads = _THE_END, dict[str, Head]()  # Two statements may give one task.
+    for statement, values in route:
+        found = list(map(columns.head_of, await database.run(statement, **page, **values)))
+        heads |= {head.id: head for head in found}
+        if len(found) == limit:
+            end = max(end, _place_of(found[-1]))
+    reached = [head for head in heads.values() if _place_of(head) >= end]
+    return _Stretch(end, sorted(reached, key=_place_of, reverse=True))
+
+
+def _place_of(head: Head) -> _Place:
+    return head.updated, head.id
 
 
 async def _has_the_webhook(database: Database, criteria: Criteria, head: Head) -> bool:

@@ -32,7 +32,7 @@ CREATE INDEX webhooks_held ON webhooks (namespace, holder) WHERE holder IS NOT N
 -- goes well never touches it.
 CREATE INDEX tasks_by_state ON tasks (namespace, state, updated, id)
 WHERE holder = '' OR (holder IS NULL AND state <> 'TASK_STATE_COMPLETED');
-CREATE INDEX tasks_by_skill ON tasks (namespace, skill, updated, id) WHERE skill <> '';
+CREATE INDEX tasks_by_skill ON tasks (namespace, skill, state, updated, id) WHERE skill <> '';
 CREATE INDEX webhooks_in_trouble ON webhooks (namespace, task_id)
 WHERE failing_since IS NOT NULL OR lost_after IS NOT NULL;
 

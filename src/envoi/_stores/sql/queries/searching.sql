@@ -20,7 +20,7 @@ WHERE namespace = :namespace AND holder > '' AND {next_page}
 
 -- name: search_by_skill
 SELECT {head_columns} FROM envoi.tasks /* INDEXED BY tasks_by_skill */
-WHERE namespace = :namespace AND skill = :skill AND skill <> '' AND {next_page}
+WHERE namespace = :namespace AND skill = :skill AND skill <> '' AND state = :state AND {next_page}
 
 -- name: of_caller
 envoi.tasks /* INDEXED BY tasks_by_owner */ WHERE namespace = :namespace AND caller = :caller AND {is_in_owner_index}
