@@ -97,7 +97,7 @@ class Server:
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
         allow_webhooks_to: Private hosts and networks that webhooks may go to.
         webhook_timeout: How long a webhook may take to answer.
-        webhook_retry_period: How long a webhook may fail before its waiting events are dropped.
+        webhook_retry_period: How long a webhook may fail before its waiting events are given up on.
         max_webhooks_per_task: How many push notification configs a task may have.
         files: Where large files are kept: a folder, a URL such as `s3://bucket/prefix`, or an obstore store.
         max_file_bytes: The largest file that may be uploaded, saved or fetched.

@@ -34,7 +34,7 @@ class TaskStore(Protocol):
         """Remove the record. It is no error if there is none."""
 
     def list(self) -> AsyncIterable[TaskRecord] | Awaitable[Iterable[TaskRecord]]:
-        """Yield or return every record, in any order. Called once, when the server starts."""
+        """Yield or return every record, in any order. It is called when the server starts, and seldom after."""
 
 
 async def every_record(store: TaskStore) -> AsyncIterator[TaskRecord]:
