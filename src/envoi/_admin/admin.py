@@ -45,11 +45,6 @@ class Admin:
             use `server.admin`.
         namespace: The agent's name, unless its Server has a `namespace`. It may be left out if the store has one agent.
         files: As for a Server. For SQLite it is by default the folder that `envoi serve` uses.
-
-    Example:
-        async with envoi.Admin("sqlite:///tasks.db") as admin:
-            async for task in admin.list_tasks(state="failed"):
-                print(await admin.inspect(task.id))
     """
 
     def __init__(
