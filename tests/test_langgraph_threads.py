@@ -115,3 +115,47 @@ async def test_a_message_that_came_before_a_tool_call_fails_only_one_more_task(c
     chat = connect(langgraph.agent(chain(paying(on="pay for poison", result="paid"), picky))).conversation()
     assert [(await chat.send(text)).state for text in ("pay for poison", "hello?")] == [TaskState.FAILED] * 2
     assert (await chat.send("ok")).text.endswith("the tasks that had it failed.) paying tool ok")
+
+
+@pytest.mark.parametrize("asks", [False, True])
+async def test_a_retry_goes_on_from_the_node_that_failed(start, connect, asks):
+    calls = []
+
+    def first(state):
+        calls.append("first")
+        return says("One. ")
+
+    def flaky(state):
+        answer = interrupt("What?") if asks and state["messages"][-2].text == "go" else "it"
+        calls.append("flaky")
+        if calls.count("flaky") < 3:
+            raise ConnectionError
+        return says(f"Did {answer} after {len(state['messages'])}.")
+
+    server = await start(langgraph.agent(chain(first, flaky)))
+    client = connect(server)
+    reply = await client.send("go")
+    if asks:
+        reply = await client.send("this", task_id=reply.task.id)
+    for _ in range(2):
+        assert reply.state is TaskState.FAILED
+        reply = await client.wait(await server.admin.retry(reply.task.id))
+    said = "".join(each.text for each in reply.task.artifacts).replace("\n", "")
+    assert (said, calls) == (f"One. Did {'this' if asks else 'it'} after 2.", ["first", "flaky", "flaky", "flaky"])
+    assert (await client.send("on", context_id=reply.task.context_id)).text.endswith("Did it after 5.")
+
+
+async def test_a_retry_gives_an_answer_that_the_graph_never_got(start, connect):
+    is_down = False
+
+    def context(ctx):
+        if is_down:
+            raise ConnectionError
+
+    server = await start(langgraph.agent(chain(lambda state: says(interrupt("What?"))), context=context))
+    client = connect(server)
+    task = (await client.send("go")).task
+    is_down = True
+    assert (await client.send("this", task_id=task.id)).state is TaskState.FAILED
+    is_down = False
+    assert (await client.wait(await server.admin.retry(task.id))).text == "this"

@@ -390,6 +390,25 @@ async def test_a_round_of_delivery_keeps_its_end_and_misses_no_later_event(tasks
     assert (await tasks.store.claim_webhooks(9), await tasks.store.webhook_backlog()) == ([], 0)
 
 
+async def test_a_sweep_keeps_the_events_that_a_webhook_has_lost(tasks, monkeypatch):
+    monkeypatch.setattr(StoreOptions, "log_grace", 0)
+    await tasks.store.close()
+    await tasks.reopen()
+    first = tasks.first()
+    first.webhook = Webhook(first.head.id, "hook", b"{}", "1.0")
+    head = await tasks.put(tasks.next(await tasks.put(first), "a", work=WORK))
+    last = tasks.next(head, "b", changes={"state": TaskState.COMPLETED, "holder": None})
+    last.snapshot = Snapshot(2, task_json(last.head, "ab"))
+    await tasks.put(last)
+    (held,) = await tasks.store.claim_webhooks(9)
+    await tasks.store.release_webhooks([replace(held, cursor=2, lost_after=1, error="no\0", failed_at=7, due=1)])
+    await tasks.store.sweep()
+    await tasks.store.maintenance.rewind_webhooks(head.id)
+    (again,) = await tasks.store.claim_webhooks(9)
+    assert (again.cursor, again.until, again.lost_after, again.error) == (1, 2, None, "no\0")
+    assert [batch.seq for batch in await tasks.store.read(head.id, 0)] == [2]
+
+
 async def test_a_sweep_drops_only_what_nothing_keeps(tasks):
     over = {"state": TaskState.COMPLETED, "holder": None, "age": 150}
     keyed = await tasks.put(key_for(tasks.first(**over)))

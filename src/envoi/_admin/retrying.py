@@ -29,7 +29,7 @@ from .._stores.work import Restart, Work
 from . import rewinding
 from .children import child_id_in, local_child
 from .erasing import cancel
-from .family import Family, Found
+from .family import Family, Found, Member
 from .files import StoredFiles
 from .rewinding import Past
 
@@ -54,7 +54,7 @@ class Retrier:
         while head.state in MAY_BE_RETRIED:
             following = await retry_of(member.store, head.id)
             if following is None:
-                return await self._make(Found(member, head)) or await self.retry(found)
+                return await self._make(Found(member, head)) or await _made_by_another(member, head)
             head = following
         return task_of(await Found(member, head).load())
 
@@ -160,6 +160,13 @@ async def retry_of(store: Store, task_id: str) -> Head | None:
     """The retry that has been made of this task, if there is one."""
     key = await store.find_key(_digest_for(task_id))
     return None if key is None else await store.head(key.task_id)
+
+
+async def _made_by_another(member: Member, old: Head) -> Task:
+    retry = await retry_of(member.store, old.id)
+    if retry is None:
+        raise TaskNotFoundError(f"The retry of task {old.id} has just been deleted")
+    return task_of(await Found(member, retry).load())
 
 
 def _digest_for(task_id: str) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from .._auth.vault import is_sealed
-from .._engine.dialogue import RETRY_OF
+from .._engine.dialogue import retried_by
 from .._engine.durable.records import CallRecord, ChildProgress, children_in, records_in
 from .._engine.records import decoding, task_json, work_of
 from .._protocol.protojson import decode
@@ -52,7 +52,7 @@ async def story_of(family: Family, found: Found) -> Story:
         waits=waits,
         children=await _children(family, head, records, calls) + delegations,
         webhooks=[_delivery(webhook) for webhook in await member.store.webhooks(task_id)],
-        retry_of=(task.metadata or {}).get(RETRY_OF, ""),
+        retry_of=retried_by(task),
         retried_as="" if retry is None else retry.id,
     )
 

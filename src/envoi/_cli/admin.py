@@ -15,7 +15,7 @@ import click
 from .._admin.admin import Admin
 from .._admin.filters import STATES
 from .._admin.results import TaskSummary
-from .._engine.dialogue import RETRY_OF
+from .._engine.dialogue import retried_by
 from .._protocol import protojson
 from .._protocol.errors import A2AError
 from .._protocol.tasks import in_words
@@ -219,7 +219,7 @@ def retry(session: _Session, task_id: str | None, webhooks: bool, **filters: Any
     retries = session.run(lambda admin: admin.retry(**filters))
     if session.as_json:
         return print_json({"tasks": retries})
-    show_table(["Id", "Retry of"], [(each.id, (each.metadata or {})[RETRY_OF]) for each in retries])
+    show_table(["Id", "Retry of"], [(each.id, retried_by(each)) for each in retries])
     note(f"{counted(len(retries), 'task')} will be run again.")
 
 

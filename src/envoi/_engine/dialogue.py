@@ -23,9 +23,15 @@ _TURN_IN_ID = re.compile(r"(?:text|artifact)-(\d{1,9})\b")
 _WITHOUT_AN_ANSWER = frozenset({TaskState.FAILED, TaskState.CANCELED, TaskState.SUBMITTED, TaskState.WORKING})
 
 
+def retried_by(task: Task) -> str:
+    """The id of the task that this one is a retry of, or the empty string."""
+    task_id: str = (task.metadata or {}).get(RETRY_OF, "")
+    return task_id
+
+
 def without_retried(earlier: Sequence[Task], own: Task) -> list[Task]:
     """A retry has all the messages of the task before it, and a model must not see those twice."""
-    retried = {(task.metadata or {}).get(RETRY_OF) for task in (*earlier, own)}
+    retried = {retried_by(task) for task in (*earlier, own)}
     return [task for task in earlier if task.id not in retried]
 
 

@@ -26,7 +26,16 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 from pydantic_core import to_jsonable_python
 
-from ._langgraph.threads import TASK_KEY, Start, awaits_input, beginning_of_task, saved_state, start_of_task, task_of
+from ._langgraph.threads import (
+    TASK_KEY,
+    Start,
+    awaits_input,
+    beginning_of_task,
+    id_in_the_thread,
+    saved_state,
+    start_of_task,
+    task_of,
+)
 from ._langgraph.transcript import Transcript, ai_message_ids, paragraphs
 
 __all__ = ["agent", "thread_id"]
@@ -94,6 +103,7 @@ class _Bridge:
 
     What it keeps in `ctx.state` is a stored format:
         began: Where the graph stood before this turn.
+        paused_at: Where it stood when the turn before ended.
         asked: The id of the interrupt that this turn answers.
         said: The ids of the AI messages from before this turn.
         artifacts: For the text of each earlier turn of the task, the ids of the messages in it.
@@ -119,11 +129,12 @@ class _Bridge:
 
     async def run(self, ctx: Context) -> AsyncIterator[Any]:
         thread = thread_id(self.name, ctx.context_id, ctx.caller.id, ctx.tenant)
-        config = RunnableConfig(configurable={"thread_id": thread}, metadata={TASK_KEY: ctx.task_id})
+        task_id = await id_in_the_thread(ctx)
+        config = RunnableConfig(configurable={"thread_id": thread}, metadata={TASK_KEY: task_id})
         now = await saved_state(self._graph, config) if self._graph.checkpointer else None
-        is_under_way = now is not None and await self._is_under_way(ctx, now)
+        is_under_way = now is not None and await self._is_under_way(ctx, now, task_id)
         is_continued = is_under_way or "asked" in ctx.state
-        if now is not None and is_continued and task_of(now) != ctx.task_id:
+        if now is not None and is_continued and task_of(now) != task_id:
             yield TaskStatus.failed("A later task of this context has moved the conversation on. Send this one again.")
         start = Start(None, []) if now is None or is_continued else await start_of_task(self._graph, now, ctx)
         given = None if is_under_way else self._input(ctx, start.messages)
@@ -151,6 +162,7 @@ class _Bridge:
 
         if paused is not None:
             ctx.state = self._for_next_turn(ctx, outcome, transcript, draft)
+            ctx.state["paused_at"] = await self._position(await saved_state(self._graph, config))
             yield TaskStatus.input_required(_question(outcome.interrupts, paused))
         result = self._result(outcome.values, None if is_under_way else outcome.written)
         if result is not None:
@@ -188,14 +200,17 @@ class _Bridge:
             durability="sync" if self._graph.checkpointer else None,
         )
 
-    async def _is_under_way(self, ctx: Context, now: StateSnapshot) -> bool:
+    async def _is_under_way(self, ctx: Context, now: StateSnapshot, task_id: str) -> bool:
         """Whether an earlier attempt got the graph going. The graph's checkpoints alone decide."""
         position = await self._position(now)
-        if "began" not in ctx.state:
+        if "began" not in ctx.state and task_id != ctx.task_id and task_of(now) == task_id:
+            # A retry has the state that the failed turn began with, and the graph may have gone on since.
+            ctx.state |= {"began": ctx.state.get("paused_at"), "said": ctx.state.get("said", [])}
+        elif "began" not in ctx.state:
             said = {*ctx.state.get("said", ()), *ai_message_ids(now.values)}
             ctx.state |= {"began": position, "said": sorted(said)}
             await ctx.checkpoint()
-        if awaits_input(now) and task_of(now) == ctx.task_id:  # nothing has run, so it can as well begin again
+        if awaits_input(now) and task_of(now) == task_id:  # nothing has run, so it can as well begin again
             return False
         return bool(position != ctx.state["began"])
 

@@ -4,6 +4,8 @@ What made a task fail may be in the thread: a file that the model refuses, a too
 that a guardrail raises on. Each later task would then fail too. So the next task forks the thread from where it stood
 before the failed one. Only its messages up to its last tool call are carried over, since the calls may have had
 effects that the model must know of. If the next task fails too, the cause may be among them, so the caller's go.
+
+An operator's retry is no new task in this sense. It goes on from the failed one's checkpoints, under that one's id.
 """
 
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from ..._agents.context import Context
+from ..._engine.dialogue import retried_by
 from ..._protocol.tasks import TaskState
 
 TASK_KEY = "a2a_task_id"  # in the metadata of each checkpoint
@@ -43,6 +46,17 @@ async def saved_state(graph: Pregel[Any, Any, Any, Any], config: RunnableConfig)
         for task in history[0].tasks
     ]
     return history[0]._replace(tasks=tuple(tasks))
+
+
+async def id_in_the_thread(ctx: Context) -> str:
+    """The id that this task's checkpoints have. For a retry it is that of the task which came first."""
+    task_id = retried_by(ctx.task)
+    if not task_id:
+        return ctx.task_id
+    earlier = {task.id: retried_by(task) for task in await ctx.conversation()}
+    while earlier.get(task_id):
+        task_id = earlier[task_id]
+    return task_id
 
 
 async def start_of_task(graph: Pregel[Any, Any, Any, Any], now: StateSnapshot, ctx: Context) -> Start:
@@ -94,9 +108,12 @@ async def _has_failed(now: StateSnapshot, ctx: Context) -> bool:
     """Whether the thread's last task failed halfway. A canceled one did nothing wrong, so its messages stay."""
     if not now.tasks or task_of(now) is None:
         return False
+    task_id, state = task_of(now), None
     for task in await ctx.conversation():
-        if task.id == task_of(now):
-            return task.status.state is TaskState.FAILED
+        if task_id in (task.id, retried_by(task)):  # Of a task and its retries, the last one counts.
+            task_id, state = task.id, task.status.state
+    if state is not None:
+        return state is TaskState.FAILED
     return any(each.error for each in now.tasks)  # the store no longer has the task
 
 
