@@ -1,5 +1,5 @@
 """What `envoi.Admin` returns."""
 
-from ._admin.results import Child, Delivery, Erasure, Moment, Stats, Story, TaskSummary, Wait
+from ._admin.results import Child, Erasure, Moment, Stats, Story, TaskSummary, Wait, Webhook
 
-__all__ = ["Child", "Delivery", "Erasure", "Moment", "Stats", "Story", "TaskSummary", "Wait"]
+__all__ = ["Child", "Erasure", "Moment", "Stats", "Story", "TaskSummary", "Wait", "Webhook"]

@@ -84,8 +84,8 @@ async def test_an_operators_morning_while_replicas_serve(
         declined = await command("erase", "--caller", "ada", store=shared, typed=typed)
         assert (declined.exit_code, declined.stdout.strip()) == (1, "")
         assert declined.stderr.startswith("This erases 7 tasks and 0 files for good. Go on?")
-    assert (await says("erase", failed.id, typed="y\n")).endswith("Erased 1 task and 0 files.\n")
-    assert await says("erase", "--caller", "ada", "--yes", "--json") == {"tasks": 6, "unfinished": 0, "files": 0}
+    assert (await says("erase", failed.id, typed="y\n")).endswith("Erased 2 tasks and 0 files.\n")
+    assert await says("erase", "--caller", "ada", "--yes", "--json") == {"tasks": 5, "unfinished": 0, "files": 0}
     assert (await client.send("still here")).text == "still here"
 
 
@@ -118,6 +118,7 @@ async def test_with_no_options_it_finds_the_store_and_files_of_envoi_serve(open_
         (["retry"], 2, "Give a task's id, or a filter"),
         (["retry", "x", "--caller", ""], 2, "either a task's id or --caller"),
         (["signal", "x", "go", "yes"], 2, "VALUE must be JSON"),
+        (["copy", "sqlite:///tasks.db"], 2, "The target is the source itself"),
         (["copy", "memory:"], 2, "A store in memory"),
     ],
 )

@@ -188,3 +188,26 @@ async def test_an_erasure_says_so_if_a_reader_keeps_the_text_in_the_log(serve, s
             await server.admin.erase(task.id)
     await server.admin.erase(context_id="none")
     assert await places_with(MARKER, sqlite, tmp_path) == []
+
+
+@pytest.mark.parametrize("named", [0, 1, 2])
+async def test_a_task_and_its_retries_go_together(serve, sqlite, tmp_path, named):
+    server, client = await serve(sqlite)
+    tasks = [(await client.send(f"raise {MARKER}")).task]
+    for _ in range(2):
+        tasks.append((await client.wait(await server.admin.retry(tasks[-1].id))).task)
+    assert (await server.admin.erase(tasks[named].id)).tasks == 3
+    assert await places_with(MARKER, sqlite, tmp_path) == []
+
+
+async def test_a_childs_namespace_is_told_from_an_agent_with_a_slash_in_its_name(serve, visit, shared, tmp_path):
+    server, client = await serve(shared)
+    neighbour, its_client = await serve(shared, namespace="bank/eu")
+    await client.send("call it")
+    await its_client.send("hello")
+    child = await visit(shared, namespace="bank/clerk")
+    for refused in child.erase(caller="ada"), child.copy_to(f"sqlite:///{tmp_path}/target.db"):
+        with pytest.raises(envoi.StoreError, match=r"is a child's namespace\. To \w+, name 'bank'"):
+            await refused
+    assert (await server.admin.erase(caller="ada")).tasks == 2
+    assert (await neighbour.admin.erase(caller="ada")).tasks == 1

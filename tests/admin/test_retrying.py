@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 from bank import ids, story_when, until_paused, waiting_for
-from support import asker
+from support import asker, eventually
 
 import envoi
 from envoi import TaskState, TaskStatus
@@ -16,13 +16,13 @@ def retried(serve, bank):
     """Lets a handler fail while some steps are down, and returns the reply to its retry once they are up again."""
 
     async def retried(handler, *down, **options):
-        server, client = await serve(agent=envoi.agent(**options)(handler))
+        server, client = await serve(agent=envoi.agent(handler))
         bank.down.update(down)
         with contextlib.suppress(envoi.A2AError):
             await client.send("go")
         (failed,) = await ids(server.admin.list_tasks(state="failed"))
         bank.down.clear()
-        return await client.wait(await server.admin.retry(failed))
+        return await client.wait(await server.admin.retry(failed, **options))
 
     return retried
 
@@ -44,7 +44,7 @@ async def test_a_retry_goes_on_from_the_recorded_steps_and_answers(serve, connec
     with pytest.raises(envoi.TaskNotFoundError):
         await connect(server.url, token="token-of-bob").get_task(new.id)
     stories = [await server.admin.inspect(task.id) for task in (old, new)]
-    assert [(each.retry_of, each.retried_as) for each in stories] == [("", new.id), (old.id, "")]
+    assert [(each.retry_of, each.retried_as) for each in stories] == [(None, new.id), (old.id, None)]
     kinds = [each.kind for each in stories[1].timeline]
     assert kinds == ["message", "step", "ask", "message", "message", "turn", "step", "status"]
     posts = [(await receiver.accepted_until(TaskState.COMPLETED))[-1] for _ in hooks]
@@ -130,36 +130,114 @@ async def test_a_canceled_task_asks_its_open_question_again(serve, connect, bank
     assert bank.calls == {"load": 1, "pay": 1}
 
 
-async def test_a_failure_that_the_handler_has_gone_on_from_is_kept(retried, bank):
+@pytest.mark.parametrize("ending", ["step", "bug", "status"])
+async def test_a_failure_that_the_handler_has_gone_on_from_is_kept(retried, bank, ending):
     async def handler(ctx):
         try:
-            paid = await bank.step(ctx, "first bank")
+            return await bank.step(ctx, "first bank")
         except envoi.StepError:
             paid = await bank.step(ctx, "second bank")
-        await bank.step(ctx, "receipt")
-        return paid
+            if ending == "step":
+                await bank.step(ctx, "receipt")
+            elif ending == "bug":
+                await bank.work("receipt", "")
+        return TaskStatus.failed("No receipt") if bank.down else paid
 
     assert (await retried(handler, "first bank", "receipt")).text == "second bank"
-    assert bank.calls == {"first bank": 1, "second bank": 1, "receipt": 2}
+    assert (bank.calls["first bank"], bank.calls["second bank"]) == (1, 1)
 
 
-@pytest.mark.parametrize("ending", ["again", "wrapped", "status", "protocol"])
-async def test_the_failure_that_ended_the_task_is_repeated_whatever_came_after_it(retried, bank, ending):
-    async def handler(ctx):
+async def test_an_operator_is_told_of_a_failure_that_is_kept_and_can_have_it_repeated(serve, bank, caplog):
+    @envoi.agent
+    async def agent(ctx):
         try:
             return await bank.step(ctx, "pay")
         except envoi.StepError:
             await bank.step(ctx, "apologise")
-            if ending == "again":
-                raise
-            if ending == "wrapped":
-                raise ExceptionGroup("No luck", [RuntimeError("No luck")]) from None
-        if ending == "protocol":
-            raise envoi.InternalError("No luck")
         return TaskStatus.failed("No luck")
 
-    assert (await retried(handler, "pay")).text == "pay"
+    server, client = await serve(agent=agent)
+    bank.down.add("pay")
+    old = (await client.send("go")).task
+    bank.down.clear()
+    assert (await client.wait(await server.admin.retry(old.id))).state is TaskState.FAILED
+    assert "gets the failure of ctx.step('pay') again" in caplog.text
+    assert (await client.wait(await server.admin.retry(old.id, repeat=["pay"]))).text == "pay"
     assert bank.calls == {"pay": 2, "apologise": 1}
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_a_task_that_may_have_undone_its_work_is_retried_only_when_named(serve, bank, caplog, is_wrapped):
+    @envoi.agent
+    async def agent(ctx):
+        try:
+            return await bank.step(ctx, "ship")
+        except envoi.StepError as error:
+            await bank.step(ctx, "refund")
+            if is_wrapped:
+                raise RuntimeError("No luck") from ExceptionGroup("Why", [error])
+            raise
+
+    server, client = await serve(agent=agent)
+    bank.down.add("ship")
+    first, _ = [(await client.send("go")).task for _ in range(2)]
+    bank.down.clear()
+    assert await server.admin.retry(state="failed") == []
+    assert "went on after ctx.step('ship') had failed, and may have undone earlier steps" in caplog.text
+    retries = [await server.admin.retry(first.id), *await server.admin.retry(state="failed", repeat=["ship"])]
+    assert [(await client.wait(task)).text for task in retries] == ["ship", "ship"]
+
+
+async def test_a_loop_that_gave_up_after_its_tries_gets_them_again(retried, bank):
+    async def handler(ctx):
+        for _ in range(3):
+            with contextlib.suppress(envoi.StepError):
+                return await bank.step(ctx, "pay")
+            await ctx.sleep(0.001)
+        raise RuntimeError("Gave up")
+
+    assert ((await retried(handler, "pay")).text, bank.calls) == ("pay", {"pay": 4})
+
+
+async def test_a_signal_that_did_not_fit_can_be_corrected(serve):
+    @envoi.agent
+    async def agent(ctx):
+        return str(await ctx.wait_for("count", int))
+
+    server, client = await serve(agent=agent)
+    old = (await client.send("go", wait=False)).task
+    await server.admin.signal(old.id, "count", "many")
+    assert (await client.wait(old)).state is TaskState.FAILED
+    new = await server.admin.retry(old.id)
+    await server.admin.signal(new.id, "count", 3)
+    assert (await client.wait(new)).text == "3"
+
+
+async def test_the_records_of_an_earlier_run_are_not_taken_for_those_of_the_last_or_the_next(serve, bank):
+    @envoi.agent
+    async def agent(ctx):
+        yield await bank.step(ctx, ctx.text)
+        yield await ctx.step("echo", str, f" {ctx.text}")
+        yield TaskStatus.input_required("And?")
+
+    server, client = await serve(agent=agent)
+    bank.down.add("two")
+    old = (await client.send("one")).task
+    await client.send("two", task_id=old.id)
+    bank.down.clear()
+    new = (await client.wait(await server.admin.retry(old.id))).task
+    task = (await client.send("three", task_id=new.id)).task
+    assert [each.text for each in task.artifacts] == ["one one", "two two", "three three"]
+
+
+async def test_a_retry_that_the_store_refuses_is_not_made(serve, bank, own):
+    server, client = await serve(own)
+    old = (await client.send("raise it")).task
+    save, own.save = own.save, None
+    with pytest.raises(envoi.StoreError):
+        await server.admin.retry(old.id)
+    own.save = save
+    assert await ids(server.admin.list_tasks()) == [old.id]
 
 
 async def test_of_steps_side_by_side_only_those_that_failed_are_repeated(retried, bank):
@@ -279,19 +357,19 @@ async def test_a_child_that_was_waiting_for_an_answer_is_called_anew(retried, st
     assert (await retried(handler, "choose")).text == "tea: choose"
 
 
-async def test_a_retry_keeps_the_files_of_a_task_that_is_then_erased(serve, bank, sqlite, tmp_path):
+async def test_a_retry_keeps_the_files_of_a_task_that_then_expires(serve, bank, tmp_path):
     @envoi.agent
     async def agent(ctx):
         await ctx.wait_for("go")
         await bank.step(ctx, "scan")
         return b"".join([chunk async for chunk in ctx.read_file(ctx.files[0])]).decode()
 
-    server, client = await serve(sqlite, agent, files=tmp_path / "files")
+    server, client = await serve(agent=agent, files=tmp_path / "files", keep_finished=0.5)
     (tmp_path / "a.txt").write_text("content")
     old = (await client.send(await client.upload(tmp_path / "a.txt"), wait=False)).task
     await client.cancel_task(old.id)
     new = await server.admin.retry(old.id)
-    assert (await server.admin.erase(old.id)).files == 0
+    await eventually(lambda: asyncio.to_thread(lambda: not any(tmp_path.rglob(f"hold.*.{old.id}"))))
     await server.admin.signal(new.id, "go")
     assert (await client.wait(new)).text == "content"
 

@@ -173,3 +173,18 @@ async def test_a_story_has_no_credentials(serve, receiver, tmp_path, encryption_
     assert (webhook.state, webhook.host) == ("failing", "" if encryption_key else f"127.0.0.1:{receiver.port}")
     assert webhook.last_error.endswith("answered HTTP 500")
     assert webhook.last_error_at < webhook.next_try
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("{'api_key': 'sk A', \"password\":\"B\", 'n': 1}", "{'api_key': ***, \"password\":***, 'n': 1}"),
+        ("X-Api-Key: CCC was refused", "X-Api-Key: *** was refused"),
+        ("postgresql://ada:D@D@host/db is away", "postgresql://***@host/db is away"),
+        ("KeyError: 'token' at https://host/a@b", "KeyError: 'token' at https://host/a@b"),
+    ],
+)
+async def test_what_looks_like_a_credential_in_an_error_is_masked(serve, text, shown):
+    server, client = await serve()
+    error = (await server.admin.inspect((await client.send(f"raise {text}")).task.id)).timeline[-2]
+    assert error.error == error.traceback.splitlines()[-1] == f"RuntimeError: {shown}"

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple, Self, Unpack, overload
 
 from .._engine import signals
@@ -66,7 +66,7 @@ class Admin:
             raise RuntimeError("This Admin is open already")
         family = Family(self._store, self._namespace)
         await family.open()
-        self._site = Site(family, StoredFiles(self._blobs, family.name))
+        self._site = Site(family, StoredFiles(self._blobs, family.root))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -99,7 +99,7 @@ class Admin:
         """Cancel a task as its caller could. It raises TaskNotCancelableError if that has ended."""
         async with self._opened() as site:
             found = await site.family.find(task_id)
-            is_canceled = await erasing.cancel(found)
+            is_canceled = await found.cancel()
             task = task_of(await found.load())
         if not is_canceled:
             raise TaskNotCancelableError(f"Task {task.id} is already {in_words(task.status.state)}")
@@ -115,12 +115,14 @@ class Admin:
             member.announce(head)
 
     @overload
-    async def retry(self, task_id: str) -> Task: ...
+    async def retry(self, task_id: str, *, repeat: Sequence[str] = ()) -> Task: ...
 
     @overload
-    async def retry(self, **filters: Unpack[TaskFilter]) -> list[Task]: ...
+    async def retry(self, *, repeat: Sequence[str] = (), **filters: Unpack[TaskFilter]) -> list[Task]: ...
 
-    async def retry(self, task_id: str | None = None, **filters: Unpack[TaskFilter]) -> Task | list[Task]:
+    async def retry(
+        self, task_id: str | None = None, *, repeat: Sequence[str] = (), **filters: Unpack[TaskFilter]
+    ) -> Task | list[Task]:
         """Make a new task that goes on from the recorded steps and answers of one that has failed or was canceled.
 
         It has the same caller, context and webhooks. A task is retried once, so asking again gives the same retry, or
@@ -128,8 +130,10 @@ class Admin:
 
         Args:
             task_id: The task. Its retry is returned.
+            repeat: The names of failed calls to make again even though the handler had gone on from them.
             **filters: In place of an id, every task that matches and has no retry yet, the oldest first. The `state`
-                is "failed" by default. A list of the retries is returned, without their history and artifacts.
+                is "failed" by default. A list of the retries is returned, without their history and artifacts. A
+                task whose handler may have undone its work is passed over, with a warning in the log.
         """
         criteria = _criteria_unless(task_id, filters)
         if task_id is None and criteria == Criteria():
@@ -137,7 +141,7 @@ class Admin:
         if criteria.state not in (None, *MAY_BE_RETRIED):
             raise ValueError("Only tasks that have failed or were canceled can be retried")
         async with self._opened() as site:
-            retrier = Retrier(site.family, site.files)
+            retrier = Retrier(site.family, site.files, {repeat} if isinstance(repeat, str) else set(repeat))
             if task_id is not None:
                 return await retrier.retry(await site.family.find(task_id))
             return await retrier.retry_all(criteria._replace(state=criteria.state or TaskState.FAILED))
@@ -177,7 +181,7 @@ class Admin:
         A SQLite file is then rewritten, and other processes' writes wait for that.
 
         Args:
-            task_id: One task. It raises TaskNotFoundError if there is none.
+            task_id: One task, with those that are a retry of it or it of them. It raises TaskNotFoundError.
             context_id: In place of that, the tasks of a context. Two callers may have chosen the same id.
             caller: A caller's tasks and uploads or, with `context_id`, their tasks in that context.
             tenant: Only the tasks under this tenant.
@@ -199,7 +203,7 @@ class Admin:
             return await _stats_of((await site.family.own()).store)
 
     async def copy_to(self, store: str | TaskStore, *, progress: Callable[[int, int], object] | None = None) -> int:
-        """Copy the tasks of the agent and of its children to another store. Returns how many that had been missing.
+        """Copy the tasks of the agent and of its children to another store. Returns how many it has written there.
 
         It raises StoreError while the source is being served. If it is cut short, call it again.
 

@@ -11,7 +11,8 @@ from .family import Family, Found
 
 async def local_child(family: Family, parent: Head, call: ChildProgress) -> Found | None:
     """The call's task, if that is in this store. One that was sent and never answered is known by its message."""
-    member = next((each for each in await family.others() if each.name == f"{family.name}/{call.agent}"), None)
+    members = [await family.own(), *await family.others()]
+    member = next((each for each in members if each.name == f"{family.root}/{call.agent}"), None)
     if member is None:
         return None
     if task_id := child_id_in(call):

@@ -1,7 +1,7 @@
 """Copying an agent's tasks from one store to another.
 
 Each task is copied whole. One that the target has already is replaced only if the source has gone further with it. So a
-copy can be repeated after an interruption, and never undoes what a server has since done on the target.
+copy can be repeated after an interruption, and does not set back a task that a server has since run on the target.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from .._stores.base import Store, StoreError, UnreadableError
 from .._stores.maintenance import Criteria
 from .._stores.records import QUEUED, Head, Position
 from .._stores.rows import Row
+from .._stores.urls import is_same_database
 from .family import Family, Member
 
 _PAGE = 500
@@ -24,6 +25,9 @@ _DAMAGE = UnreadableError, A2AError, DecodeError
 
 async def copy(source: Family, store: Store, progress: Callable[[int, int], object] | None) -> int:
     """See `Admin.copy_to`."""
+    source.refuse_if_a_child("copy")
+    if is_same_database((await source.own()).store, store):
+        raise ValueError("The target is the source itself")
     members = [*await source.others(), await source.own()]  # No parent must be there before its children.
     for member in members:
         await _refuse_if_served(member)

@@ -6,21 +6,22 @@ files go before the tasks and the children before their parents, so an erasure t
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import AsyncIterator, Iterable
 
-from .._engine import endings
+from .._engine.dialogue import retried_by
 from .._engine.durable.records import children_in
-from .._engine.records import task_json
+from .._engine.records import task_json, task_of
 from .._protocol.errors import TaskNotFoundError
 from .._protocol.files import addresses_in
-from .._protocol.tasks import TERMINAL, TaskState, TaskStatus
+from .._protocol.tasks import TERMINAL
 from .._stores.base import StoreError, UnreadableError
 from .._stores.maintenance import Criteria
-from .._stores.records import QUEUED
 from .children import local_child
 from .family import Family, Found
 from .files import StoredFiles
 from .results import Erasure
+from .retrying import find_retry
 
 _CLEANUP_SECONDS = 15  # A little more than the default `cleanup_timeout`.
 _LOOK_SECONDS = 0.05
@@ -39,6 +40,7 @@ class Eraser:
 
     async def prepare(self) -> Erasure:
         """Find out what there is to erase, and change nothing."""
+        self._family.refuse_if_a_child("erase")
         await self._look()
         if self._files is not None and not await self._files.exist():
             await self._refuse_if_they_name_files()
@@ -88,7 +90,8 @@ class Eraser:
 
     async def _named(self) -> AsyncIterator[Found]:
         if isinstance(self._meant, str):
-            yield await self._family.find(self._meant)
+            for found in await _with_retries(await self._family.find(self._meant)):
+                yield found
             return
         for member in [await self._family.own(), *await self._family.others()]:
             async with contextlib.aclosing(member.store.maintenance.search(self._meant)) as heads:
@@ -108,13 +111,16 @@ class Eraser:
                     )
 
 
-async def cancel(found: Found) -> bool:
-    """Cancel a task, and leave its cleanup to whichever replica holds or claims it. False if it had ended."""
-    member, head = found
-    ended, _ = await endings.write(member.store, head, TaskStatus(state=TaskState.CANCELED), QUEUED, None)
-    if ended is not None:
-        member.announce(ended)
-    return ended is not None
+async def _with_retries(found: Found) -> list[Found]:
+    """A task and its retries have the same content. Nor must an earlier one be left, to be retried a second time."""
+    member, chain = found.member, deque([found])
+    with contextlib.suppress(UnreadableError):
+        while following := await find_retry(member.store, chain[-1].head.id):
+            chain.append(Found(member, following))
+    with contextlib.suppress(UnreadableError):
+        while earlier := await member.store.head(retried_by(task_of(await chain[0].load()))):
+            chain.appendleft(Found(member, earlier))
+    return list(chain)
 
 
 async def _stop(tasks: Iterable[Found]) -> None:
@@ -122,7 +128,7 @@ async def _stop(tasks: Iterable[Found]) -> None:
     busy = [found for found in tasks if not found.head.is_over]
     for found in busy:
         with contextlib.suppress(UnreadableError):
-            await cancel(found)
+            await found.cancel()
     members = {member.name: member for member, _ in busy}
     served = {name for name, member in members.items() if await member.store.maintenance.replicas()}
     give_up = asyncio.get_running_loop().time() + _CLEANUP_SECONDS

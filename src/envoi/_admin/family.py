@@ -1,4 +1,4 @@
-"""An agent's namespace and those of the agents that it calls in its own process, which are below it."""
+"""An agent's namespace and those of the agents that it calls in its own process."""
 
 import asyncio
 import contextlib
@@ -6,12 +6,14 @@ import sys
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple
 
+from .._engine import endings
 from .._engine.files.library import scope_of
 from .._engine.supervisor import Supervisor
 from .._protocol.errors import TaskNotFoundError, quoted
+from .._protocol.tasks import TaskState, TaskStatus
 from .._stores.base import Listener, Store, StoreError, StoreOptions
 from .._stores.custom.protocol import PROBE_NAMESPACE
-from .._stores.records import Head, Record
+from .._stores.records import QUEUED, Head, Record
 from .filters import checked_text
 
 _NAMES_SHOWN = 10
@@ -45,12 +47,20 @@ class Found(NamedTuple):
             raise TaskNotFoundError(f"Task {self.head.id} has just been deleted")
         return record
 
+    async def cancel(self) -> bool:
+        """Its cleanup is left to whichever replica holds or claims it. False if it had ended."""
+        ended, _ = await endings.write(self.member.store, self.head, TaskStatus(state=TaskState.CANCELED), QUEUED, None)
+        if ended is not None:
+            self.member.announce(ended)
+        return ended is not None
+
 
 class Family:
     """Each member's store is opened when it is first needed. Only the target of a copy `may_migrate`."""
 
     def __init__(self, store: Store, name: str | None, *, may_migrate: bool = False) -> None:
         self.name = name or ""
+        self.root = self.name  # Of the agent that is served. It differs if an operator has named a child's namespace.
         self._is_named = name is not None
         self._store = store
         self._may_migrate = may_migrate
@@ -63,11 +73,13 @@ class Family:
         """Raise StoreError unless there is such a store, and such a namespace in it."""
         await self._visit(self._store, self.name)
         try:
-            known = [name for name in await self._store.maintenance.namespaces() if name != PROBE_NAMESPACE]
+            roots = await self._store.maintenance.namespaces()
+            roots.pop(PROBE_NAMESPACE, None)
             if not self._is_named:
-                self.name = _only_agent_among(known)
-            elif known and self.name not in known and not self._may_migrate:
-                raise StoreError(f"The store has no namespace {quoted(self.name)}. It has {_listed(known)}.")
+                self.name = _only_one_of(sorted(set(roots.values())))
+            elif roots and self.name not in roots and not self._may_migrate:
+                raise StoreError(f"The store has no namespace {quoted(self.name)}. It has {_listed(sorted(roots))}.")
+            self.root = roots.get(self.name, self.name)
         except BaseException:
             await self.aclose()
             raise
@@ -77,6 +89,11 @@ class Family:
         async with self._opening:
             self._is_closed = True
             await self._resources.aclose()
+
+    def refuse_if_a_child(self, verb: str) -> None:
+        """Its files and its own children are filed under its parent."""
+        if self.root != self.name:
+            raise StoreError(f"{quoted(self.name)} is a child's namespace. To {verb}, name {quoted(self.root)}.")
 
     async def own(self) -> Member:
         """The agent's own namespace."""
@@ -90,8 +107,8 @@ class Family:
             return self._members.get(name) or await self._visit(self._store.sibling(), name)
 
     async def others(self) -> list[Member]:
-        """The namespaces below the agent's."""
-        return [await self.member(name) for name in await self._names() if name.startswith(f"{self.name}/")]
+        """The rest of the family."""
+        return [await self.member(name) for name in await self._names() if name != self.name]
 
     async def find(self, task_id: str) -> Found:
         """The task, in whichever of them it is."""
@@ -104,7 +121,7 @@ class Family:
         raise TaskNotFoundError(f"Task {quoted(task_id)} was not found in the namespace {quoted(self.name)}")
 
     async def _names(self) -> list[str]:
-        return await self._store.maintenance.namespaces()
+        return sorted(name for name, root in (await self._store.maintenance.namespaces()).items() if root == self.root)
 
     async def _visit(self, store: Store, name: str) -> Member:
         options = StoreOptions(
@@ -115,6 +132,7 @@ class Family:
             keep_waiting=None,
             max_tasks_in_memory=sys.maxsize,
             max_webhooks_per_task=1_000_000,  # The server has kept its own limit on those that are copied.
+            root=self.root,
             is_visit=True,
             may_migrate=self._may_migrate,
         )
@@ -149,8 +167,7 @@ class _Visitor:
         self.supervisor.add(name, step, lambda: interval)
 
 
-def _only_agent_among(names: Sequence[str]) -> str:
-    agents = [name for name in names if not any(name.startswith(f"{other}/") for other in names)]
+def _only_one_of(agents: Sequence[str]) -> str:
     if len(agents) > 1:
         raise StoreError(f"The store has several agents, so name a namespace: {_listed(agents)}")
     return agents[0] if agents else ""

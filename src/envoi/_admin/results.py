@@ -71,7 +71,7 @@ class Child(Struct, kw_only=True, frozen=True):
     state: TaskState | None
 
 
-class Delivery(Struct, kw_only=True, frozen=True):
+class Webhook(Struct, kw_only=True, frozen=True):
     """How one of a task's webhooks is doing.
 
     Attributes:
@@ -110,9 +110,9 @@ class Story(TaskSummary, kw_only=True, frozen=True):
     timeline: list[Moment]
     waits: list[Wait]
     children: list[Child]
-    webhooks: list[Delivery]
-    retry_of: str
-    retried_as: str
+    webhooks: list[Webhook]
+    retry_of: str | None
+    retried_as: str | None
 
 
 class Stats(Struct, kw_only=True, frozen=True):

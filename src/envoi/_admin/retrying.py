@@ -7,7 +7,7 @@ two operators who retry at once make one task between them.
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -28,7 +28,6 @@ from .._stores.records import NEVER, QUEUED, Entry, Head, Key, Kind, Snapshot, W
 from .._stores.work import Restart, Work
 from . import rewinding
 from .children import child_id_in, local_child
-from .erasing import cancel
 from .family import Family, Found, Member
 from .files import StoredFiles
 from .rewinding import Past
@@ -37,10 +36,16 @@ MAY_BE_RETRIED = TaskState.FAILED, TaskState.CANCELED
 _HELD_BACK = 10_000_000  # For how long a new task waits for its other webhooks, in microseconds.
 
 
-class Retrier:
-    """See the module's overview."""
+class _NeedsALookError(Exception):
+    """The task must not be retried along with others."""
 
-    def __init__(self, family: Family, files: StoredFiles) -> None:
+
+class Retrier:
+    """One operator's request. `repeat` has the names of failed calls to make again in any case."""
+
+    def __init__(self, family: Family, files: StoredFiles, repeat: Collection[str]) -> None:
+        self._repeat = repeat
+        self._is_one_of_many = False
         self._family = family
         self._files = files
 
@@ -52,7 +57,7 @@ class Retrier:
                 f"Task {head.id} is {in_words(head.state)}. Only one that has failed or was canceled can be retried."
             )
         while head.state in MAY_BE_RETRIED:
-            following = await retry_of(member.store, head.id)
+            following = await find_retry(member.store, head.id)
             if following is None:
                 return await self._make(Found(member, head)) or await _made_by_another(member, head)
             head = following
@@ -60,14 +65,15 @@ class Retrier:
 
     async def retry_all(self, criteria: Criteria) -> list[Task]:
         """Of each match that has none yet. One that cannot be retried is logged and passed over."""
+        self._is_one_of_many = True
         member, retries = await self._family.own(), []
         async with contextlib.aclosing(member.store.maintenance.search(criteria)) as search:
             heads = [head async for head in search]
         for head in reversed(heads):
             try:
-                if not await retry_of(member.store, head.id) and (task := await self._make(Found(member, head))):
+                if not await find_retry(member.store, head.id) and (task := await self._make(Found(member, head))):
                     retries.append(replace(task, history=[], artifacts=[]))
-            except (TaskNotFoundError, UnreadableError, UnsupportedOperationError) as error:
+            except (TaskNotFoundError, UnreadableError, UnsupportedOperationError, _NeedsALookError) as error:
                 logger.warning("Task %s was not retried: %s", head.id, error, extra=about(head.id, head.context_id))
         return retries
 
@@ -101,7 +107,15 @@ class Retrier:
         last_run = 1 + max((record.run for record, _ in calls), default=0) if run is None else run.id
         current = [(record, entry) for record, entry in calls if record.run == last_run]
         with decoding():
-            repeated = rewinding.calls_to_repeat(current, past.restart)
+            repeated, kept_failures, doubtful = rewinding.choose(current, past.restart.causes, self._repeat)
+        if doubtful and self._is_one_of_many:
+            raise _NeedsALookError(
+                f"its handler went on after {doubtful[0].label} had failed, and may have undone earlier steps. "
+                "If that is no matter, retry it by its id, or name that call as one to repeat."
+            )
+        if kept_failures and not repeated:
+            why = "The retry of task %s gets the failure of %s again, unless that call is named as one to repeat"
+            logger.warning(why, past.head.id, kept_failures[-1].label, extra=about(past.head.id, past.head.context_id))
         rejoined = await self._children(past, [record for record, _ in current], repeated, work)
         entries = []
         for record, entry in calls:
@@ -143,7 +157,7 @@ class Retrier:
         if child is None or child.head.hidden:
             return None
         if child.head.state not in TERMINAL:  # Its parent's cleanup is about to cancel it.
-            await cancel(child)
+            await child.cancel()
             child = await self._family.find(child.head.id)
         began = child.member.store.now()
         deadline = None if call.deadline is None else min(NEVER, began + call.deadline - call.began)
@@ -156,14 +170,14 @@ class Retrier:
             return None
 
 
-async def retry_of(store: Store, task_id: str) -> Head | None:
+async def find_retry(store: Store, task_id: str) -> Head | None:
     """The retry that has been made of this task, if there is one."""
     key = await store.find_key(_digest_for(task_id))
     return None if key is None else await store.head(key.task_id)
 
 
 async def _made_by_another(member: Member, old: Head) -> Task:
-    retry = await retry_of(member.store, old.id)
+    retry = await find_retry(member.store, old.id)
     if retry is None:
         raise TaskNotFoundError(f"The retry of task {old.id} has just been deleted")
     return task_of(await Found(member, retry).load())

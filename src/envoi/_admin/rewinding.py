@@ -5,10 +5,10 @@ run. It has none of that run's output, so the replay makes all of it again from 
 
 A call that went well keeps its outcome. One that failed is made again, unless the handler caught the failure and went
 on from there: a payment that has fallen back to a second bank must not now go through at the first as well. So a
-failure is kept if a later call of the same branch went well, and if it is not what ended the task.
+failure is kept if a later call of the same branch went well, unless the task ended with that very failure.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -28,6 +28,8 @@ from .._stores.work import ABSENT, Restart, Shown, Work
 
 # The id of the run in the new task. Its later runs have higher ones, and those that came before it lower ones.
 _RUN = 0
+# A handler that makes only these calls after a failure has not gone on from it.
+_IDLE = "sleep", "inbox"
 
 
 class Past(NamedTuple):
@@ -100,17 +102,30 @@ def unread_signals(past: Past) -> list[Entry]:
     return unread
 
 
-def calls_to_repeat(calls: Sequence[tuple[CallRecord, Entry]], restart: Restart) -> set[int]:
-    """The numbers of those calls of the last run that the retry makes again. A sleep goes on to its own deadline."""
-    failures = [(record, entry.time) for record, entry in calls if record.has_outcome and _has_gone_badly(record)]
+class Choice(NamedTuple):
+    """What becomes of the calls of the last run."""
+
+    repeated: set[int]  # The numbers of those that are made again.
+    kept_failures: list[CallRecord]
+    # These are repeated since they ended the task. But the handler went on from them first, perhaps to undo its work.
+    doubtful: list[CallRecord]
+
+
+def choose(calls: Sequence[tuple[CallRecord, Entry]], causes: Collection[int], names: Collection[str]) -> Choice:
+    """`causes` have ended the task, and an operator wants the failed calls with these `names` repeated in any case."""
+    ended = [(record, entry.time) for record, entry in calls if record.has_outcome]
+    failures = [(record, time) for record, time in ended if record.number in causes or _has_gone_badly(record)]
     failed = {record.number for record, _ in failures}
-    progress = _Progress(record for record, _ in calls if record.has_outcome and record.number not in failed)
-    repeated = {record.number for record, ended in failures if not progress.has_gone_on(record.branch, ended)}
-    repeated |= failed & set(restart.causes)
-    if restart.is_deliberate and failures and not repeated:  # The last failure is the likeliest reason.
-        repeated.add(failures[-1][0].number)
-    unfinished = (record for record, _ in calls if not record.has_outcome and record.method != "sleep")
-    return repeated | {record.number for record in unfinished if stream_ordered_by(record) is None}
+    progress = _Progress(record for record, _ in ended if record.number not in failed and record.method not in _IDLE)
+    handled = [
+        record for record, time in failures if progress.has_gone_on(record.branch, time) and record.name not in names
+    ]
+    kept = [record for record in handled if record.number not in causes]
+    # A sleep goes on to its own deadline.
+    unfinished = [record for record, _ in calls if not record.has_outcome and record.method != "sleep"]
+    repeated = failed - {record.number for record in kept}
+    repeated.update(record.number for record in unfinished if stream_ordered_by(record) is None)
+    return Choice(repeated, kept, [record for record in handled if record.number in causes])
 
 
 def rewound(record: CallRecord) -> CallRecord:

@@ -16,12 +16,13 @@ from .._protocol.protojson import decode
 from .._protocol.requests import TaskPushNotificationConfig
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState
 from .._stores.base import Store
-from .._stores.records import NEVER, QUEUED, Entry, Head, Kind, Webhook
+from .._stores.records import NEVER, QUEUED, Entry, Head, Kind
+from .._stores.records import Webhook as StoredWebhook
 from .._stores.work import Restart, Work
 from .children import child_id_in, local_child
 from .family import Family, Found
-from .results import Child, Delivery, Story, Wait, summary_of, time_of
-from .retrying import retry_of
+from .results import Child, Story, Wait, Webhook, summary_of, time_of
+from .retrying import find_retry
 from .rewinding import child_state_in
 from .timeline import masked, text_of, timeline_of
 
@@ -43,7 +44,7 @@ async def story_of(family: Family, found: Found) -> Story:
         delegations = _delegations(work, entries)
     if head.holder == QUEUED and head.wake_at is None:
         waits.append(await _place_in_the_queue(member.store, head))
-    retry = await retry_of(member.store, task_id)
+    retry = await find_retry(member.store, task_id)
     return Story(
         **asdict(summary_of(head)),
         namespace=member.name,
@@ -51,9 +52,9 @@ async def story_of(family: Family, found: Found) -> Story:
         timeline=timeline,
         waits=waits,
         children=await _children(family, head, records, calls) + delegations,
-        webhooks=[_delivery(webhook) for webhook in await member.store.webhooks(task_id)],
-        retry_of=retried_by(task),
-        retried_as="" if retry is None else retry.id,
+        webhooks=[_webhook(webhook) for webhook in await member.store.webhooks(task_id)],
+        retry_of=retried_by(task) or None,
+        retried_as=None if retry is None else retry.id,
     )
 
 
@@ -125,12 +126,12 @@ def _delegations(work: Work | None, entries: Sequence[Entry]) -> list[Child]:
     ]
 
 
-def _delivery(webhook: Webhook) -> Delivery:
+def _webhook(webhook: StoredWebhook) -> Webhook:
     host = ""
     if not is_sealed(webhook.config):
         with decoding():
             host = urlsplit(decode(webhook.config, TaskPushNotificationConfig).url).netloc
-    return Delivery(
+    return Webhook(
         id=webhook.id,
         host=host,
         state=_state_of(webhook),
@@ -140,7 +141,7 @@ def _delivery(webhook: Webhook) -> Delivery:
     )
 
 
-def _state_of(webhook: Webhook) -> Literal["delivered", "pending", "failing", "given_up"]:
+def _state_of(webhook: StoredWebhook) -> Literal["delivered", "pending", "failing", "given_up"]:
     if webhook.lost_after is not None:
         return "given_up"
     if webhook.failing_since is not None:

@@ -21,12 +21,14 @@ from .._stores.records import Entry, Head, Kind
 from .._stores.work import Beginning
 from .results import Moment, time_of
 
-# A password in a URL, the value of an Authorization header, and the parameters of a URL that look secret.
+# Each has the text to keep as its group: before a URL's password, before the value of an Authorization header, and
+# before any value whose name looks secret, as in `api_key=...`, `X-Api-Key: ...` or `'password': '...'`.
 _CREDENTIALS = re.compile(
-    r"(?<=://)[^/\s@]+(?=@)"
-    r"|(?:(?<=Bearer )|(?<=Basic ))[\w.~+/=-]{8,}"
-    r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=)|(?<=signature=))[^&\s'\"),]+",
-    re.IGNORECASE,
+    r"""(://)[^/\s]+(?=@)
+    | (\b(?:Bearer|Basic)\s)[\w.~+/=-]{8,}
+    | ((?:key|token|secret|passw(?:or)?d|credentials?|signature|cookie)['"]?(?:=|:\s?))
+      (?:b?'[^'\n]*'|b?"[^"\n]*"|[^&\s'"),]+)""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 _Timed = tuple[int, Moment]  # With the time by which it is put in order.
@@ -65,7 +67,7 @@ def text_of(parts: Sequence[Part]) -> str:
 
 def masked(text: str) -> str:
     """An error's text, which may quote a request."""
-    return _CREDENTIALS.sub("***", text)
+    return _CREDENTIALS.sub(r"\1\2\3***", text)
 
 
 def _in_order(moments: list[_Timed]) -> list[Moment]:

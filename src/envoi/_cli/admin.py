@@ -205,18 +205,19 @@ def signal_(session: _Session, task_id: str, name: str, value: str) -> None:
 @admin.command()
 @click.argument("task_id", required=False)
 @_filter_options
+@click.option("--repeat", multiple=True, metavar="NAME", help="A failed call to make again though it was handled.")
 @click.option("--webhooks", is_flag=True, help="Send again what webhooks have lost, and run no task.")
 @_works_on_a_store
-def retry(session: _Session, task_id: str | None, webhooks: bool, **filters: Any) -> None:
+def retry(session: _Session, task_id: str | None, repeat: tuple[str, ...], webhooks: bool, **filters: Any) -> None:
     """Run a failed or canceled task again from its recorded steps, or all failed ones that match a filter."""
     _check_choice(task_id, filters, needs_one=not webhooks)
     if webhooks:
         count = session.run(lambda admin: admin.retry_webhooks(task_id, **filters))
         return session.show({"webhooks": count}, f"{counted(count, 'webhook')} will be tried again.")
     if task_id is not None:
-        task = session.run(lambda admin: admin.retry(task_id))
+        task = session.run(lambda admin: admin.retry(task_id, repeat=repeat))
         return session.show(task, task.id)
-    retries = session.run(lambda admin: admin.retry(**filters))
+    retries = session.run(lambda admin: admin.retry(repeat=repeat, **filters))
     if session.as_json:
         return print_json({"tasks": retries})
     show_table(["Id", "Retry of"], [(each.id, retried_by(each)) for each in retries])
@@ -236,7 +237,10 @@ def erase(session: _Session, task_id: str | None, keep_files: bool, yes: bool, *
         raise ValueError("Give a task's id, --context-id or --caller")
     if not yes:
         plan = session.run(lambda admin: admin.erase(task_id, keep_files=keep_files, dry_run=True, **filters))
-        click.confirm(f"This erases {erasure_in_words(plan)} for good. Go on?", abort=True, err=True)
+        try:
+            click.confirm(f"This erases {erasure_in_words(plan)} for good. Go on?", abort=True, err=True)
+        except click.Abort:
+            _fail("Aborted", "Nothing was erased. Answer y, or pass --yes.", 1, session.as_json)
     erased = session.run(lambda admin: admin.erase(task_id, keep_files=keep_files, **filters))
     session.show(erased, f"Erased {erasure_in_words(erased)}.")
 

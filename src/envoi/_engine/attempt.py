@@ -151,7 +151,7 @@ class Attempt:
         if message is not None:
             self.own_output.count(size)
         if state is _FAILED:
-            self._note_restart(None, is_deliberate=True)
+            self._note_restart(None)
             message = None if message is None else failures.passed_on(message)
         else:
             self._keep_state()
@@ -354,7 +354,7 @@ class Attempt:
     def fail(self, why: Message, error: BaseException | None = None) -> None:
         """End the task as failed, whatever the handler is doing."""
         self.reveal()
-        self._note_restart(error, is_deliberate=False)
+        self._note_restart(error)
         self._write_ending(_FAILED, self._as_the_agents(why))
 
     def fail_with(self, error: BaseException) -> None:
@@ -391,8 +391,8 @@ class Attempt:
         self._write_ending(state, message)
         self._finish(_FINISH)
 
-    def _note_restart(self, error: BaseException | None, *, is_deliberate: bool) -> None:
-        restart = trail.restart_of(self.services.agent, self.log.head, self.work, error, is_deliberate=is_deliberate)
+    def _note_restart(self, error: BaseException | None) -> None:
+        restart = trail.restart_of(self.services.agent, self.log.head, self.work, error)
         self.log.add_entry(Kind.RESTART, "", restart)
 
     def _finish(self, event: Event) -> None:

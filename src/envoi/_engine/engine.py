@@ -115,6 +115,7 @@ class Engine:
             keep_waiting=settings.keep_waiting,
             max_tasks_in_memory=settings.max_tasks_in_memory,
             max_webhooks_per_task=settings.max_webhooks_per_task,
+            root=settings.files.namespace,
         )
         if self.library is not None:
             await self.library.open()

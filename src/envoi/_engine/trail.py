@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec.structs import replace
 
 from .._agents.agent import Agent
-from .._protocol.errors import A2AError
 from .._protocol.protojson import encode
 from .._protocol.stamps import clock
 from .._stores.records import Head, Kind
@@ -35,15 +34,12 @@ def note_attempt(log: TaskLog, work: Work, cause: Literal["crash", "stop"]) -> N
     log.add_entry(Kind.ATTEMPT, "", encode(beginning))
 
 
-def restart_of(
-    agent: Agent, head: Head, work: Work, error: BaseException | None = None, *, is_deliberate: bool = False
-) -> bytes:
+def restart_of(agent: Agent, head: Head, work: Work, error: BaseException | None = None) -> bytes:
     """The body of the entry for a task that ends badly."""
     restart = Restart(
         work=without_token(work),
         queue_key=busy.queue_key(agent, head.owner, head.context_id),
         causes=calls_behind(error),
-        is_deliberate=is_deliberate or isinstance(error, A2AError),
     )
     return encode(restart)
 

@@ -63,6 +63,7 @@ class StoreOptions(NamedTuple):
     keep_waiting: float | None
     max_tasks_in_memory: int
     max_webhooks_per_task: int
+    root: str | None = None  # For the namespace of an agent that a handler calls, that of the agent that is served.
     is_visit: bool = False  # It is opened for an operator, who runs no tasks and so takes no lease.
     may_migrate: bool = True  # Otherwise a store that is missing or has an older format is refused, and left as it is.
 

@@ -62,8 +62,8 @@ class WebhookCounts(NamedTuple):
 class Maintenance(Protocol):
     """See the module's overview."""
 
-    async def namespaces(self) -> list[str]:
-        """All those of the store that it knows of, sorted."""
+    async def namespaces(self) -> dict[str, str]:
+        """All those of the store that it knows of, each with its root, which for an agent that is served is itself."""
 
     async def replicas(self) -> int:
         """How many processes serve this namespace. One that was killed counts until its lease has run out."""

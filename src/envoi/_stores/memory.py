@@ -244,7 +244,7 @@ class MemoryStore:
 
     async def _insert(self, row: Row) -> None:
         """Add a task from another store, in place of any with its id."""
-        raise NotImplementedError("Nothing is copied to a store that ends with its process")
+        self._put(row)
 
     # The rest.
 

@@ -27,9 +27,10 @@ class MemoryMaintenance:
         self._store = store
         self._table = store._table
 
-    async def namespaces(self) -> list[str]:
-        own = [self._store._options.namespace] if self._table.rows else []
-        return sorted([*own, *self._store._other_namespaces])
+    async def namespaces(self) -> dict[str, str]:
+        """A record does not say whether it is a child's, so that goes by the names."""
+        names = [*self._store._other_namespaces, *([self._store._options.namespace] if self._table.rows else [])]
+        return {name: min(each for each in names if f"{name}/".startswith(f"{each}/")) for name in names}
 
     async def replicas(self) -> int:
         return int(self._store._is_served)

@@ -49,6 +49,11 @@ def sqlite_file_of(store: Store) -> Path | None:
     return store.path if isinstance(store, SQLStore) else None
 
 
+def is_same_database(one: Store, other: Store) -> bool:
+    """As far as their addresses show."""
+    return isinstance(one, SQLStore) and isinstance(other, SQLStore) and one.name == other.name
+
+
 def _without_query(path: str) -> str:
     """Other libraries take options after a question mark. A store that has one in its name must still be found."""
     name, mark, query = path.partition("?")

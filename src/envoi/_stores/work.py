@@ -98,6 +98,4 @@ class Restart(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     work: Work  # As the task left it, but without the caller's token.
     queue_key: str | None = None
-    # The numbers of the calls whose failure led to the exception that ended it.
-    causes: list[int] = []
-    is_deliberate: bool = False  # The handler chose to fail, by setting the state or by raising an A2AError.
+    causes: list[int] = []  # The numbers of the calls that raised the exception which ended it.

@@ -133,8 +133,12 @@ class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         """What the handler gets from a call that has failed."""
         assert self.failure is not None
         error = self.failure.as_error(self.name)
-        setattr(error, _CALL_NUMBER, self.number)
+        self.take_blame_for(error)
         return error
+
+    def take_blame_for(self, error: Exception) -> None:
+        """If this error ends the task, a retry makes this call again."""
+        setattr(error, _CALL_NUMBER, self.number)
 
 
 _decode = msgspec.json.Decoder(CallRecord).decode
@@ -171,14 +175,17 @@ def children_in(entries: Iterable[Entry]) -> dict[tuple[int, int], ChildProgress
 
 
 def calls_behind(error: BaseException | None) -> list[int]:
-    """The numbers of the calls whose failures have led to this exception."""
+    """The numbers of the calls that raised this exception, or one that it was raised from.
+
+    Its context does not count, since that may be a failure which the handler had dealt with.
+    """
     found: dict[int, BaseException] = {}
     waiting = [error]
     while waiting:
         each = waiting.pop()
         if each is not None and id(each) not in found:
             found[id(each)] = each
-            waiting += [each.__cause__, each.__context__]
+            waiting.append(each.__cause__)
             waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
     return sorted({vars(each)[_CALL_NUMBER] for each in found.values() if _CALL_NUMBER in vars(each)})
 

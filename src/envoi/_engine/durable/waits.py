@@ -58,7 +58,12 @@ def wait_for(run: Run, name: str, annotation: Any, timeout: float | None) -> Cor
                 return Failure("timeout", f"The signal {name!r} did not come in time")
 
     async def perform() -> Any:
-        return read_as(shape, await run.perform(call, work), call, lax=True)
+        value = await run.perform(call, work)
+        try:
+            return read_as(shape, value, call, lax=True)
+        except MisuseError as error:
+            call.record.take_blame_for(error)  # A retry then waits for a value that fits.
+            raise
 
     return perform()
 

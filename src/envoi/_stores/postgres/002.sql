@@ -14,8 +14,9 @@ ALTER TABLE envoi.webhooks ADD COLUMN error bytea, ADD COLUMN failed_at bigint, 
 ALTER TABLE envoi.aliases ADD COLUMN name bytea;  -- Another kind of store needs it, if the task is copied there.
 
 -- Every namespace that has been served, so that an operator's typo is not taken for an agent without tasks.
-CREATE TABLE envoi.namespaces (name text COLLATE "C" PRIMARY KEY);
-INSERT INTO envoi.namespaces SELECT DISTINCT namespace FROM envoi.tasks;
+-- `root` is the namespace itself or, for an agent that a handler calls, that of the agent that is served.
+CREATE TABLE envoi.namespaces (name text COLLATE "C" PRIMARY KEY, root text NOT NULL);
+INSERT INTO envoi.namespaces SELECT DISTINCT namespace, namespace FROM envoi.tasks;
 
 DROP INDEX envoi.tasks_by_context;
 CREATE INDEX tasks_by_context ON envoi.tasks (context_id, created);

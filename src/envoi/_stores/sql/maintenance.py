@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
+from ..._logs import logger
 from ..base import StoreOptions
 from ..maintenance import Criteria, TaskCount, WebhookCounts
 from ..records import Head
@@ -28,8 +29,8 @@ class SQLMaintenance:
         self._patient_db = Database(dialect, options.namespace, holder, _SECONDS)
         self._transfer = Transfer(self._patient_db, dialect.text, options)
 
-    async def namespaces(self) -> list[str]:
-        return sorted(name for (name,) in await self._db.run("namespaces"))
+    async def namespaces(self) -> dict[str, str]:
+        return {row[0]: row[1] for row in await self._db.run("namespaces")}
 
     async def replicas(self) -> int:
         return sum(is_running for _, _, is_running in await self._leases())
@@ -40,6 +41,8 @@ class SQLMaintenance:
         at_first = {holder: expires for holder, expires, _ in leases}
         if at_first and await self._db.present(list(at_first)):
             return True
+        if any(is_running for _, _, is_running in leases):
+            logger.warning("A server has not given up its lease. Waiting to see whether it is still alive.")
         while any(is_running for _, _, is_running in leases):
             await asyncio.sleep(_LOOK_SECONDS)
             leases = await self._leases()

@@ -41,6 +41,7 @@ class SQLStore:
 
     def __init__(self, dialect: Dialect, path: Path | None = None) -> None:
         self.path = path  # Of a database that is a local file.
+        self.name = dialect.name
         self.holder = ""
         self.has_old_replicas = False
         self._dialect = dialect
@@ -67,7 +68,7 @@ class SQLStore:
         await self._dialect.open(self.holder, options, listener)
         try:
             if options.may_migrate:
-                await self._db.run("add_namespace")
+                await self._db.run("add_namespace", root=options.root or options.namespace)
             await self._outlook()
             if not options.is_visit:
                 self._heartbeat = Heartbeat(self._dialect, self.holder, options)

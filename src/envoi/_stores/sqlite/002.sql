@@ -17,8 +17,9 @@ ALTER TABLE webhooks ADD COLUMN failed_at INTEGER;
 ALTER TABLE webhooks ADD COLUMN lost_after INTEGER;
 
 -- Every namespace that has been served, so that an operator's typo is not taken for an agent without tasks.
-CREATE TABLE namespaces (name TEXT PRIMARY KEY) STRICT;
-INSERT INTO namespaces SELECT DISTINCT namespace FROM tasks;
+-- `root` is the namespace itself or, for an agent that a handler calls, that of the agent that is served.
+CREATE TABLE namespaces (name TEXT PRIMARY KEY, root TEXT NOT NULL) STRICT;
+INSERT INTO namespaces SELECT DISTINCT namespace, namespace FROM tasks;
 
 DROP INDEX tasks_by_context;
 CREATE INDEX tasks_by_context ON tasks (context_id, created);

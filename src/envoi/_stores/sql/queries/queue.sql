@@ -97,7 +97,7 @@ SELECT name, expires FROM (
 ) holders LEFT JOIN envoi.leases ON holder = name WHERE name NOT IN ('', :me)
 
 -- name: add_namespace
-INSERT INTO envoi.namespaces (name) VALUES (:namespace) ON CONFLICT DO NOTHING
+INSERT INTO envoi.namespaces (name, root) VALUES (:namespace, :root) ON CONFLICT DO NOTHING
 
 -- name: renew_lease
 INSERT INTO envoi.leases (holder, expires) VALUES (:me, envoi.clock() + :lease)

@@ -72,7 +72,7 @@ FROM envoi.tasks /* NOT INDEXED */ WHERE namespace = :namespace GROUP BY skill, 
 SELECT ({webhook_backlog}), count(failing_since), count(lost_after) FROM {in_trouble}
 
 -- name: namespaces
-SELECT name FROM envoi.namespaces
+SELECT name, root FROM envoi.namespaces
 
 -- name: all_leases
 SELECT holder, expires, expires > envoi.clock() FROM envoi.leases
