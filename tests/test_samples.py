@@ -100,3 +100,17 @@ async def test_a_migrated_database_has_the_schema_of_a_fresh_one(start, postgres
         await (await start(envoi.agent(lambda ctx: None), store=postgres)).stop()
         schemas.append(sql(postgres, described))
     assert schemas[0] == schemas[1]
+
+
+async def test_a_sample_can_be_told_and_copied(start, restored, tmp_path, caplog):
+    async def stories(admin):
+        return [await admin.inspect(task.id) async for task in admin.list_tasks()]
+
+    server = await start(sample, store=restored, keep_finished=None, keep_waiting=None)
+    await server.stop()
+    target = f"sqlite:///{tmp_path}/target.db"
+    copied = await server.admin.copy_to(target)
+    async with envoi.Admin(target) as admin:
+        assert await stories(admin) == await stories(server.admin)
+        assert len(await stories(admin)) == copied > 4
+    assert ("without the id that its A2A 0.1 caller chose" in caplog.text) == restored.startswith("postgres")

@@ -211,3 +211,12 @@ async def test_a_childs_namespace_is_told_from_an_agent_with_a_slash_in_its_name
             await refused
     assert (await server.admin.erase(caller="ada")).tasks == 2
     assert (await neighbour.admin.erase(caller="ada")).tasks == 1
+
+
+async def test_a_child_that_was_retried_by_itself_goes_with_its_parent(serve, bank, sqlite, tmp_path):
+    server, client = await serve(sqlite)
+    bank.down.add("stamp")
+    parent = (await client.send(f"call {MARKER}")).task
+    await server.admin.retry((await server.admin.inspect(parent.id)).children[0].task_id)
+    assert (await server.admin.erase(parent.id)).tasks == 3
+    assert await places_with(MARKER, sqlite, tmp_path) == []

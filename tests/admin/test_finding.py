@@ -227,3 +227,25 @@ async def test_a_folder_that_is_served_is_refused_and_an_admin_must_be_open(serv
         await visit(files)
     with pytest.raises(RuntimeError, match="async with"):
         await Admin(files).stats()
+
+
+async def test_a_reference_and_a_failed_webhook_must_both_match(serve, sqlite, receiver):
+    server, client = await serve(sqlite)
+    receiver.status = 503
+    hooked, plain = [(await client.send("raise it", **options)).task for options in ({"webhook": receiver.url}, {})]
+    await eventually(lambda: ids(server.admin.list_tasks(failed_webhook=True)))
+    for task, expected in (hooked, [hooked.id]), (plain, []):
+        reference = task.status.message.metadata["reference"]
+        assert await ids(server.admin.list_tasks(reference=reference, failed_webhook=True)) == expected
+
+
+async def test_an_admin_can_be_opened_again_but_not_twice_at_once(serve, sqlite):
+    server, client = await serve(sqlite)
+    await client.send("sleep 1e12", wait=False)
+    admin = Admin(sqlite)
+    for _ in range(2):
+        async with admin, server.admin:
+            (task_id,) = await ids(admin.list_tasks())
+            assert (await waiting_for(admin, task_id, "sleep")).waits[0].until.year == 9999
+            with pytest.raises(RuntimeError, match="open already"):
+                await admin.__aenter__()

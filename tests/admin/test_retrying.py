@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import apsw
 import pytest
 from bank import ids, story_when, until_paused, waiting_for
 from support import asker, eventually
@@ -418,3 +419,45 @@ async def test_what_a_webhook_has_lost_is_sent_again_even_after_a_restart(serve,
     assert [post.event.artifact.text for post in posts if hasattr(post.event, "artifact")] == ["hello"]
     await story_when(server.admin, task.id, lambda story: story.webhooks[0].state == "delivered")
     assert await server.admin.retry_webhooks(task.id) == 0
+
+
+async def test_a_child_that_had_completed_unseen_is_not_run_again(serve, bank):
+    @envoi.agent
+    async def agent(ctx):
+        reply, _ = await asyncio.gather(ctx.call(bank.clerk, "wait"), ctx.ask("And?"))
+        return reply.text
+
+    server, client = await serve(agent=agent)
+    old = (await client.send("go")).task
+    (child,) = (await server.admin.inspect(old.id)).children
+    await server.admin.signal(child.task_id, "stamp")
+    await story_when(server.admin, child.task_id, lambda story: story.state is TaskState.COMPLETED)
+    await client.cancel_task(old.id)
+    new = (await client.wait(await server.admin.retry(old.id))).task
+    assert ((await client.send("on", task_id=new.id)).text, bank.calls) == ("stamped wait", {"file": 1, "stamp": 1})
+
+
+async def test_a_stream_that_broke_beside_other_calls_is_read_again(retried, bank):
+    async def words():
+        yield "one "
+        yield await bank.work("model", "")
+
+    async def read(ctx):
+        return "".join([word async for word in ctx.stream("words", words)])
+
+    async def handler(ctx):
+        text, _ = await asyncio.gather(read(ctx), ctx.sleep(0.05), return_exceptions=True)
+        return text.upper()
+
+    assert (await retried(handler, "model")).text == "ONE MODEL"
+
+
+async def test_without_its_place_a_task_starts_afresh_only_if_it_has_no_steps(serve, bank, sqlite):
+    server, client = await serve(sqlite)
+    bank.down.add("pay")
+    plain, with_steps = [(await client.send(text)).task for text in ("raise it", "pay 1")]
+    with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as database:
+        database.execute("DELETE FROM entries WHERE kind = 'restart'")  # As when an older replica has let it go.
+    assert (await server.admin.retry(plain.id)).history[0].text == "raise it"
+    with pytest.raises(envoi.UnsupportedOperationError, match="has not kept where to go on"):
+        await server.admin.retry(with_steps.id)

@@ -82,8 +82,9 @@ class Eraser:
                 for call in children_in(await member.store.entries(head.id)).values():
                     child = await local_child(self._family, head, call)
                     if child is not None and child.head.id not in seen:
-                        seen.add(child.head.id)
-                        tasks.append(child)
+                        relatives = [each for each in await _with_retries(child) if each.head.id not in seen]
+                        seen.update(each.head.id for each in relatives)
+                        tasks += relatives
         new = [found for found in tasks if found.head.id not in self._tasks]
         self._tasks |= {found.head.id: found for found in new}
         return new
