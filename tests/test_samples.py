@@ -6,6 +6,7 @@ import shutil
 
 import apsw
 import pytest
+from msgspec.structs import replace
 from services import sql
 from support import ROOT, collect
 
@@ -104,7 +105,8 @@ async def test_a_migrated_database_has_the_schema_of_a_fresh_one(start, postgres
 
 async def test_a_sample_can_be_told_and_copied(start, restored, tmp_path, caplog):
     async def stories(admin):
-        return [await admin.inspect(task.id) async for task in admin.list_tasks()]
+        """A dead process's task is queued in the target, so it waits for something else there."""
+        return [replace(await admin.inspect(task.id), waits=[]) async for task in admin.list_tasks()]
 
     server = await start(sample, store=restored, keep_finished=None, keep_waiting=None)
     await server.stop()

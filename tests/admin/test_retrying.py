@@ -394,6 +394,7 @@ async def test_a_task_that_failed_under_format_1_starts_from_its_first_message(
     process = await launch(sqlite, source=released, namespace="bank")
     old = (await connect(process.url).send("block never")).task
     assert old.status.state is TaskState.FAILED
+    process.kill()
     server, _ = await serve(sqlite)
     new = await server.admin.retry(old.id)
     story = await story_when(server.admin, new.id, lambda story: story.state.is_terminal)

@@ -21,6 +21,8 @@ class ServerAdmin(Admin):
         self._lifecycle = lifecycle
         self._site = None
         self._engine: Engine | None = None  # The one that `_site` was opened beside.
+        self._stopped_site: Site | None = None
+        self._calls_while_stopped = 0
         self._opening = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -46,9 +48,23 @@ class ServerAdmin(Admin):
                 site = self._site
             yield site
         else:
-            site = await self._open()
-            async with contextlib.aclosing(site.family):
+            async with self._opened_while_stopped() as site:
                 yield site
+
+    @contextlib.asynccontextmanager
+    async def _opened_while_stopped(self) -> AsyncIterator[Site]:
+        """Nobody would close it later, so it is open only while calls are under way. A folder can be open only once."""
+        async with self._opening:
+            site = self._stopped_site = self._stopped_site or await self._open()
+            self._calls_while_stopped += 1
+        try:
+            yield site
+        finally:
+            self._calls_while_stopped -= 1
+            if not self._calls_while_stopped:
+                self._stopped_site = None
+                async with self._opening:
+                    await site.family.aclose()
 
     async def _open(self) -> Site:
         lifecycle = self._lifecycle
