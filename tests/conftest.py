@@ -35,6 +35,14 @@ os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """PostgreSQL runs nearly the same statements as SQLite, so a quick run leaves it out in these folders."""
+    for item in items:
+        if item.path.parent.name in ("admin", "durable") and "postgres" in item.name.partition("[")[2]:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Fewer collections, since a full one walks every framework that any test file has imported."""
     gc.set_threshold(50_000)

@@ -10,14 +10,6 @@ from support import ROOT, DictStore
 import envoi
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """PostgreSQL runs nearly the same statements as SQLite, so a quick run leaves it out here."""
-    for item in items:
-        if item.path.parent.name == "admin" and "postgres" in item.name.partition("[")[2]:
-            item.add_marker(pytest.mark.slow)
-
-
 @pytest.fixture
 def bank():
     return Bank()
