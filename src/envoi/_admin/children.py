@@ -11,8 +11,7 @@ from .family import Family, Found
 
 async def local_child(family: Family, parent: Head, call: ChildProgress) -> Found | None:
     """The call's task, if that is in this store. One that was sent and never answered is known by its message."""
-    members = [await family.own(), *await family.others()]
-    member = next((each for each in members if each.name == f"{family.root}/{call.agent}"), None)
+    member = await family.of_agent(call.agent)
     if member is None:
         return None
     if task_id := child_id_in(call):

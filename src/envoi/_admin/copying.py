@@ -8,14 +8,13 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 
 from msgspec import DecodeError
-from msgspec.structs import replace
 
 from .._logs import about, logger
 from .._protocol.errors import A2AError, quoted
 from .._stores.base import Store, StoreError, UnreadableError
 from .._stores.maintenance import Criteria
-from .._stores.records import QUEUED, Head, Position
-from .._stores.rows import Row
+from .._stores.records import Head, Position
+from .._stores.rows import let_go
 from .._stores.urls import is_same_database
 from .family import Family, Member
 
@@ -87,16 +86,10 @@ async def _copy_or_blame(source: Store, target: Store, task_ids: list[str]) -> l
     try:
         async with contextlib.aclosing(source.maintenance.export(task_ids)) as batches:
             async for rows in batches:
-                await target.maintenance.insert([_let_go(row) for row in rows])
+                await target.maintenance.insert([let_go(row) for row in rows])
     except _DAMAGE as error:
         if len(task_ids) == 1:
             logger.error("Task %s cannot be copied: %s", task_ids[0], error, extra=about(task_ids[0]))
             return task_ids
         return [damaged for task_id in task_ids for damaged in await _copy_or_blame(source, target, [task_id])]
     return []
-
-
-def _let_go(row: Row) -> Row:
-    """Whoever held the task or its webhooks is gone, so on the target it is recovered as after a crash."""
-    head = replace(row.head, holder=QUEUED) if row.head.holder else row.head
-    return replace(row, head=head, webhooks=tuple(replace(each, holder=None) for each in row.webhooks), last_write=0)

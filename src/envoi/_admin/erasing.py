@@ -50,6 +50,7 @@ class Eraser:
 
     async def erase(self) -> Erasure:
         """Delete it all."""
+        # The files are listed twice, so that nothing is canceled if they cannot be listed at all.
         unfinished = (await self.prepare()).unfinished
         await _stop(self._tasks.values())
         with contextlib.suppress(TaskNotFoundError):  # Another operator has been quicker.

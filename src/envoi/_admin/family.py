@@ -110,6 +110,11 @@ class Family:
         """The rest of the family."""
         return [await self.member(name) for name in await self._names() if name != self.name]
 
+    async def of_agent(self, agent: str) -> Member | None:
+        """The namespace of an agent that is called in the process, if the store has one."""
+        name = f"{self.root}/{agent}"
+        return await self.member(name) if name == self.name or name in await self._names() else None
+
     async def find(self, task_id: str) -> Found:
         """The task, in whichever of them it is."""
         own = await self.own()

@@ -29,9 +29,7 @@ class StoredFiles:
     async def hold(self, documents: Collection[bytes], caller: str, scope: str, task_id: str) -> None:
         """Keep those of the caller's files that are named anywhere in these, as for a message to the task."""
         if catalog := await self._opened():
-            for file_id in catalog.signer.ids_in(documents):
-                if catalog.signer.belongs_to(file_id, caller):
-                    await catalog.add(Hold(file_id, Kind.SENT, scope, task_id))
+            await catalog.keep(catalog.signer.ids_in(documents), Kind.SENT, caller, scope, task_id)
 
     async def held_by(self, task_ids: Container[str], caller: str | None) -> Release:
         """With a `caller`, all that is theirs: their uploads too, and what tasks that have expired still hold."""

@@ -1,14 +1,13 @@
 """What `Admin` returns. `envoi admin --json` prints these as they are."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from .._protocol.stamps import time_of
 from .._protocol.tasks import Task, TaskState
 from .._stores.records import Head
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class TaskSummary(Struct, kw_only=True, frozen=True):
@@ -151,14 +150,6 @@ class Erasure(Struct, kw_only=True, frozen=True):
     tasks: int
     unfinished: int
     files: int
-
-
-def time_of(micros: int) -> datetime:
-    """From a stored time. A deadline may lie beyond the last year that Python has."""
-    try:
-        return _EPOCH + timedelta(microseconds=micros)
-    except OverflowError:
-        return datetime.max.replace(tzinfo=UTC)
 
 
 def summary_of(head: Head) -> TaskSummary:

@@ -90,11 +90,10 @@ class Retrier:
             head, turn=past.head.turn, skill=old.skill, queue_key=past.restart.queue_key, inputs=len(signals)
         )
         entries = [*await self._records(past, work), *signals]
-        first = Write(
-            head, None, 0, snapshot=Snapshot(0, encode(task), head.inputs), work=encode(work), entries=entries
-        )
+        task_json, work_json = encode(task), encode(work)
+        first = Write(head, None, 0, snapshot=Snapshot(0, task_json, head.inputs), work=work_json, entries=entries)
         first.key = Key(_digest_for(old.id), "", head.id, head.turn, NEVER, keeps_task=False)
-        documents = [encode(task), encode(work), *(entry.body for entry in entries)]
+        documents = [task_json, work_json, *(entry.body for entry in entries)]
         await self._files.hold(documents, head.caller, member.scope, head.id)
         if not await _commit(member.store, first, await member.store.webhooks(old.id)):
             return None

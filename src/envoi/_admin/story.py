@@ -14,6 +14,7 @@ from .._engine.durable.records import CallRecord, ChildProgress, children_in, re
 from .._engine.records import decoding, task_json, work_of
 from .._protocol.protojson import decode
 from .._protocol.requests import TaskPushNotificationConfig
+from .._protocol.stamps import time_of
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState
 from .._stores.base import Store
 from .._stores.records import NEVER, QUEUED, Entry, Head, Kind
@@ -21,7 +22,7 @@ from .._stores.records import Webhook as StoredWebhook
 from .._stores.work import Restart, Work
 from .children import child_id_in, local_child
 from .family import Family, Found
-from .results import Child, Story, Wait, Webhook, summary_of, time_of
+from .results import Child, Story, Wait, Webhook, summary_of
 from .retrying import find_retry
 from .rewinding import child_state_in
 from .timeline import masked, text_of, timeline_of

@@ -16,10 +16,11 @@ from .._engine.failures import StoredError
 from .._engine.inputs import Signal
 from .._protocol.content import Message, Part, Role
 from .._protocol.protojson import encode
+from .._protocol.stamps import time_of
 from .._protocol.tasks import ENDS_TURN, Task, TaskState, in_words
 from .._stores.records import Entry, Head, Kind
 from .._stores.work import Beginning
-from .results import Moment, time_of
+from .results import Moment
 
 # Each has the text to keep as its group: before a URL's password, before the value of an Authorization header, and
 # before any value whose name looks secret, as in `api_key=...`, `X-Api-Key: ...` or `'password': '...'`.

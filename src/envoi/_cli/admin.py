@@ -21,7 +21,7 @@ from .._protocol.errors import A2AError
 from .._protocol.tasks import in_words
 from .._stores.base import StoreError
 from .._terminal import fail, note
-from .calling import print_json
+from .calling import print_json, with_options
 from .reports import counted, erasure_in_words, show_list, show_stats, show_story
 from .serve import DEFAULT_STORE
 from .showing import show_table, write
@@ -65,11 +65,7 @@ def _time(text: str) -> datetime:
         raise ValueError(f"{text!r} is neither a time such as 2026-03-01T08:00 nor an age such as 12h") from None
 
 
-def _with(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
-    return lambda command: functools.reduce(lambda result, option: option(result), reversed(options), command)
-
-
-_store_options = _with(
+_store_options = with_options(
     click.option(
         "--store", envvar="ENVOI_STORE", show_envvar=True, default=DEFAULT_STORE, show_default=True, metavar="URL"
     ),
@@ -83,12 +79,12 @@ _store_options = _with(
     ),
     click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts."),
 )
-_owner_options = _with(
+_owner_options = with_options(
     click.option("--caller", help="Only this caller's tasks. The anonymous caller is ''."),
     click.option("--tenant", help="Only this tenant's."),
     click.option("--context-id", help="Only this conversation's."),
 )
-_filter_options = _with(
+_filter_options = with_options(
     click.option("--state", type=click.Choice(list(STATES)), help="Only those in this state."),
     _owner_options,
     click.option("--skill", help="Only this skill's."),
@@ -108,11 +104,9 @@ def _works_on_a_store(command: _Command) -> _Command:
             command(_Session(Admin(store, namespace=namespace, files=files), as_json), **given)
         except A2AError as error:
             _fail(type(error).__name__, error.message, 1, as_json)
-        except StoreError as error:
-            _fail("StoreError", str(error), 1, as_json)
         except BrokenPipeError:
             raise  # click ends quietly.
-        except OSError as error:
+        except (StoreError, OSError) as error:
             _fail("StoreError", str(error), 1, as_json)
         except (ValueError, ImportError) as error:
             _fail("A2ACLI_ERR_USAGE", str(error), 2, as_json)

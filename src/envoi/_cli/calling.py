@@ -41,6 +41,8 @@ def _secret(flag: str, purpose: str) -> Any:
     )
 
 
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 _OPTIONS = [
     click.argument("url"),
     click.option(
@@ -110,9 +112,18 @@ def calls_an_agent(command: Callable[..., Awaitable[None]]) -> Callable[..., Non
         except OSError as error:
             _fail(remote, str(error), 1)
 
-    for option in reversed(_OPTIONS):
-        run = option(run)
-    return run
+    return with_options(*_OPTIONS)(run)
+
+
+def with_options(*options: _Decorator) -> _Decorator:
+    """One decorator for several of click's options. The help lists them in this order."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def print_json(value: object) -> None:

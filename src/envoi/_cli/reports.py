@@ -1,14 +1,13 @@
 """What `envoi admin` shows to people. Stored text is escaped even in a pipe, and `--json` has it exactly."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 
 from .._admin.results import Erasure, Moment, Stats, Story, TaskSummary, Wait
 from .._admin.timeline import text_of
 from .._protocol.protojson import encode
 from .._protocol.tasks import in_words
 from .._terminal import inert, one_line
-from .showing import show_table, write
+from .showing import show_table, shown_time, write
 
 _LONGEST_VALUE = 200
 _CAUSES = {"message": "", "wake": ", woken without a message", "crash": ", after a crash", "stop": ", after a stop"}
@@ -37,7 +36,8 @@ def erasure_in_words(erasure: Erasure) -> str:
 def show_list(tasks: Iterable[TaskSummary]) -> None:
     """The context's id is left out, since a line has no room for a second one."""
     rows = [
-        (each.id, in_words(each.state), _time(each.updated), each.caller, each.tenant, each.skill) for each in tasks
+        (each.id, in_words(each.state), shown_time(each.updated), each.caller, each.tenant, each.skill)
+        for each in tasks
     ]
     show_table(["Id", "State", "Updated", "Caller", "Tenant", "Skill"], rows)
 
@@ -92,9 +92,9 @@ def _fields_of(story: Story) -> Iterator[tuple[str, str]]:
     for webhook in story.webhooks:
         text = f"{webhook.host or webhook.id}: {webhook.state.replace('_', ' ')}"
         if webhook.next_try is not None:
-            text += f", next try at {_time(webhook.next_try)}"
+            text += f", next try at {shown_time(webhook.next_try)}"
         if webhook.last_error:
-            text += f". Last error at {_time(webhook.last_error_at)}: {webhook.last_error}"
+            text += f". Last error at {shown_time(webhook.last_error_at)}: {webhook.last_error}"
         yield "Webhook", text
     for artifact in story.task.artifacts:
         text = text_of(artifact.parts)
@@ -105,7 +105,7 @@ def _wait_in_words(wait: Wait) -> str:
     text = _WAITS[wait.kind]
     if wait.name:
         text += f" ({_shortened(wait.name)})"
-    return text if wait.until is None else f"{text} until {_time(wait.until)}"
+    return text if wait.until is None else f"{text} until {shown_time(wait.until)}"
 
 
 def _row_of(moment: Moment) -> tuple[str, str, str, str]:
@@ -118,7 +118,7 @@ def _row_of(moment: Moment) -> tuple[str, str, str, str]:
     if moment.tries > 1:
         what += f" ({moment.tries} tries)"
     took = "" if moment.seconds is None else f"{moment.seconds:,.3f} s"
-    return _time(moment.time), what, took, _shortened(details)
+    return shown_time(moment.time), what, took, _shortened(details)
 
 
 def _show_fields(fields: Sequence[tuple[str, str]]) -> None:
@@ -128,7 +128,3 @@ def _show_fields(fields: Sequence[tuple[str, str]]) -> None:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
-
-
-def _time(moment: datetime | None) -> str:
-    return "" if moment is None else moment.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from .._client.client import Client
@@ -110,6 +111,11 @@ async def show_rest(
     if reply.state.is_interrupted:
         command = ["envoi", "send", remote.url, *remote.flags(), "--task-id", task_id, "your answer"]
         note(f"Answer with: {shlex.join(command)}")
+
+
+def shown_time(moment: datetime | None) -> str:
+    """To the second, in a form that `--since` takes."""
+    return "" if moment is None else moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -17,7 +17,7 @@ from .._terminal import note, one_line
 from .calling import Remote, calls_an_agent, print_json
 from .files import saved
 from .send import exit_if_failed, fail_option
-from .showing import Spinner, show_rest, show_stream, show_table, write
+from .showing import Spinner, show_rest, show_stream, show_table, shown_time, write
 
 
 @click.group()
@@ -124,6 +124,5 @@ async def _show(reply: Reply, remote: Remote, client: Client, *, wrap: bool = Fa
 
 
 def _row(found: Task) -> list[str]:
-    moment, opening = found.status.timestamp, found.history[0].text if found.history else ""
-    updated = moment.strftime("%Y-%m-%dT%H:%M:%SZ") if moment else ""
-    return [found.id, in_words(found.status.state), updated, one_line(opening[:60])]
+    opening = found.history[0].text if found.history else ""
+    return [found.id, in_words(found.status.state), shown_time(found.status.timestamp), one_line(opening[:60])]

@@ -42,9 +42,8 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
     head = turn.head = record.head
     work = work_of(record)
     plan = recovery.plan_for(head, work, services.agent.retries)
-    if (
-        head.state in TERMINAL and not work.finished
-    ):  # Someone else has ended it. Our own attempt may be ahead of `work`.
+    if head.state in TERMINAL and not work.finished:
+        # Someone else has ended it. Our own attempt may be ahead of `work`.
         turn.restart = trail.restart_of(services.agent, head, work)
     if plan.action is Action.LET_GO:
         logger.error("The cancel hook of task %s was given up, since no process survived it", head.id, extra=_ids(turn))

@@ -21,7 +21,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -193,6 +193,12 @@ class Catalog:
     async def put(self, hold: Hold) -> None:
         """Write a hold, for a file that is known to have another or is about to be written."""
         await self.blobs.touch(self._key_of(hold))
+
+    async def keep(self, file_ids: Iterable[str], kind: Kind, caller: str, scope: str, task_id: str) -> None:
+        """Hold, for the task, those of these files that are the caller's and still there."""
+        for file_id in file_ids:
+            if self.signer.belongs_to(file_id, caller):
+                await self.add(Hold(file_id, kind, scope, task_id))
 
     async def release(self, hold: Hold) -> None:
         """Remove a hold, and the file if that was its last."""

@@ -45,6 +45,14 @@ def micros(moment: datetime) -> int:
     return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
 
 
+def time_of(microseconds: int) -> datetime:
+    """The inverse of `micros`. A deadline may lie beyond the last year that Python has."""
+    try:
+        return _EPOCH + timedelta(microseconds=microseconds)
+    except OverflowError:
+        return datetime.max.replace(tzinfo=UTC)
+
+
 def in_utc(moment: datetime) -> datetime:
     """A time with no zone is read as UTC, the only zone that the protocol has."""
     try:

@@ -9,14 +9,12 @@ from functools import partial
 from heapq import nlargest
 from itertools import islice, takewhile
 
-from msgspec.structs import replace
-
 from .._protocol.stamps import clock, new_id
 from .._protocol.tasks import TERMINAL, TaskState
 from . import rows
 from .base import Listener, Outcome, StoreOptions
 from .memory_maintenance import MemoryMaintenance
-from .records import QUEUED, Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
+from .records import Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
 from .rows import Change, Row
 from .table import Table
 
@@ -216,9 +214,7 @@ class MemoryStore:
     async def _restore(self) -> None:
         """One process serves this store, so whoever held a task or a webhook before is gone."""
         for row in list(self._table.rows.values()):
-            head = replace(row.head, holder=QUEUED) if row.head.holder else row.head
-            webhooks = tuple(replace(each, holder=None) for each in row.webhooks)
-            self._table.put(replace(row, head=head, webhooks=webhooks, last_write=0))
+            self._table.put(rows.let_go(row))
 
     async def _whole(self, task_id: str) -> Row | None:
         return self._table.rows.get(task_id)

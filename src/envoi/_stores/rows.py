@@ -192,6 +192,12 @@ def woken(row: Row) -> Row:
     return replace(row, head=replace(row.head, wake_at=None, holder=QUEUED))
 
 
+def let_go(row: Row) -> Row:
+    """The row once whoever held the task or its webhooks is gone. It is then recovered as after a crash."""
+    head = replace(row.head, holder=QUEUED) if row.head.holder else row.head
+    return replace(row, head=head, webhooks=tuple(replace(each, holder=None) for each in row.webhooks), last_write=0)
+
+
 def has_room_for(row: Row, webhook: Webhook, limit: int) -> bool:
     """Whether the task may have this webhook too."""
     return sum(each.id != webhook.id for each in row.webhooks) < limit

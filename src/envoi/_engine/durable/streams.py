@@ -183,7 +183,8 @@ class Stream:
             else:
                 raise MisuseError(f"The function of {label} returns no iterator. Use ctx.step.")
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if not self._is_cancelled:  # Then a CancelledError has only leaked, and the reader must not hang.
+            # A CancelledError that we did not cause is a failure like any other, or the reader would hang.
+            if not self._is_cancelled:
                 return Failure.of(error, label)
         return None
 

@@ -154,9 +154,7 @@ class Library:
 
     async def keep(self, file_ids: set[str], kind: Kind, caller: str, task_id: str) -> None:
         """Hold those of these files that are the caller's and still there."""
-        for file_id in file_ids:
-            if self.signer.belongs_to(file_id, caller):
-                await self.catalog.add(Hold(file_id, kind, self.scope, task_id))
+        await self.catalog.keep(file_ids, kind, caller, self.scope, task_id)
 
     async def ids_in(self, document: bytes) -> set[str]:
         """The files of this site that are named anywhere in it."""
