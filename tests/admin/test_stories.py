@@ -1,5 +1,6 @@
 """`inspect`."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -8,6 +9,7 @@ from bank import TOKENS, story_when, waiting_for
 
 import envoi
 from envoi import TaskState, TaskStatus
+from envoi._admin.family import Found  # Only to hold a story between two of its reads.
 
 
 def outline(story):
@@ -70,6 +72,26 @@ async def test_a_story_says_what_a_task_waits_for_and_until_when(serve, bank, st
         await bank.holding.get()
     queued = (await client.send("hello", wait=False)).task
     assert (await server.admin.inspect(queued.id)).waits == [envoi.admin.Wait(kind="slot")]
+
+
+async def test_a_question_that_is_asked_while_its_story_is_read_has_its_deadline(serve, store, monkeypatch):
+    may_ask, load = asyncio.Event(), Found.load
+
+    @envoi.agent
+    async def agent(ctx):
+        await may_ask.wait()
+        await ctx.ask("How much?", timeout=3600)
+
+    async def load_once_it_has_asked(found):
+        may_ask.set()
+        await client.wait(task)
+        return await load(found)
+
+    server, client = await serve(store, agent)
+    task = (await client.send("go", wait=False)).task
+    monkeypatch.setattr(Found, "load", load_once_it_has_asked)
+    (wait,) = (await server.admin.inspect(task.id)).waits
+    assert (wait.kind, wait.until is not None) == ("answer", True)
 
 
 async def test_a_task_in_a_line_names_the_one_before_it(serve, bank):

@@ -17,7 +17,7 @@ from .._protocol.requests import TaskPushNotificationConfig
 from .._protocol.stamps import time_of
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState
 from .._stores.base import Store
-from .._stores.records import NEVER, QUEUED, Entry, Head, Kind
+from .._stores.records import NEVER, QUEUED, Entry, Head, Kind, Record
 from .._stores.records import Webhook as StoredWebhook
 from .._stores.work import Restart, Work
 from .children import child_id_in, local_child
@@ -33,9 +33,8 @@ _SIGNATURE = re.compile(rb"(?<=&signature=)[0-9a-f]{32}")  # Whoever has a file'
 async def story_of(family: Family, found: Found) -> Story:
     """See `Admin.inspect`."""
     member, task_id = found.member, found.head.id
-    # The entries come first, so that the task has every message that they speak of.
-    entries = [replace(entry, body=_SIGNATURE.sub(b"***", entry.body)) for entry in await member.store.entries(task_id)]
-    record = await found.load()
+    stored, record = await _entries_and_record(found)
+    entries = [replace(entry, body=_SIGNATURE.sub(b"***", entry.body)) for entry in stored]
     head, work = record.head, None if record.work is None else work_of(record)
     records, calls = records_in(entries), children_in(entries)
     with decoding():
@@ -57,6 +56,19 @@ async def story_of(family: Family, found: Found) -> Story:
         retry_of=retried_by(task) or None,
         retried_as=None if retry is None else retry.id,
     )
+
+
+async def _entries_and_record(found: Found) -> tuple[list[Entry], Record]:
+    """The entries come first, so that the task has every message that they speak of.
+
+    If the task has changed its turn or state meanwhile, they may lack the call that it waits in, and are read again.
+    """
+    before = found.head
+    while True:
+        entries, record = await found.member.store.entries(before.id), await found.load()
+        if (record.head.turn, record.head.state) == (before.turn, before.state):
+            return entries, record
+        before = record.head
 
 
 def _waits(
