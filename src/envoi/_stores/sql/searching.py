@@ -66,9 +66,11 @@ async def _routes_for(database: Database, text: Callable[[str], Any], criteria: 
     if criteria.skill:
         routes.append([("search_by_skill", {"skill": criteria.skill, "state": state}) for state in states])
     elif is_rare_state or not routes:
-        # A task that is let go meanwhile moves to a later one of these, so it is not missed.
-        route: _Route = [("search_running", {}), *(("search_by_state", {"state": state}) for state in states)]
-        routes.append(route if is_rare_state else [*route, ("search_resting", {})])
+        # A task that is taken up or let go meanwhile moves to a later one of these, so it is not missed.
+        running: _Route = [("search_running", {})]
+        by_state: _Route = [("search_by_state", {"state": state}) for state in states]
+        resting: _Route = by_state if is_rare_state else [("search_resting", {})]
+        routes.append([*running, *by_state, *running, *resting])
     return routes
 
 
