@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from .._client.origins import Origin
 from .._protocol import protojson
-from .._protocol.card_reading import card_in
+from .._protocol.card_reading import card_in, read_card
 from .._protocol.cards import AgentCard
 from .._protocol.errors import A2AError, quoted
 from .._wire.operations import CARD_PATHS, GRPC
 from .tap import Exchange
 
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+(\s*;.*)?")
+_DEEPEST_FIELD = 3  # As in skills[0].tags.
 _REQUIRED = ("name", "description", "version", "capabilities", "defaultInputModes", "defaultOutputModes", "skills")
 
 
@@ -56,11 +57,8 @@ def defects_in(document: bytes, found_at: str) -> Iterator[Defect]:
         for name in "url", "protocolBinding", "protocolVersion":
             if not interface.get(name):
                 yield Defect("4.4.6", f"An interface has no {name}", "Add it: it is required")
-    try:
-        card = protojson.convert(card_in(given), AgentCard)
-    except A2AError as error:
-        yield Defect("4.4.1", f"A field has the wrong type: {error.message}", "Correct it")
-        return
+    yield from _in_types(card_in(given))
+    card, _ = read_card(protojson.parse(protojson.screened(document)))
     yield from _in_addresses(card, Origin.of(found_at))
     requirements = [
         *card.security_requirements,
@@ -68,6 +66,35 @@ def defects_in(document: bytes, found_at: str) -> Iterator[Defect]:
     ]
     for name in {name for each in requirements for name in each.schemes} - card.security_schemes.keys():
         yield Defect("4.4.1", f"A requirement names the unknown scheme {quoted(name)}", "Add it to securitySchemes")
+
+
+def _in_types(card: dict[str, Any]) -> Iterator[Defect]:
+    """Reading a card stops at its first wrong value, so each is then read alone."""
+    if not _wrong_type_in(card):
+        return
+    for path, alone in _values_alone(card, _DEEPEST_FIELD):
+        if problem := _wrong_type_in(alone):
+            yield Defect("4.4.1", f"{quoted(path.lstrip('.'))} has the wrong type: {problem}", "Correct it")
+
+
+def _wrong_type_in(card: dict[str, Any]) -> str:
+    try:
+        protojson.convert(card, AgentCard)
+    except A2AError as error:
+        return error.message.partition(": ")[2] or error.message
+    return ""
+
+
+def _values_alone(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """The path of each value within this one, with a copy of this one that has nothing else."""
+    if depth and isinstance(value, dict) and value:
+        for name, item in value.items():
+            yield from ((f".{name}{path}", {name: alone}) for path, alone in _values_alone(item, depth - 1))
+    elif depth and _objects(value):
+        for at, item in enumerate(value):
+            yield from ((f"[{at}]{path}", [alone]) for path, alone in _values_alone(item, depth - 1))
+    else:
+        yield "", value
 
 
 def _in_skills(skills: list[dict[str, Any]]) -> Iterator[Defect]:

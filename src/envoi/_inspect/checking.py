@@ -16,17 +16,29 @@ from .._protocol.errors import VersionNotSupportedError
 from .._wire.versions import V03, V10
 from .card import Defect, defects_in, defects_in_serving
 from .probes import Probes
-from .tap import Tap
+from .tap import Exchange, Tap
+
+
+def published_card(target: str, tap: Tap) -> bytes:
+    """The card as the agent has given it, once a client on this tap has read it."""
+    if not tap.exchanges:
+        return Path(target.removeprefix("file://")).expanduser().read_bytes()
+    fetched = _fetched(tap)
+    return httpx2.Response(200, headers=fetched.headers, content=bytes(fetched.body)).content  # decompressed
 
 
 def card_defects(target: str, tap: Tap) -> list[Defect]:
     """Once a client on this tap has read the card."""
+    document = published_card(target, tap)
     if not tap.exchanges:
-        return list(defects_in(Path(target.removeprefix("file://")).read_bytes(), ""))
-    fetched = next(each for each in reversed(tap.exchanges) if each.status == 200)
+        return list(defects_in(document, ""))
+    fetched = _fetched(tap)
     named_a_card = target.partition("?")[0].endswith(fetched.request.url.path.rstrip("/") or "?")
-    document = httpx2.Response(200, headers=fetched.headers, content=bytes(fetched.body)).content  # decompressed
     return [*defects_in_serving(fetched, named_a_card), *defects_in(document, str(fetched.request.url))]
+
+
+def _fetched(tap: Tap) -> Exchange:
+    return next(each for each in reversed(tap.exchanges) if each.status == 200)
 
 
 async def checked(
