@@ -13,15 +13,15 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import click
 
 from .._admin.admin import Admin
+from .._admin.commands import first_page, typed_json
 from .._admin.filters import STATES
-from .._admin.results import TaskSummary
 from .._engine.dialogue import retried_by
-from .._protocol import protojson
 from .._protocol.errors import A2AError
 from .._protocol.tasks import in_words
 from .._stores.base import StoreError
 from .._terminal import fail, note
 from .calling import print_json, with_options
+from .consoles import loopback_names, loopback_port, port_option, serve_page
 from .reports import counted, erasure_in_words, show_list, show_stats, show_story
 from .serve import DEFAULT_STORE
 from .showing import show_table, write
@@ -77,8 +77,8 @@ _store_options = with_options(
         metavar="FOLDER|URL",
         help="Where large files are kept.  [default: the folder beside a SQLite store]",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts."),
 )
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _owner_options = with_options(
     click.option("--caller", help="Only this caller's tasks. The anonymous caller is ''."),
     click.option("--tenant", help="Only this tenant's."),
@@ -96,10 +96,15 @@ _filter_options = with_options(
 
 
 def _works_on_a_store(command: _Command) -> _Command:
+    """For a command that prints what it has found or done."""
+    return _opens_a_store(_json_option(command))
+
+
+def _opens_a_store(command: _Command) -> _Command:
     """Adds the options that name the store to a command, and makes each of its failures one line."""
 
     @functools.wraps(command)
-    def run(store: str, namespace: str | None, files: str | None, as_json: bool, **given: Any) -> None:
+    def run(store: str, namespace: str | None, files: str | None, as_json: bool = False, **given: Any) -> None:
         try:
             command(_Session(Admin(store, namespace=namespace, files=files), as_json), **given)
         except A2AError as error:
@@ -141,15 +146,7 @@ def admin() -> None:
 @_works_on_a_store
 def list_(session: _Session, limit: int, after: str | None, **filters: Any) -> None:
     """List tasks across callers, the most recently updated first."""
-
-    async def read_page(admin: Admin) -> tuple[list[TaskSummary], str | None]:
-        page: list[TaskSummary] = []
-        async with contextlib.aclosing(admin.list_tasks(after=after, **filters)) as tasks:
-            while len(page) < limit and (task := await anext(tasks, None)):
-                page.append(task)
-            return page, page[-1].cursor if await anext(tasks, None) else None
-
-    found, cursor = session.run(read_page)
+    found, cursor = session.run(lambda admin: first_page(admin.list_tasks(after=after, **filters), limit))
     if session.as_json:
         return print_json({"tasks": found, "next": cursor})
     if found:
@@ -188,10 +185,7 @@ def cancel(session: _Session, task_id: str) -> None:
 @_works_on_a_store
 def signal_(session: _Session, task_id: str, name: str, value: str) -> None:
     """Give VALUE, which is JSON, to the task's ctx.wait_for(NAME)."""
-    try:
-        parsed = protojson.parse(protojson.screened(value.encode()))
-    except A2AError as error:
-        raise ValueError(f"VALUE must be JSON, so text needs double quotes. {error.message}") from None
+    parsed = typed_json(value, "VALUE")
     session.run(lambda admin: admin.signal(task_id, name, parsed))
     session.show({"task_id": task_id, "name": name}, "sent")
 
@@ -266,3 +260,14 @@ def copy(session: _Session, target: str) -> None:
 
     copied = session.run(lambda admin: admin.copy_to(target, progress=show_progress))
     session.show({"copied": copied}, f"Copied {counted(copied, 'task')}.")
+
+
+@admin.command()
+@port_option(8101)
+@_opens_a_store
+def console(session: _Session, port: int) -> None:
+    """Serve a web page for finding, explaining, retrying, signalling and canceling tasks, on loopback."""
+    from .._console.operators import operators_view_of  # It loads Starlette, which would slow down every command.
+
+    with contextlib.closing(loopback_port(port)) as ports:
+        session.run(lambda admin: serve_page(operators_view_of(admin, loopback_names()), ports, "the operator's view"))

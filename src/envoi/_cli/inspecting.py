@@ -1,22 +1,16 @@
-"""envoi card, envoi check and envoi console"""
+"""envoi card and envoi check"""
 
-import asyncio
-import contextlib
 from typing import Any
 
 import click
 
 from .._client.connection import new_http_client
-from .._client.discovery import locate
 from .._inspect.checking import checked
 from .._inspect.tap import Tap
 from .._protocol.cards import AgentSkill
 from .._protocol.schema_reading import field_in_words, fields_of, in_words
 from .._protocol.skills import INPUT, OUTPUT, SCOPES, typed_skills
-from .._server.addresses import Addresses
-from .._server.lifecycle import on_stop_signal
-from .._server.ports import bind, reachable_at
-from .._terminal import fail, note, one_line
+from .._terminal import note, one_line
 from .calling import Remote, calls_an_agent, print_json
 from .showing import show_table, write
 
@@ -95,34 +89,3 @@ async def check(remote: Remote, no_tasks: bool, text: str) -> None:
         print_json({"checked": list(report), "defects": [each._asdict() for each in defects]})
     if any(each.is_error for each in defects):
         raise SystemExit(1)
-
-
-@click.command()
-@click.argument("url")
-@click.option("--port", default=8100, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
-@click.option("--allow-credentials-to", multiple=True, metavar="ORIGIN", help="Trust another origin on the card.")
-def console(url: str, port: int, allow_credentials_to: tuple[str, ...]) -> None:
-    """Serve a web console for the agent at URL, on loopback."""
-    from .._console.app import Console
-    from .._server.listener import Listener
-
-    try:
-        locate(url)
-        ports = bind("127.0.0.1", port, None)
-    except (ValueError, OSError) as error:
-        fail(str(error), 2)
-    options = {"allow_credentials_to": allow_credentials_to}
-    app = Console("/", lambda _: (url, new_http_client(None), options), Addresses(None, (), ["localhost"]))
-
-    async def serve() -> None:
-        assert ports.http is not None
-        listener, stopping = Listener(app, None, 60), asyncio.Event()
-        with on_stop_signal(stopping.set, share=False):
-            await listener.listen(ports.http)
-            note(f"Serving the console at http://{reachable_at(ports.http)}/")
-            await stopping.wait()
-        listener.stop_accepting()
-        await listener.close()
-
-    with contextlib.closing(ports):
-        asyncio.run(serve())

@@ -7,7 +7,8 @@ import click
 from click.shell_completion import get_completion_class
 
 from .admin import admin
-from .inspecting import card, check, console
+from .consoles import console
+from .inspecting import card, check
 from .mcp import mcp
 from .send import chat, send
 from .serve import serve

@@ -3,27 +3,26 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-import httpx2
 
 from .. import _extras
-from .._client.inprocess import InProcessTransport
 from .._engine.settings import ROLES
 from .._engine.targets import Targets
 from .._files.blobs import folder_beside
-from .._server.asgi import Receive, Scope, Send
 from .._server.ports import Ports, bind
-from .._server.process import STOP_SECONDS, end_soon, run_until_signalled, set_up_logging
+from .._server.process import STOP_SECONDS, announce, end_soon, run_until_signalled, set_up_logging
 from .._server.server import Server
 from .._stores.base import StoreError
 from .._stores.urls import sqlite_file_of, store_for
 from .._terminal import fail
+from .consoles import add_console
 from .loading import load
 from .workers import Supervisor
 
@@ -108,7 +107,7 @@ def serve(
     except (ValueError, ImportError) as error:
         fail(str(error), 2)
     if console:
-        _add_console(server)
+        add_console(server)
     source = Path(target.partition(".py:")[0].removesuffix(".py") + ".py")
     watched = (source.parent if source.is_file() else Path()) if reload else None
     if workers > 1 and not server._lifecycle.store.shared:
@@ -159,25 +158,6 @@ def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -
     lifecycle.settings = dataclasses.replace(lifecycle.settings, files=settings)
 
 
-def _add_console(server: Server) -> None:
-    """In front of the server's CORS, which must not open it to other sites. Its calls never leave the process."""
-    from .._console.app import Console
-
-    app, agent = server._app, server._http
-
-    def reach(base_url: str) -> tuple[str, httpx2.AsyncClient, dict[str, Any]]:
-        url = base_url.rstrip("/") + app.base_path
-        http = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
-        return url, http, {"endpoint": url + (app.rpc_path or "/"), "binding": "JSONRPC"}
-
-    page = Console(f"{app.base_path}/console/", reach, app.addresses)
-
-    async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        await (page if f"{scope['path']}/".startswith(page.prefix) else agent)(scope, receive, send)
-
-    server._http = route
-
-
 @contextlib.contextmanager
 def _serving_own_metrics(host: str, port: int | None) -> Iterator[None]:
     if port is None:
@@ -220,7 +200,7 @@ def _supervise(
     server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None, metrics: "Workers | None"
 ) -> None:
     set_up_logging()
-    announcement = f"Serving {server.agent.card.name!r} at {server._url_on(ports)}"
+    announcement = functools.partial(announce, server, server._url_on(ports), workers)
     settings = server._lifecycle.settings
     patience = settings.grace_period + STOP_SECONDS + settings.cleanup_timeout
     if not asyncio.run(Supervisor(arguments, ports, watched, patience, metrics).run(workers, announcement)):

@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ class Supervisor:
         self._stopping = asyncio.Event()
         self._failed = False
 
-    async def run(self, count: int, announcement: str) -> bool:
+    async def run(self, count: int, on_ready: Callable[[], None]) -> bool:
         """False if a worker could not start."""
         with on_stop_signal(self._stop, share=False):
             watching = asyncio.ensure_future(self._watch())
@@ -46,7 +47,7 @@ class Supervisor:
             workers = [await self._launch()]
             workers += await asyncio.gather(*(self._launch() for _ in range(count - 1)))
             if not self._stopping.is_set():
-                logger.info("%s with %d workers", announcement, count)
+                on_ready()
             await asyncio.gather(*workers)
             watching.cancel()
         return not self._failed

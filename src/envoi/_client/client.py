@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -387,7 +387,7 @@ class Client:
     async def _call(self, operation: op.Operation, request: Model, attempt: Attempt) -> Any:
         return await (await self._routes(attempt)).call(operation, request, attempt)
 
-    async def _pages(self, operation: op.Operation, request: Any, options: CallOptions) -> AsyncIterator[Any]:
+    async def _pages(self, operation: op.Operation, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
         seen = {""}
         while True:
             page = await self._call(operation, request, self._attempt(options))

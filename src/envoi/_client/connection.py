@@ -7,7 +7,8 @@ import functools
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
+from typing import Any
 
 import httpcore2
 import httpx2
@@ -32,6 +33,8 @@ class Connection:
         self.http = http
         self.max_reply_bytes = max_reply_bytes
         self.auth = auth or http.auth
+        # For the console. It is given each gRPC call with its operation and metadata, and returns a stand-in for it.
+        self.watch_grpc: Callable[..., Any] | None = None
 
     async def open(
         self,

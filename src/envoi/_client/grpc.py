@@ -107,6 +107,8 @@ class GrpcEndpoint:
                 if not all(_NAME.fullmatch(name) and _VALUE.fullmatch(value) for name, value in metadata):
                     raise ValueError("gRPC takes only printable ASCII in a header")
                 call = start(f"/{SERVICE}/{operation.name}")(data, metadata=metadata)
+                if self._connection.watch_grpc is not None:
+                    call = self._connection.watch_grpc(call, operation, metadata)
                 calls.callback(call.cancel)
                 try:
                     return call, await (call.read() if operation.streams else call)

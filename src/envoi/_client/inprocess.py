@@ -7,12 +7,12 @@ from typing import Any, cast
 import httpx2
 from httpcore2 import WriteError
 
-from .._server.server import Server
+from .._server.asgi import ASGIApp
 
 
 class InProcessTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if request.extensions.get("to_issuer"):
@@ -29,7 +29,7 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
             "query_string": url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
         }
-        exchange = _Exchange(self._server, scope, request)
+        exchange = _Exchange(self._app, scope, request)
         try:
             start = await exchange.next_message()
         except BaseException:
@@ -39,7 +39,7 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
 
 
 class _Exchange(httpx2.AsyncByteStream):
-    def __init__(self, server: Server, scope: dict[str, Any], request: httpx2.Request) -> None:
+    def __init__(self, app: ASGIApp, scope: dict[str, Any], request: httpx2.Request) -> None:
         # An upload is read only as the app asks for it. Any other body is in memory already.
         is_whole = isinstance(request.stream, httpx2.ByteStream)
         self._whole = [request.content] if is_whole else []
@@ -47,7 +47,7 @@ class _Exchange(httpx2.AsyncByteStream):
         self._failure: Exception | None = None  # Of those chunks.
         # Bounded, so that a reader who stops holds the app back as a socket would. None is the app's end.
         self._outgoing: asyncio.Queue[MutableMapping[str, Any] | None] = asyncio.Queue(2)
-        self._app = asyncio.ensure_future(self._run(server, scope))
+        self._app = asyncio.ensure_future(self._run(app, scope))
 
     async def next_message(self) -> MutableMapping[str, Any]:
         message = await self._outgoing.get()
@@ -66,8 +66,8 @@ class _Exchange(httpx2.AsyncByteStream):
         self._app.cancel()
         await asyncio.wait([self._app])
 
-    async def _run(self, server: Server, scope: dict[str, Any]) -> None:
-        await server(scope, self._receive, self._outgoing.put)
+    async def _run(self, app: ASGIApp, scope: dict[str, Any]) -> None:
+        await app(scope, self._receive, self._outgoing.put)
         await self._outgoing.put(None)
 
     async def _receive(self) -> MutableMapping[str, Any]:

@@ -27,7 +27,7 @@ async def retrying(once: Callable[[], Awaitable[T]], attempt: Attempt, *, is_sen
                 raise
             if is_send and task_named_by(error):
                 raise  # the message was accepted, and its task can be followed
-            if is_send and not (_is_unsent(error) or _status(error) in _REFUSED):
+            if is_send and not was_not_taken(error):
                 attempt.under_way = True
             failures, since = failures + 1, since or loop.time()
             pause = _pause(error, failures)
@@ -50,6 +50,11 @@ def is_passing(error: A2AError) -> bool:
     if isinstance(error, TransportError):
         return not isinstance(error, InvalidResponseError)
     return bool(task_named_by(error))
+
+
+def was_not_taken(error: A2AError) -> bool:
+    """Whether the agent has not got the request, or has turned it away for the time being."""
+    return _is_unsent(error) or _status(error) in _REFUSED
 
 
 def task_named_by(error: A2AError) -> str:

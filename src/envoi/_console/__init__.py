@@ -1,1 +1,4 @@
-"""The web console: one page, and the calls that it makes through a Client."""
+"""The web console, and the operator's view.
+
+Each is a page in `static/` and a few routes. The routes turn tasks into what is to be shown, and the page only draws.
+"""

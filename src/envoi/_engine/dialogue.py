@@ -29,6 +29,12 @@ def retried_by(task: Task) -> str:
     return task_id
 
 
+def turn_of(artifact: Artifact) -> int | None:
+    """The number of the turn that has made it, if its id is one that Envoi has made up."""
+    named = _TURN_IN_ID.match(artifact.artifact_id)
+    return int(named[1]) if named else None
+
+
 def without_retried(earlier: Sequence[Task], own: Task) -> list[Task]:
     """A retry has all the messages of the task before it, and a model must not see those twice."""
     retried = {retried_by(task) for task in (*earlier, own)}
@@ -68,8 +74,8 @@ def _of(task: Task, *, has_answer: bool) -> list[Message]:
     has_open_turn = bool(task.history) and task.history[-1].role is not Role.AGENT
     last_turn = turns + has_open_turn
     for artifact in task.artifacts:
-        named = _TURN_IN_ID.match(artifact.artifact_id)
-        by_turn[min(int(named[1]), last_turn) if named else last_turn].append(artifact)
+        made_in = turn_of(artifact)
+        by_turn[last_turn if made_in is None else min(made_in, last_turn)].append(artifact)
     messages, turn = [], 0
     for message in task.history:
         if message.role is Role.AGENT:

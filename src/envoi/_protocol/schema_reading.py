@@ -3,6 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from . import protojson
+from .errors import A2AError
 from .questions import choices_in
 from .schema_writing import Schema
 
@@ -21,6 +23,7 @@ _FORMATS_IN_WORDS = {
     "date-time": "a time such as 2030-01-31T09:00:00Z",
     "uuid": "a UUID",
 }
+_YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False}
 _DEEPEST = 4
 _MOST_OPTIONS = 32
 
@@ -83,9 +86,32 @@ def schema_at(path: str, root: Schema) -> Schema:
     return schema
 
 
+def value_typed_as(text: str, options: list[Schema]) -> Any:
+    """What a person means by the text. One that fits no option stays as it is, so that the agent says what it wants."""
+    kinds = {str(each.get("type")) for each in options}
+    if "string" in kinds or any(each.get("format") == "decimal" for each in options):
+        return None if text == "null" and "null" in kinds else text
+    if "boolean" in kinds and text.lower() in _YES_OR_NO:
+        return _YES_OR_NO[text.lower()]
+    return json_or_text(text)
+
+
+def json_or_text(text: str) -> Any:
+    """The value that the text has as JSON, or else the text."""
+    try:
+        return protojson.parse(protojson.screened(text.encode()))
+    except A2AError:
+        return text
+
+
+def as_typed(choice: Any) -> str:
+    """One of a schema's choices, as a person would type it. gRPC turns whole numbers into doubles."""
+    return str(int(choice) if isinstance(choice, float) and choice.is_integer() else choice)
+
+
 def _option_in_words(schema: Schema) -> str:
     if choices := choices_in(schema):
-        return f"one of: {', '.join(map(_as_typed, choices))}"
+        return f"one of: {', '.join(map(as_typed, choices))}"
     if is_file(schema):
         return "a file"
     if names := [field.name for field in fields_of(schema)]:
@@ -93,8 +119,3 @@ def _option_in_words(schema: Schema) -> str:
     if isinstance(items := schema.get("items"), dict) and "items" not in items and (each := _option_in_words(items)):
         return f"a list, each {each}"
     return _FORMATS_IN_WORDS.get(str(schema.get("format"))) or _TYPES_IN_WORDS.get(str(schema.get("type")), "")
-
-
-def _as_typed(choice: Any) -> str:
-    """gRPC turns whole numbers into doubles."""
-    return str(int(choice) if isinstance(choice, float) and choice.is_integer() else choice)

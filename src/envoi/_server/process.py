@@ -99,16 +99,25 @@ async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None,
         if starting.cancelled():
             return
         starting.result()
-        _announce(server, lifeline)
+        _say_ready(server, lifeline)
         await asked.wait()
         await server.stop()
 
 
-def _announce(server: "Server", lifeline: socket.socket | None) -> None:
+def announce(server: "Server", url: str, workers: int | None = None) -> None:
+    """Log where the server is."""
+    logger.info(
+        "Serving %r at %s%s", server.agent.card.name, url, "" if workers is None else f" with {workers} workers"
+    )
+    if server._cards.grpc_port is not None:
+        logger.info("gRPC is on port %d", server._cards.grpc_port)
+    if server._has_console:
+        logger.info("The console is at %s/console/", url)
+
+
+def _say_ready(server: "Server", lifeline: socket.socket | None) -> None:
     if lifeline is not None:
         with contextlib.suppress(OSError):  # The supervisor is gone, which the lifeline's reader will notice.
             lifeline.send(b".")
         return
-    logger.info("Serving %r at %s", server.agent.card.name, server.url)
-    if server._cards.grpc_port is not None:
-        logger.info("gRPC is on port %d", server._cards.grpc_port)
+    announce(server, server.url)

@@ -256,6 +256,7 @@ class Server:
         self._http = with_cors(self._app, cors_origins)
         self._listeners: list[Listener | GrpcListener] = []
         self._url = ""
+        self._has_console = False  # `envoi serve` may add one.
 
     @property
     def url(self) -> str:

@@ -1,0 +1,163 @@
+"""Forms for a skill's arguments and for a typed question. There is no I/O here.
+
+The page shows the fields and sends back the text of each. That is read here, by the same schema, so that a number
+keeps all its digits. The agent has the last word on what fits.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from .._protocol.content import Part
+from .._protocol.protojson import encode
+from .._protocol.questions import choices_in
+from .._protocol.schema_reading import Field as Property
+from .._protocol.schema_reading import as_typed, fields_of, in_words, is_file, json_or_text, options_in, value_typed_as
+from .._protocol.schema_writing import Schema
+
+Kind = Literal["text", "number", "date", "choice", "lines", "json", "files", "group"]
+
+_DEEPEST_GROUP = 2  # An object within one within the arguments is typed as JSON.
+_MOST_FIELDS = 50  # Of one group. One with more is typed as JSON too.
+_ONE_LINE = "text", "number", "date", "choice"
+
+
+class Field(msgspec.Struct, rename="camel", kw_only=True):
+    """One input, or a group of them for an object. `key` is what the page sends its text under."""
+
+    key: str
+    name: str
+    kind: Kind
+    is_required: bool
+    description: str = ""
+    hint: str = ""
+    default: str = ""
+    choices: list[str] = []
+    fields: list["Field"] = []
+
+
+def for_skill(schema: Schema) -> Field:
+    """The form for a skill's arguments."""
+    return _Form(schema).field(schema)
+
+
+def for_question(schema: Schema) -> Field | None:
+    """None if the answer is just a message."""
+    field = _Form(schema).field(schema)
+    return None if field.kind == "text" or not field.hint else field
+
+
+def arguments_from(schema: Schema, texts: Mapping[str, str]) -> Part:
+    """The data part for a skill."""
+    return Part(data=_Form(schema).value(schema, texts) or {})
+
+
+def answer_from(schema: Schema, texts: Mapping[str, str]) -> Part:
+    """A lone value goes as the text that a person would have typed, which reads best in the history."""
+    form = _Form(schema)
+    field = form.field(schema)
+    return Part(text=texts.get(field.key, "")) if field.kind in _ONE_LINE else Part(data=form.value(schema, texts))
+
+
+class _Form:
+    """`path` is the names that lead from the root to a part of the schema."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+
+    def field(self, schema: Schema, path: tuple[str, ...] = (), *, is_required: bool = True) -> Field:
+        kind, option = self._kind_of(schema, len(path))
+        default = schema.get("default")
+        return Field(
+            key=_key_of(path),
+            name=path[-1] if path else "",
+            kind=kind,
+            is_required=is_required,
+            description=str(schema.get("description") or option.get("description") or ""),
+            hint=in_words(schema, self._root),
+            default="" if default is None else default if isinstance(default, str) else encode(default).decode(),
+            choices=list(_choices_in(option)),
+            fields=[
+                self.field(each.schema, (*path, each.name), is_required=is_required and self._must_fill(each))
+                for each in (fields_of(option) if kind == "group" else ())
+            ],
+        )
+
+    def value(self, schema: Schema, texts: Mapping[str, str], path: tuple[str, ...] = ()) -> Any:
+        """UNSET if nothing is filled in."""
+        kind, option = self._kind_of(schema, len(path))
+        if kind == "group":
+            return self._object(option, texts, path)
+        text = texts.get(_key_of(path), "")
+        if not text:
+            return msgspec.UNSET
+        if kind == "choice":
+            return _choices_in(option).get(text, text)
+        if kind == "lines":
+            item = options_in(option["items"], self._root)
+            return [value_typed_as(line.strip(), item) for line in text.splitlines() if line.strip()]
+        if kind == "json":
+            return json_or_text(text)
+        return text if kind == "text" else value_typed_as(text.strip(), [option])
+
+    def _object(self, schema: Schema, texts: Mapping[str, str], path: tuple[str, ...]) -> Any:
+        fields = fields_of(schema)
+        values = {each.name: self.value(each.schema, texts, (*path, each.name)) for each in fields}
+        if path and all(value is msgspec.UNSET for value in values.values()):
+            return msgspec.UNSET
+        for each in fields:
+            if each.is_required and values[each.name] is msgspec.UNSET:
+                values[each.name] = self._empty_value(each.schema, len(path) + 1)
+        return {name: value for name, value in values.items() if value is not msgspec.UNSET}
+
+    def _must_fill(self, field: Property) -> bool:
+        return field.is_required and not self._allows_null(field.schema)
+
+    def _empty_value(self, schema: Schema, depth: int) -> Any:
+        """What stands for a required field that was left empty."""
+        if self._allows_null(schema):
+            return None
+        empty: dict[str, Any] = {"group": {}, "lines": []}
+        return empty.get(self._kind_of(schema, depth)[0], msgspec.UNSET)
+
+    def _allows_null(self, schema: Schema) -> bool:
+        return any(each.get("type") == "null" for each in options_in(schema, self._root))
+
+    def _kind_of(self, schema: Schema, depth: int) -> tuple[Kind, Schema]:
+        """And the option of the schema that the kind is for."""
+        options = [each for each in options_in(schema, self._root) if each.get("type") != "null"]
+        if len(options) != 1:
+            return "json", {}
+        (option,) = options
+        items = options_in(option.get("items"), self._root)
+        if is_file(option) or any(map(is_file, items)):
+            return "files" if depth == 1 else "json", option
+        if 0 < len(fields_of(option)) <= _MOST_FIELDS and depth < _DEEPEST_GROUP:
+            return "group", option
+        if option.get("properties") == {} and not depth:
+            return "group", option
+        if len(items) == 1 and _scalar_kind_of(items[0]):
+            return "lines", option
+        return _scalar_kind_of(option) or "json", option
+
+
+def _scalar_kind_of(schema: Schema) -> Kind | None:
+    if _choices_in(schema):
+        return "choice"
+    if schema.get("type") in ("integer", "number") or schema.get("format") == "decimal":
+        return "number"
+    if schema.get("type") == "string":
+        return "date" if schema.get("format") == "date" else "text"
+    return None
+
+
+def _choices_in(schema: Schema) -> dict[str, Any]:
+    """By what they are shown as."""
+    if schema.get("type") == "boolean" and not choices_in(schema):
+        return {"yes": True, "no": False}
+    return {as_typed(choice): choice for choice in choices_in(schema)}
+
+
+def _key_of(path: tuple[str, ...]) -> str:
+    return encode(path).decode()

@@ -1,0 +1,54 @@
+"""Keeping credentials out of what the page shows of the traffic, even where an agent repeats them."""
+
+import base64
+import itertools
+import json
+import operator
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+from .._engine.call import looks_secret
+
+MASK = "***"
+_TELLING_START = 8  # So many characters of a secret are masked even if the rest was cut off.
+_CHALLENGES = "www-authenticate", "proxy-authenticate"
+
+
+class Masker:
+    """It knows the secrets of one call."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        spellings = {spelling for secret in secrets if secret for spelling in _spellings_of(secret)}
+        self._spellings = sorted(spellings, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        """With a mask in place of each secret."""
+        starts = dict.fromkeys(spelling[:_TELLING_START] for spelling in self._spellings)
+        for start in starts:
+            endings = [each[len(start) :] for each in self._spellings if each.startswith(start)]
+            before, *afters = text.split(start)
+            text = MASK.join([before, *(_without_any_of(endings, after) for after in afters)])
+        return text
+
+    def value(self, name: str, value: str) -> str:
+        """That of a header or a query's parameter. One whose name looks secret is masked whatever it is."""
+        masked = self.text(value)
+        if masked == value and looks_secret(name.lower()) and name.lower() not in _CHALLENGES:
+            return MASK
+        return masked
+
+
+def _spellings_of(secret: str) -> list[str]:
+    in_json = json.dumps(secret)[1:-1]
+    encoded = base64.b64encode(secret.encode()).decode()
+    escaped = in_json, in_json.replace("/", "\\/"), repr(secret)[1:-1], quote(secret, safe=""), quote_plus(secret)
+    return [secret, encoded, *escaped]
+
+
+def _without_any_of(endings: list[str], text: str) -> str:
+    """`text` follows the start of a secret. As much of it goes as matches the secret's rest."""
+    return text[max(_length_in_common(ending, text) for ending in endings) :]
+
+
+def _length_in_common(one: str, other: str) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

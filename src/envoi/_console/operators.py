@@ -1,0 +1,129 @@
+"""The routes of the operator's view. They work on a store, across callers, with all the rights of an Admin."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from .._admin.admin import Admin
+from .._admin.commands import first_page, typed_json
+from .._admin.filters import TaskFilter
+from .._admin.results import Moment
+from .._protocol import protojson
+from .._protocol.errors import TaskNotFoundError
+from .._server.addresses import Addresses
+from .._stores.base import StoreError
+from .app import PageApp, PageCall, Route
+from .frames import Frames, version_of
+from .outcomes import outcomes_of
+
+T = TypeVar("T")
+
+_PAGE_SIZE = 25
+_LONGEST_VALUE = 10_000
+
+
+class _Search(msgspec.Struct, rename="camel"):
+    """`seconds` is how far back to look."""
+
+    state: str | None = None
+    caller: str | None = None
+    tenant: str | None = None
+    context_id: str | None = None
+    skill: str | None = None
+    reference: str | None = None
+    failed_webhook: bool = False
+    seconds: Annotated[int, msgspec.Meta(gt=0, lt=10**9)] | None = None
+    after: str | None = None
+
+    def filter(self) -> TaskFilter:
+        return TaskFilter(
+            state=self.state,
+            caller=self.caller,
+            tenant=self.tenant,
+            context_id=self.context_id,
+            skill=self.skill,
+            reference=self.reference,
+            failed_webhook=self.failed_webhook,
+            since=None if self.seconds is None else datetime.now(UTC) - timedelta(seconds=self.seconds),
+        )
+
+
+class _AboutTask(msgspec.Struct, rename="camel"):
+    """`version` is that of the task as the page has it. A signal has a `name`, and a `value` as JSON."""
+
+    task_id: str
+    version: str = ""
+    name: str = ""
+    value: str = ""
+
+
+def operators_view_of(admin: Admin, addresses: Addresses) -> PageApp:
+    """The view's ASGI app. `admin` must be open while it is served."""
+
+    def route(kind: type[T], handler: Callable[[Admin, T], Awaitable[object]]) -> Route:
+        async def answer(call: PageCall) -> None:
+            try:
+                await call.tell(await handler(admin, await call.body.first_line(kind)))
+            except TaskNotFoundError as error:
+                await call.tell({"error": {"kind": "missing", "message": str(error)}})
+            except StoreError as error:
+                await call.tell({"error": {"kind": "unreachable", "message": str(error)}})
+
+        return answer
+
+    routes = {
+        "tasks": route(_Search, _tasks),
+        "outcomes": route(_Search, _outcomes),
+        "story": route(_AboutTask, _story),
+        "retry": route(_AboutTask, _retry),
+        "signal": route(_AboutTask, _signal),
+        "cancel": route(_AboutTask, _cancel),
+    }
+    return PageApp("/", "operator", routes, addresses)
+
+
+async def _tasks(admin: Admin, given: _Search) -> object:
+    rows, cursor = await first_page(admin.list_tasks(after=given.after, **given.filter()), _PAGE_SIZE)
+    return {"rows": rows, "next": cursor}
+
+
+async def _outcomes(admin: Admin, given: _Search) -> object:
+    filters = given.filter()
+    async with contextlib.aclosing(admin.list_tasks(**filters)) as tasks:
+        outcomes = await outcomes_of(tasks, filters["since"])
+    return {"outcomes": outcomes, "stats": await admin.stats()}
+
+
+async def _story(admin: Admin, given: _AboutTask) -> object:
+    story = await admin.inspect(given.task_id)
+    told = msgspec.structs.asdict(story) | {"timeline": list(map(_shown, story.timeline)), "task": None}
+    if (version := version_of(story.task)) != given.version:
+        told["task"] = await asyncio.to_thread(Frames(is_envoi=True).next, story.task) | {"version": version}
+    return {"story": told}
+
+
+def _shown(moment: Moment) -> dict[str, Any]:
+    """A value goes as text, since the page could not hold every number."""
+    value = moment.value
+    if moment.kind != "turn" and value is not None:
+        text = value if moment.kind in ("message", "status") else protojson.encode(value).decode()
+        value = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+    return msgspec.structs.asdict(moment) | {"value": value}
+
+
+async def _retry(admin: Admin, given: _AboutTask) -> object:
+    return {"taskId": (await admin.retry(given.task_id)).id}
+
+
+async def _signal(admin: Admin, given: _AboutTask) -> object:
+    await admin.signal(given.task_id, given.name, typed_json(given.value.strip() or "null", "The value"))
+    return {}
+
+
+async def _cancel(admin: Admin, given: _AboutTask) -> object:
+    await admin.cancel(given.task_id)
+    return {}
