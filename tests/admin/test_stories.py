@@ -210,3 +210,11 @@ async def test_what_looks_like_a_credential_in_an_error_is_masked(serve, text, s
     server, client = await serve()
     error = (await server.admin.inspect((await client.send(f"raise {text}")).task.id)).timeline[-2]
     assert error.error == error.traceback.splitlines()[-1] == f"RuntimeError: {shown}"
+
+
+async def test_a_question_that_got_no_answer_comes_after_what_led_to_it(serve, store):
+    server, client = await serve(store)
+    task = (await client.send("refund A-17")).task
+    await client.cancel_task(task.id)
+    kinds = [(each.kind, each.name) for each in (await server.admin.inspect(task.id)).timeline]
+    assert kinds[-3:] == [("ask", ""), ("message", "agent"), ("status", "canceled")]

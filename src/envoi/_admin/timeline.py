@@ -89,6 +89,9 @@ def _messages(
         elif record.method == "ask" and record.value:
             answer = msgspec.json.decode(record.value, type=int)
             near |= {answer - 1: record.began + 1, answer: entry.time}
+    if history and history[-1].role is Role.AGENT:  # A question that got no answer.
+        asked = [record.began + 1 for record, _ in calls if record.method == "ask" and not record.value]
+        near[len(history) - 1] = max(asked, default=head.updated)
     order = min([head.created, *(record.began for record, _ in calls if record.began)])  # A retry has older records.
     for at, message in enumerate(history):
         if at:
