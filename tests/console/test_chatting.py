@@ -1,5 +1,6 @@
 """What a chat shows, and what can be sent."""
 
+import os
 import re
 
 import pytest
@@ -117,6 +118,28 @@ async def test_a_send_that_is_cut_is_repeated_only_if_the_user_says_so(console, 
     assert [each.json["method"] for each in peer.requests].count("SendStreamingMessage") == 1
     await console.press("Send again")
     await expect(console.bubbles).to_have_text(["hello", "At last"])
+
+
+async def test_a_task_is_followed_while_the_agent_sits_on_a_message_to_it(
+    console, official_server, console_for, connect
+):
+    url = official_server("a2a-sdk 1")
+    await console.open(await console_for(url))
+    await console.say("hang", "working")
+    await console.say("more")
+    await connect(url).cancel_task(await console.task_id())
+    await expect(console.states.first).to_have_text("canceled")
+
+
+async def test_an_agent_that_fails_the_probe_can_still_be_sent_a_message(console, peer, console_for):
+    async def only_sends(request):
+        is_send = request.json["method"] == "SendStreamingMessage"
+        return events({"message": {"role": "ROLE_AGENT", "parts": [{"text": "Hi"}]}}) if is_send else Answer(status=404)
+
+    peer.answers = [only_sends] * 20
+    await console.open(await console_for(peer.url))
+    await expect(console.banner).to_contain_text("does not answer as its card says")
+    await console.say("hello", "completed")
 
 
 async def test_a_skills_arguments_are_a_form(console, page, clerk):
@@ -238,3 +261,11 @@ async def test_a_large_file_is_uploaded_with_progress_or_refused_at_once(console
     await page.locator("#files").set_input_files(large)
     await expect(console.problem).to_contain_text("large.bin has 40 MB, and the limit is 25.1 MB")
     await expect(page.locator("#attached")).to_be_empty()
+
+    large.write_text("small now")
+    await page.locator("#files").set_input_files(large)
+    await expect(page.locator("#attached")).to_contain_text("9 bytes")
+    os.utime(large, (0, 0))
+    await console.say("changed")
+    await expect(console.problem).to_contain_text("large.bin has changed since it was attached")
+    await expect(console.message).to_have_value("changed")

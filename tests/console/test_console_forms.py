@@ -73,3 +73,7 @@ def test_a_schema_that_contains_itself_many_times_gives_a_form_of_bounded_size()
         return 1 + sum(map(size_of, field.fields))
 
     assert size_of(forms.for_skill(node | {"$defs": {"node": node}})) <= 3000
+
+
+def test_an_empty_answer_to_a_question_for_a_list_is_an_empty_list():
+    assert forms.answer_from({"type": "array", "items": TEXT}, {}).data == []

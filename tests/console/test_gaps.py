@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from playwright.async_api import expect
+from support import asker
 
 import envoi
 
@@ -79,8 +80,13 @@ async def test_the_page_follows_what_other_clients_do_to_a_waiting_task(console,
     other = connect(agent.url)
     await console.open(agent.console)
     await console.say("interview", "input-required")
+    await console.message.fill("for the first")
     await other.send("theirs", task_id=await console.task_id())
     await expect(console.bubbles).to_have_text(["interview", "Before", "First?", "theirs", "Got theirs", "Second?"])
+    await console.message.press("Enter")
+    await expect(console.problem).to_contain_text("the task has moved on while you were writing")
+    await expect(console.message).to_have_value("for the first")
+    await console.message.clear()
     await other.cancel_task(await console.task_id())
     await console.shows("canceled")
 
@@ -114,3 +120,60 @@ async def test_an_answer_never_goes_to_a_question_that_was_not_shown(console, pa
     await expect(console.bubbles.last).to_have_text("Second?")
     assert "for the first" not in (await other.get_task(task_id)).to_json()
     await page.unroute_all(behavior="ignoreErrors")
+    await console.message.press("Enter")
+    await expect(console.bubbles.last).to_have_text("Got for the first")
+
+    await console.say("typed", "input-required")
+    await console.press("yes")
+    await page.get_by_label("Answer").fill("50")
+    await other.send("7", task_id=await console.task_id())
+    await expect(console.bubbles.last).to_have_text("How many more?")
+    await expect(page.get_by_label("Answer")).to_have_value("")
+
+
+async def test_a_message_that_is_held_up_is_never_dropped_and_never_called_unsent_wrongly(console, clerk, console_for):
+    agent = await clerk(agent={"direct_replies": True}).start()
+    await console.open(await console_for(agent.url))
+    await console.say("direct slowly", "sending")
+    await agent.process.says("Holding back")
+    agent.kill()
+    await console.shows("unconfirmed")
+    await console.press("Stop waiting")
+    await expect(console.problem).to_have_text("The agent may have this message already.")
+    await expect(console.message).to_be_focused()
+
+    await console.say("held up", "waiting")
+    await console.press("New chat")
+    await expect(console.message).to_have_value("held up")
+    await console.message.press("Enter")
+    await console.shows("waiting")
+    await console.use("API key", "another", "")
+    await expect(console.message).to_have_value("held up")
+    await expect(console.problem).to_have_text("This message was not sent.")
+
+
+async def test_an_answer_gets_through_a_rate_limit_that_is_used_up(console, start, console_for, connect):
+    server = await start(asker, max_requests_per_minute=60)
+    await console.open(await console_for(server.url))
+    await console.say("topic", "input-required")
+    other = connect(server.url, retries=0)
+    answers = await asyncio.gather(*(other.get_task("any") for _ in range(70)), return_exceptions=True)
+    assert any("429" in str(each) for each in answers)
+    await console.say("green")
+    await expect(console.bubbles.last).to_have_text("topic: green")
+    await expect(console.banner).to_be_hidden()
+
+
+async def test_a_hidden_tab_lets_go_of_its_stream_and_catches_up(console, page, clerk):
+    hide = """hidden => {
+      Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    agent = await clerk().start()
+    await console.open(agent.console)
+    await console.say("report", "working")
+    async with page.expect_event("requestfailed", lambda request: request.url.endswith("/send")):
+        await page.evaluate(hide, True)
+    agent.open_gate("report")
+    await page.evaluate(hide, False)
+    await console.shows("completed")

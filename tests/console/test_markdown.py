@@ -66,8 +66,16 @@ def test_a_block_that_is_longer_than_a_piece_keeps_its_kind_and_all_its_content(
 
 
 def test_a_numbered_list_goes_on_counting_in_the_next_piece():
-    _, second, *_ = rendered("".join(f"{number}. w{number}\n" for number in range(1, 2000)))
-    assert re.match(r'<ol start="(\d+)">\n<li>w\1<', second)
+    _, *later = rendered("".join(f"1. w{number}\n" for number in range(1, 3000)))
+    assert [bool(re.match(r'<ol start="(\d+)">\n<li>w\1<', piece)) for piece in later] == [True] * 3
+
+
+@pytest.mark.parametrize(("before", "indent"), [("1. step\n", "   "), ("- a\n  1. b\n", "     "), ("", "> ")])
+def test_long_code_within_another_block_stays_code_and_ends_where_it_should(before, indent):
+    lines = ["```", *(f"# w{number}" for number in range(3000)), "```"]
+    html = "".join(rendered(before + "".join(f"{indent}{line}\n" for line in lines) + "\n**after**"))
+    assert re.findall(r"# w(\d+)\n", html) == list(map(str, range(3000)))
+    assert html.endswith("<p><strong>after</strong></p>\n")
 
 
 def test_what_is_beyond_the_limit_stays_text(monkeypatch):

@@ -26,3 +26,7 @@ def test_a_secret_that_begins_like_another_is_masked_whole():
 def test_a_header_that_looks_secret_is_masked_but_a_challenge_is_not():
     masker = Masker([])
     assert [masker.value(name, "x") for name in ("Set-Cookie", "WWW-Authenticate", "Accept")] == ["***", "x", "x"]
+
+
+def test_a_short_secret_is_masked_only_as_a_word():
+    assert Masker(["e"]).text("The key 'e' is refused") == "The key '***' is refused"

@@ -114,16 +114,24 @@ async def test_a_signal_and_a_cancel_by_keyboard_on_a_phone(page, view, callers)
     await expect(page.locator("#task-list [aria-current]")).to_be_focused()
 
 
-async def test_it_says_when_it_is_out_of_date_and_catches_up(page, view, callers, command, sqlite):
-    await page.goto(view.url + "#nothing")
+async def test_it_says_when_it_is_out_of_date_and_catches_up(page, clerk, command, connect, tmp_path):
+    agent = await clerk().start()
+    view = await command("admin", "console", "--store", agent.store, "--port", 0)
+    old = (await connect(agent.url).send("hello")).task
+    await page.goto(f"{view.url}#{old.id}")
+    await expect(page.locator("#story .heading")).to_contain_text("completed")
+    agent.kill()
+    for file in tmp_path.glob("tasks.db*"):
+        if file.is_file():
+            file.unlink()
+    await expect(page.locator("#trouble")).to_contain_text(re.compile("may be out of date.*tasks.db"))
+    await agent.start()
+    new = (await connect(agent.url).send("hello")).task
+    await expect(page.locator("#task-list code")).to_have_text([new.id])
     await expect(page.locator("#story")).to_contain_text("not found")
+    await expect(page.locator("#trouble")).to_be_hidden()
     view.popen.terminate()
     assert await asyncio.to_thread(view.wait) == 0
-    await expect(page.locator("#trouble")).to_contain_text("may be out of date")
-    await callers[0].send("fine")
-    await command("admin", "console", "--store", sqlite, "--port", view.url.rstrip("/").rpartition(":")[2])
-    await expect(page.locator("#task-list button")).to_contain_text(["alice"])
-    await expect(page.locator("#trouble")).to_be_hidden()
 
 
 def test_a_store_that_does_not_exist_is_refused_in_one_line(sqlite):

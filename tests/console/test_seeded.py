@@ -26,6 +26,13 @@ SHOWN = """() => [...document.querySelectorAll("#log .task")].map((task) => ({
   output: [...task.querySelectorAll(".artifact")].map((each) => each.textContent.trim()),
 }))"""
 
+# In one step, so that nothing which the page puts back meanwhile is overwritten unseen.
+TYPE_AFRESH = """(box, text) => {
+  const before = box.value;
+  for (box.value of ["", text]) box.dispatchEvent(new Event("input"));
+  return before;
+}"""
+
 
 class Afternoon:
     """Each method is something that may happen next. None of them waits for what comes of it."""
@@ -34,20 +41,31 @@ class Afternoon:
         self.chance = random.Random(seed)
         self.console, self.agent, self.other = console, agent, other
         self.is_up, self.is_in_process = True, is_in_process
-        self.sent = 0
+        self.typed = []  # The word that marks each message.
+        self.given_back = ""  # All that the page has left in the box, or has put back there.
 
     async def step(self):
         events = {self.say: 10, self.watch: 5, self.reload: 3, self.other_answers: 3, self.other_cancels: 1}
-        events |= {self.cancel: 1, self.kill: 2} if self.is_up else {self.start: 8}
+        events |= {self.cancel: 1, self.kill: 1, self.kill_in_mid_task: 2} if self.is_up else {self.start: 8}
         await self.chance.choices(list(events), list(events.values()))[0]()
 
-    async def say(self):
-        self.sent += 1
-        await self.console.say(f"{self.chance.choice(['count', 'count', 'interview', 'ask', 'plain'])} {self.sent}")
+    async def say(self, kind=None):
+        self.typed.append(f"m{len(self.typed)}x")
+        text = f"{kind or self.chance.choice(['count', 'count', 'interview', 'ask', 'plain'])} {self.typed[-1]}"
+        self.given_back += await self.console.message.evaluate(TYPE_AFRESH, text)
+        await self.console.message.press("Enter")
+
+    async def kill_in_mid_task(self):
+        await self.watch()
+        await self.other_answers()
+        await self.say("count")
+        await self.watch()
+        await self.kill()
 
     async def watch(self):
         """Until the page has no message in flight, which keeps the steps from all falling into one instant."""
         if self.is_up:
+            await self.console.page.evaluate("new Promise(requestAnimationFrame)")
             await expect(self.console.states.filter(has_text="sending")).to_have_count(0)
             await expect(self.console.banner).to_be_hidden()
 
@@ -98,6 +116,7 @@ async def test_once_things_are_quiet_the_page_equals_a_fresh_one_and_the_store(
     other = connect(agent.url, retries=0)
     await console.open(agent.console if is_in_process else await console_for(agent.url))
     afternoon = Afternoon(seed, console, agent, other, is_in_process)
+    await afternoon.kill_in_mid_task()
     for _ in range(STEPS):
         await afternoon.step()
     if not afternoon.is_up:
@@ -108,15 +127,17 @@ async def test_once_things_are_quiet_the_page_equals_a_fresh_one_and_the_store(
     async def agree():
         tasks = [each async for each in other.list_tasks(include_artifacts=True)]
         stored = [as_it_should_be_shown(each) for each in sorted(tasks, key=lambda task: task.id)]
-        seen.update(stored=stored, shown=await page.evaluate(SHOWN), tasks=tasks)
+        seen.update(stored=stored, shown=await page.evaluate(SHOWN))
         return seen["shown"] == stored and not any(each["state"] in ("submitted", "working") for each in stored)
 
     try:
         await eventually(agree)
     finally:
         assert seen["shown"] == seen["stored"]
-    mine = [text for each in seen["stored"] for text in each["mine"] if text != "theirs"]
-    assert len(mine) == len(set(mine)) > 1
+    stored = " ".join(text for each in seen["stored"] for text in each["mine"])
+    given_back = afternoon.given_back + await console.message.input_value()
+    assert [word for word in afternoon.typed if stored.count(word) > 1] == []
+    assert [word for word in afternoon.typed if word not in stored + given_back] == []
 
     await expect(console.banner).to_be_hidden()
     live = await console.log.inner_html()

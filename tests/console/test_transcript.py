@@ -70,7 +70,6 @@ def test_a_question_that_was_never_answered_stays_after_the_output():
         (output("x", "Hel", "lo", " World"), 1),
         (output("x", "Paris", "."), 1),
         (output("x", *"这是一个很长的回答啊"), 1),
-        (output("x", ""), 0),
     ],
 )
 def test_text_parts_are_lines_of_their_own_unless_they_are_chunks(artifact, blocks):
@@ -90,3 +89,7 @@ def test_the_same_question_asked_again_is_another_prompt():
     first = task([mine("a"), theirs("more?")], state=TaskState.INPUT_REQUIRED, message=theirs("more?"))
     again = task([*first.history, mine("yes"), theirs("more?")], state=first.status.state, message=theirs("more?"))
     assert prompt_of(first) != prompt_of(again)
+
+
+def test_output_that_was_taken_back_leaves_no_bubble():
+    assert shown(task([mine("a")], [output("artifact-1-1", "")], TaskState.WORKING)) == ["caller a"]

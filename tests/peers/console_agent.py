@@ -9,6 +9,7 @@ import datetime
 import json
 import os
 import signal
+import sys
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -63,6 +64,8 @@ async def interview(ctx):
 async def typed(ctx):
     is_sure = await ctx.ask("Sure?", bool)
     count = await ctx.ask("How many?", int)
+    if count == 7:
+        count += await ctx.ask("How many more?", int)
     yield f"{is_sure} {count} {await ctx.ask('Where?', Address)}"
 
 
@@ -109,6 +112,7 @@ async def flood(ctx):
 
 async def direct(ctx):
     if "slowly" in ctx.text:
+        print("Holding back", file=sys.stderr, flush=True)
         await gate("reply")
     with Path("runs").open("a") as runs:  # noqa: ASYNC230
         runs.write("x")

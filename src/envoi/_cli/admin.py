@@ -37,15 +37,15 @@ _Command = Callable[..., Any]
 class _Session(NamedTuple):
     """What every command is given first."""
 
-    admin: Admin
+    new_admin: Callable[[], Admin]
     as_json: bool
 
     def run(self, verb: Callable[[Admin], Awaitable[T]]) -> T:
         """The store is open only for this long, and not while a person thinks about a question."""
 
         async def perform() -> T:
-            async with self.admin:
-                return await verb(self.admin)
+            async with self.new_admin() as admin:
+                return await verb(admin)
 
         return asyncio.run(perform())
 
@@ -106,7 +106,8 @@ def _opens_a_store(command: _Command) -> _Command:
     @functools.wraps(command)
     def run(store: str, namespace: str | None, files: str | None, as_json: bool = False, **given: Any) -> None:
         try:
-            command(_Session(Admin(store, namespace=namespace, files=files), as_json), **given)
+            new_admin = functools.partial(Admin, store, namespace=namespace, files=files)
+            command(_Session(new_admin, as_json), **given)
         except A2AError as error:
             _fail(type(error).__name__, error.message, 1, as_json)
         except BrokenPipeError:
@@ -269,5 +270,7 @@ def console(session: _Session, port: int) -> None:
     """Serve a web page for finding, explaining, retrying, signalling and canceling tasks, on loopback."""
     from .._console.operators import operators_view_of  # It loads Starlette, which would slow down every command.
 
+    session.run(lambda admin: first_page(admin.list_tasks(), 1))  # A wrong store is better told here than on the page.
+    view = operators_view_of(session.new_admin, loopback_names())
     with contextlib.closing(loopback_port(port)) as ports:
-        session.run(lambda admin: serve_page(operators_view_of(admin, loopback_names()), ports, "the operator's view"))
+        asyncio.run(serve_page(view, ports, "the operator's view"))

@@ -30,7 +30,7 @@ from .transcript import has_answer
 
 _SHORTEST_PAUSE = 0.05
 _PAUSE_PER_COST = 3
-_QUIET_SECONDS = 3
+_QUIET_SECONDS, _LONGEST_QUIET_SECONDS = 3, 60
 _MOST_STATUSES = 100  # Between two frames.
 
 
@@ -45,6 +45,7 @@ class Follower:
         self._history: list[Message] = []  # As last fetched. No event tells of a caller's message.
         self._statuses: deque[dict[str, Any]] = deque(maxlen=_MOST_STATUSES)
         self._has_news = asyncio.Event()
+        self._quiet_seconds = _QUIET_SECONDS
 
     async def follow(self, task: Task, known_version: str = "") -> None:
         """Show a task that was just fetched, unless the page has that version, and follow it if it is running."""
@@ -88,7 +89,7 @@ class Follower:
         try:
             while not reading.done():
                 try:
-                    await asyncio.wait_for(self._has_news.wait(), _QUIET_SECONDS)
+                    await asyncio.wait_for(self._has_news.wait(), self._quiet_seconds)
                 except TimeoutError:
                     if await self._has_ended_unheard():
                         return
@@ -125,7 +126,9 @@ class Follower:
             with routine():
                 stored = await self._session.get_task(live.id)
         except A2AError:
-            return False  # The stream may well be sound, and the page has its own check on the agent.
+            # The stream may well be sound, and the page has its own check on the agent. It may have had too many.
+            self._quiet_seconds = min(2 * self._quiet_seconds, _LONGEST_QUIET_SECONDS)
+            return False
         if len(stored.history) > max(len(live.history), len(self._history)):
             self._history = stored.history
             self._has_news.set()

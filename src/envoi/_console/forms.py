@@ -57,7 +57,12 @@ def answer_from(schema: Schema, texts: Mapping[str, str]) -> Part:
     """A lone value goes as the text that a person would have typed, which reads best in the history."""
     form = _Form(schema)
     field = form.field(schema)
-    return Part(text=texts.get(field.key, "")) if field.kind in _ONE_LINE else Part(data=form.value(schema, texts))
+    if field.kind in _ONE_LINE:
+        return Part(text=texts.get(field.key, ""))
+    value = form.value(schema, texts)
+    if value is msgspec.UNSET:
+        return Part(data=[] if field.kind == "lines" else None)
+    return Part(data=value)
 
 
 class _Form:
@@ -156,7 +161,7 @@ def _choices_in(schema: Schema) -> dict[str, Any]:
     """By what they are shown as."""
     if schema.get("type") == "boolean" and not choices_in(schema):
         return {"yes": True, "no": False}
-    return {as_typed(choice): choice for choice in choices_in(schema)}
+    return {"none" if choice is None else as_typed(choice): choice for choice in choices_in(schema)}
 
 
 def _key_of(path: tuple[str, ...]) -> str:

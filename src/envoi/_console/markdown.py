@@ -4,20 +4,19 @@ Parsing all of a stream again for each chunk would take quadratic time. So a tex
 characters, and only the last piece is parsed again. A cut depends on nothing but the piece's own first characters, so
 a text comes out the same whether it was streamed or loaded whole.
 
-A cut falls between blocks if it can. Within one, such as a long table, the next piece repeats the block's opening.
+A cut falls between blocks if it can. Within one, such as a long table, the next piece carries on with that block.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 PIECE_CHARACTERS = 8000
 _MOST_CHARACTERS = 500_000  # What follows is shown as plain text, since parsing may take seconds for so many.
-_OPENING_LINES = {"fence": 1, "table_open": 2}
 _LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -60,6 +59,13 @@ _parser = _new_parser()
 _block_parser = _new_parser().disable("inline")
 
 
+class _Carry(NamedTuple):
+    """What a piece needs in order to go on with the block that the piece before it has cut."""
+
+    opening: str = ""  # The lines that open a table or a block of code.
+    number: int | None = None  # That of a numbered list's next item.
+
+
 class Renderer:
     """For one text."""
 
@@ -67,7 +73,7 @@ class Renderer:
         self._text = ""
         self._finished: list[str] = []
         self._start = 0  # Of the piece that is not finished.
-        self._opening = ""  # Of the block that this piece goes on with.
+        self._carry = _Carry()
 
     def pieces_of(self, text: str) -> list[str]:
         """The HTML of each piece. It is quick if the text has only grown since the last call."""
@@ -76,10 +82,10 @@ class Renderer:
         self._text = text
         while len(text) - self._start > PIECE_CHARACTERS:
             window = text[self._start : self._start + PIECE_CHARACTERS]
-            length, opening = _cut(self._opening, window) if self._is_markdown else (_at_a_break(window), "")
+            length, carry = _cut(self._carry, window) if self._is_markdown else (_at_a_break(window), _Carry())
             self._finished.append(self._html_of(window[:length]))
             self._start += length
-            self._opening = opening
+            self._carry = carry
         return [*self._finished, self._html_of(text[self._start :])]
 
     @property
@@ -89,12 +95,12 @@ class Renderer:
     def _start_over(self) -> None:
         self._finished.clear()
         self._start = 0
-        self._opening = ""
+        self._carry = _Carry()
 
     def _html_of(self, piece: str) -> str:
         if not self._is_markdown:
             return f'<div class="plain">{escape(piece)}</div>'
-        html: str = _parser.render(self._opening + piece)
+        html: str = _parser.renderer.render(_tokens_of(_parser, self._carry, piece), _parser.options, {})
         return html
 
 
@@ -108,20 +114,47 @@ def plain_pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _cut(opening: str, window: str) -> tuple[int, str]:
-    """How much of the window makes a piece, and the opening that the next piece has to repeat."""
-    lines = _LINE.findall(opening + window)
-    tokens = [token for token in _block_parser.parse(opening + window) if token.map]
-    blocks = [token for token in tokens if token.level == 0]
+def _tokens_of(parser: MarkdownIt, carry: _Carry, piece: str) -> list[Token]:
+    tokens = parser.parse(carry.opening + piece)
+    if carry.number is not None and tokens and tokens[0].type == "ordered_list_open":
+        tokens[0].attrSet("start", carry.number)  # Its text may number every item 1.
+    return tokens
+
+
+def _cut(carry: _Carry, window: str) -> tuple[int, _Carry]:
+    """How much of the window makes a piece, and what the next piece has to go on with."""
+    lines = _LINE.findall(carry.opening + window)
+    tokens = [token for token in _tokens_of(_block_parser, carry, window) if token.map]
+
+    def length_before_the_last(candidates: list[Token]) -> int:
+        if len(candidates) < 2:
+            return 0
+        return max(0, sum(map(len, lines[: _line_of(candidates[-1])])) - len(carry.opening))
+
+    if length := length_before_the_last([token for token in tokens if token.level == 0]):
+        return length, _Carry()
     items = [token for token in tokens if token.level == 1 and token.type == "list_item_open"]
-    for candidates in blocks, items:
-        if len(candidates) > 1 and (last := candidates[-1].map):
-            length = sum(map(len, lines[: last[0]])) - len(opening)
-            if length > 0:
-                return length, ""
-    if blocks and (place := blocks[0].map):
-        opening = "".join(lines[place[0] : place[0] + _OPENING_LINES.get(blocks[0].type, 0)])
-    return _at_a_break(window), opening if len(opening) < PIECE_CHARACTERS // 2 else ""
+    if length := length_before_the_last(items):
+        return length, _Carry(number=int(tokens[0].attrs.get("start", 1)) + len(items) - 1)
+    opening = _opening_of_the_last(tokens, lines)
+    return _at_a_break(window), _Carry(opening if len(opening) < PIECE_CHARACTERS // 2 else "")
+
+
+def _opening_of_the_last(tokens: list[Token], lines: list[str]) -> str:
+    """The lines that open the table or the block of code that the tokens end in, if they do."""
+    if tokens and tokens[0].type == "table_open":
+        return "".join(lines[_line_of(tokens[0]) :][:2])
+    if not tokens or tokens[-1].type != "fence":
+        return ""
+    line = lines[_line_of(tokens[-1])]
+    indent = len(line) - len(line.lstrip(" "))
+    # Four spaces would make it no fence outside its list, so empty items stand in for those that it was in.
+    return line if indent < 4 else "- " * (indent // 2) + line[indent - indent % 2 :]
+
+
+def _line_of(token: Token) -> int:
+    assert token.map is not None
+    return token.map[0]
 
 
 def _at_a_break(window: str) -> int:

@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import operator
+import re
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
@@ -23,11 +24,13 @@ class Masker:
 
     def text(self, text: str) -> str:
         """With a mask in place of each secret."""
-        starts = dict.fromkeys(spelling[:_TELLING_START] for spelling in self._spellings)
-        for start in starts:
-            endings = [each[len(start) :] for each in self._spellings if each.startswith(start)]
+        long = [each for each in self._spellings if len(each) >= _TELLING_START]
+        for start in dict.fromkeys(each[:_TELLING_START] for each in long):
+            endings = [each.removeprefix(start) for each in long if each.startswith(start)]
             before, *afters = text.split(start)
             text = MASK.join([before, *(_without_any_of(endings, after) for after in afters)])
+        for short in self._spellings[len(long) :]:  # Masking one inside words would garble the text, and give it away.
+            text = re.sub(rf"(?<![^\W_]){re.escape(short)}(?![^\W_])", MASK, text)
         return text
 
     def value(self, name: str, value: str) -> str:

@@ -61,16 +61,18 @@ class _AboutTask(msgspec.Struct, rename="camel"):
     value: str = ""
 
 
-def operators_view_of(admin: Admin, addresses: Addresses) -> PageApp:
-    """The view's ASGI app. `admin` must be open while it is served."""
+def operators_view_of(new_admin: Callable[[], Admin], addresses: Addresses) -> PageApp:
+    """The view's ASGI app. Each call opens the store afresh, so that one which was replaced is not shown any more."""
 
     def route(kind: type[T], handler: Callable[[Admin, T], Awaitable[object]]) -> Route:
         async def answer(call: PageCall) -> None:
+            given = await call.body.first_line(kind)
             try:
-                await call.tell(await handler(admin, await call.body.first_line(kind)))
+                async with new_admin() as admin:
+                    await call.tell(await handler(admin, given))
             except TaskNotFoundError as error:
                 await call.tell({"error": {"kind": "missing", "message": str(error)}})
-            except StoreError as error:
+            except (StoreError, OSError) as error:
                 await call.tell({"error": {"kind": "unreachable", "message": str(error)}})
 
         return answer

@@ -73,7 +73,7 @@ class Session:
         self.traffic.note_failure(error)
         described: dict[str, Any] = {"kind": kind_of(error), "message": self.masker.text(str(error))}
         if isinstance(error, HTTPError):
-            described["status"] = error.status_code
+            described.update(status=error.status_code, retryAfter=error._retry_after)
         if isinstance(error, A2AError):
             described.update(wasNotTaken=was_not_taken(error), taskId=task_named_by(error))
         return described

@@ -17,6 +17,7 @@ from .._engine.dialogue import turn_of
 from .._protocol.answers import as_one_message, gap_between
 from .._protocol.content import Artifact, Message, Part, Role
 from .._protocol.questions import is_repeated
+from .._protocol.skills import skill_named_in
 from .._protocol.tasks import ENDS_TURN, Task, TaskState
 
 _MOST_SEPARATE_TEXTS = 8  # An artifact with more text parts was streamed.
@@ -86,7 +87,7 @@ def _turns_in(history: list[Message], is_envoi: bool, known_turns: int) -> list[
         assert message is not None
         is_answered = following is not None and following.role is Role.USER
         if message.role is Role.USER:
-            turns[-1].before.append(Entry("caller", message.parts))
+            turns[-1].before.append(Entry("caller", message.parts, str(skill_named_in(message) or "")))
             if is_answered and unmarked > 0:
                 unmarked -= 1
                 turns.append(_Turn([], []))

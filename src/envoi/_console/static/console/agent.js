@@ -4,17 +4,22 @@ import { Job, call, failureOf, pause } from "../shared/api.js";
 import { changed, model } from "./model.js";
 import { takeExchanges } from "./wire.js";
 
-const CHECK_SECONDS = { made: 4, lost: 1, denied: 15 };
+const CHECK_SECONDS = { usual: 4, lost: 1, denied: 15 };
 const PATIENCE_SECONDS = 12;
+const MOST_SLOWDOWN = 16;
+const SLOWDOWN_MILLISECONDS = 300_000;
 const checking = new Job();
+let isCheckUnderWay = false;
 let onRegained = () => {};
+let slowdown = { factor: 1, until: 0 };
 
 /** As `call`, but it gives the Failure, or null. One that is about the contact is noted. */
 export async function ask(route, parameters, take, options) {
-  const failure = await failureOf(callAgent(route, parameters, take, options));
-  const isDoubtful = failure?.kind === "unreachable" || (failure?.status === 401 && model.access !== "denied");
-  // One failed call may mean little, so the check decides what the page says.
-  if (isDoubtful && model.contact !== "lost") checkSoon();
+  const failure = await callAgent(route, parameters, take, options);
+  const isSilent = failure?.kind === "unreachable" && failure.status !== 429;
+  const isTurnedAway = failure?.status === 401 && model.access !== "denied";
+  // One failed call may mean little, so a check decides what the page says.
+  if ((isSilent || isTurnedAway) && model.contact !== "lost" && !isCheckUnderWay) checkNow({ isRoutine: true });
   return failure;
 }
 
@@ -24,60 +29,74 @@ export function watchAgent(listener) {
   checkNow();
 }
 
-/** For a start, with this page or with other credentials. */
-export function checkNow() {
-  checking.start((signal) => keepChecking(signal, { isRoutine: false }));
+/** Checks at once, and then from time to time. */
+export function checkNow({ isRoutine = false } = {}) {
+  checking.start(async (signal) => {
+    await check({ isRoutine, probes: true }, signal);
+    while (true) {
+      await pause(secondsUntilCheck(), signal);
+      await check({ isRoutine: true, probes: !isAllWell() }, signal);
+    }
+  });
 }
 
-let isCheckUnderWay = false;
-function checkSoon() {
-  if (!isCheckUnderWay) checking.start((signal) => keepChecking(signal, { isRoutine: true }));
+export const canBeUsed = () => model.contact === "made" && model.access === "granted";
+
+/** A pause between the page's own requests. It is longer for a while after the agent has had too many. */
+export const paced = (seconds) => seconds * (Date.now() < slowdown.until ? slowdown.factor : 1);
+
+const isAllWell = () => canBeUsed() && !model.contactProblem;
+
+function secondsUntilCheck() {
+  if (model.contact === "lost") return CHECK_SECONDS.lost;
+  return model.access === "denied" ? CHECK_SECONDS.denied : CHECK_SECONDS.usual;
 }
 
-function callAgent(route, parameters, take, options) {
+async function callAgent(route, parameters, take, options) {
+  const { credentials } = model;
   const takeLine = (line) => {
+    if (credentials !== model.credentials) return; // It is for a caller who has left.
     if (line.wire) takeExchanges(line.wire);
     else take(line);
     changed();
   };
-  return call(route, { ...model.credentials, ...parameters }, takeLine, options);
-}
-
-async function keepChecking(signal, { isRoutine }) {
-  await check({ isRoutine, probes: true }, signal);
-  while (true) {
-    await pause(
-      CHECK_SECONDS[model.access === "denied" && model.contact === "made" ? "denied" : model.contact],
-      signal,
-    );
-    signal.throwIfAborted();
-    await check({ isRoutine: true, probes: !canBeUsed() }, signal);
-  }
+  const failure = await failureOf(call(route, { ...credentials, ...parameters }, takeLine, options));
+  if (failure?.status === 429)
+    slowdown = { factor: Math.min(MOST_SLOWDOWN, paced(2)), until: Date.now() + SLOWDOWN_MILLISECONDS };
+  return failure;
 }
 
 async function check(parameters, signal) {
-  const couldBeUsed = canBeUsed();
+  const before = { couldBeUsed: canBeUsed(), wasAllWell: isAllWell() };
+  let hasCard = false;
   let defects = [];
   const take = (line) => {
+    hasCard ||= Boolean(line.agent);
     if (line.agent && JSON.stringify(line.agent) !== JSON.stringify(model.agent)) model.agent = line.agent;
     defects = line.defects ?? defects;
   };
   isCheckUnderWay = true;
-  const failure = await failureOf(callAgent("card", parameters, take, { signal, seconds: PATIENCE_SECONDS }));
+  const failure = await callAgent("card", parameters, take, { signal, seconds: PATIENCE_SECONDS });
   isCheckUnderWay = false;
-  const isDenied = failure?.kind === "credentials";
-  const isLost = Boolean(failure) && !isDenied && failure.status !== 429;
-  model.contact = isLost ? "lost" : "made";
-  model.contactProblem = isLost ? failure.message : "";
   model.addressDefects = defects;
-  if (!isLost) {
-    model.access = isDenied ? "denied" : "granted";
-    model.accessProblem = isDenied ? failure.message : "";
-  }
-  if (canBeUsed() && !couldBeUsed) onRegained();
+  if (failure?.status === 429) noteBusy(failure, hasCard);
+  else noteOutcome(failure, hasCard);
+  if ((canBeUsed() && !before.couldBeUsed) || (isAllWell() && !before.wasAllWell)) onRegained();
   changed();
 }
 
-export function canBeUsed() {
-  return model.contact === "made" && model.access === "granted";
+// An agent that has had too many requests is there. It tells nothing about credentials that it has refused before.
+function noteBusy(failure, hasCard) {
+  if (model.access !== "denied") noteOutcome(hasCard || model.agent ? null : failure, hasCard);
+}
+
+// An agent that gives its card and then an odd answer to the probe may still take messages, so they are not held back.
+function noteOutcome(failure, hasCard) {
+  const isDenied = failure?.kind === "credentials";
+  const isLost = Boolean(failure) && !isDenied && (failure.kind === "unreachable" || !hasCard);
+  model.contact = isLost ? "lost" : "made";
+  model.contactProblem = failure && !isDenied ? failure.message : "";
+  if (isLost) return;
+  model.access = isDenied ? "denied" : "granted";
+  model.accessProblem = isDenied ? failure.message : "";
 }

@@ -71,7 +71,7 @@ async function send(attachment) {
     changed();
   };
   const take = (line) => {
-    if (line.wire) takeExchanges(line.wire);
+    if (line.wire && model.draft.attachments.includes(attachment)) takeExchanges(line.wire);
     attachment.url ??= line.url;
   };
   const parameters = { ...model.credentials, file: { name, size, mediaType } };

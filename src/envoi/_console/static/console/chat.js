@@ -1,18 +1,15 @@
-// Keeping each item of the chat true.
+// What a user can do to the chat, and the job that keeps each of its items true.
 //
-// An item has one job at a time. The job delivers the item's outgoing message if it has one, and then follows its task
+// An item has one job at a time. The job sends the item's outgoing message if it has one, and then follows its task
 // for as long as the item is in the chat. Whenever there may have been a gap, the job is started afresh, and the first
 // thing that it gets is the whole task.
 
-import { Job, pause } from "../shared/api.js";
-import { isRunning, isWaiting, withFrame } from "../shared/frames.js";
-import { ask, canBeUsed } from "./agent.js";
-import { changed, model, newDraft, newItem, save, stateOf } from "./model.js";
+import { Job } from "../shared/api.js";
+import { ask } from "./agent.js";
+import { follow } from "./following.js";
+import { changed, isAtHand, model, newItem, save } from "./model.js";
+import { sendOutgoing } from "./sending.js";
 
-const MOST_STATUSES = 200;
-const RETRY_SECONDS = 1;
-const WAITING_SECONDS = { first: 1, longest: 4 }; // Another client may answer or cancel a task that waits.
-const ENDED_SECONDS = 15; // And one that has ended may be erased.
 const jobs = new WeakMap();
 
 /** Starts every item's job afresh. */
@@ -20,12 +17,33 @@ export function catchUp() {
   model.items.forEach(restart);
 }
 
-/** Puts these in the place of the chat's items. */
+/**
+ * For a tab that goes out of view or comes back. A browser gives all its tabs six connections to a server, so one that
+ * is hidden lets go of its streams. Other servers than Envoi may not keep what they stream, so theirs are left open.
+ */
+export function followOnlyInView() {
+  if (model.agent?.isEnvoi) model.items.filter((item) => !item.outgoing).forEach(restart);
+}
+
+/** Puts these in the place of the chat's items. A message that was held up goes back to where it was typed. */
 export function replaceItems(items) {
-  for (const item of model.items) if (!items.includes(item)) jobs.get(item)?.stop();
+  model.contextId = "";
+  model.composerProblem = "";
+  for (const item of model.items) {
+    jobs.get(item)?.stop();
+    const { outgoing } = item;
+    const isUnderWay = outgoing?.mayHaveArrived && !outgoing.problem && !outgoing.isInDoubt;
+    if (outgoing && !isUnderWay) returnToComposer(outgoing);
+  }
   model.items = items;
   save();
   changed();
+}
+
+/** Makes a chat of one task, which the list or its user has named. */
+export function openTask(taskId) {
+  replaceItems([newItem({ taskId })]);
+  catchUp();
 }
 
 /** Sends a message to the item's task or, if it has none, as the start of one. */
@@ -37,19 +55,16 @@ export function deliver(item, outgoing) {
 
 /** For a message whose fate is not known. */
 export function sendAgain(item) {
-  deliver(item, { ...item.outgoing, mayHaveArrived: false, isInDoubt: false });
+  deliver(item, { ...item.outgoing, mayHaveArrived: false, isInDoubt: false, problem: "" });
 }
 
-/** Gives up on a message, and puts it back where it was typed. */
-export function takeBack(item, problem = "") {
-  const { draft } = item.outgoing;
-  const text = [draft.text, model.draft.text].filter(Boolean).join("\n");
-  const attachments = [...draft.attachments.filter(isAtHand), ...model.draft.attachments];
-  model.draft = { ...draft, text, attachments };
-  model.composerProblem = problem;
+/** Gives up on a message, and puts it back where it was typed. `refusal` is the reason if it was refused. */
+export function takeBack(item, refusal) {
+  returnToComposer(item.outgoing, refusal);
   item.outgoing = null;
-  if (item.taskId) restart(item);
-  replaceItems(model.items.filter((each) => each !== item || item.taskId));
+  restart(item);
+  if (!item.taskId) model.items = model.items.filter((each) => each !== item);
+  save();
 }
 
 export async function cancel(item) {
@@ -62,122 +77,22 @@ export async function cancel(item) {
   if (model.items.includes(item)) restart(item);
 }
 
-/** Makes a chat of one task, which the list or its user has named. */
-export function openTask(taskId) {
-  const item = newItem({ taskId });
-  model.contextId = "";
-  model.composerProblem = "";
-  replaceItems([item]);
-  restart(item);
-}
-
-export function newChat() {
-  model.contextId = "";
-  model.composerProblem = "";
-  model.draft = { ...newDraft(), text: model.draft.text };
-  replaceItems([]);
+function returnToComposer({ draft, mayHaveArrived }, refusal) {
+  const text = [draft.text, model.draft.text].filter(Boolean).join("\n");
+  const attachments = [...draft.attachments.filter(isAtHand), ...model.draft.attachments];
+  // A refusal tells the user if the task has moved on, so the composer need not do that again.
+  model.draft = { ...draft, text, attachments, writtenFor: refusal ? null : draft.writtenFor };
+  const doubt = mayHaveArrived ? "The agent may have this message already." : "";
+  model.composerProblem = [refusal, doubt].filter(Boolean).join(" ") || "This message was not sent.";
 }
 
 function restart(item) {
   if (!jobs.has(item)) jobs.set(item, new Job());
   jobs.get(item).start(async (signal) => {
-    while (item.outgoing && !item.outgoing.isInDoubt) await tryToSend(item, signal);
-    if (item.taskId && item.task?.isKept !== false) await follow(item, signal);
+    const refusal = item.outgoing && (await sendOutgoing(item, signal));
+    signal.throwIfAborted();
+    if (refusal) takeBack(item, refusal);
+    else if (item.taskId && item.task?.isKept !== false) await follow(item, signal);
   });
   changed();
-}
-
-async function tryToSend(item, signal) {
-  const { outgoing } = item;
-  if (model.contact !== "made") return wait(RETRY_SECONDS, signal);
-  const isRepeatable = model.agent?.repeatsSafely && outgoing.draft.attachments.every(isAtHand);
-  if (outgoing.mayHaveArrived && !isRepeatable) {
-    outgoing.isInDoubt = true;
-    return changed();
-  }
-  const hadMaybeArrived = outgoing.mayHaveArrived;
-  outgoing.mayHaveArrived = true;
-  save();
-  const files = outgoing.draft.attachments.filter((each) => !each.url).map((each) => each.file);
-  const failure = await ask("send", parametersOf(item), (line) => take(item, line, outgoing), { files, signal });
-  if (item.outgoing !== outgoing) return; // The agent has taken it, and whatever has failed since is for `follow`.
-  if (failure?.taskId) {
-    Object.assign(item, { taskId: failure.taskId, outgoing: null });
-  } else if (failure && failure.kind !== "unreachable") {
-    takeBack(item, failure.message);
-    signal.throwIfAborted();
-  } else {
-    outgoing.mayHaveArrived = hadMaybeArrived || !failure?.wasNotTaken;
-    outgoing.problem = failure?.message;
-    await wait(RETRY_SECONDS, signal);
-  }
-}
-
-function parametersOf({ taskId, outgoing: { messageId, prompt, contextId, draft, hasForm } }) {
-  const files = draft.attachments.map(({ name, size, mediaType, url }) => ({ name, size, mediaType, url }));
-  const { text, skill, form } = draft;
-  return { messageId, taskId, contextId, prompt, text, files, skill, form: hasForm ? form : null };
-}
-
-async function follow(item, signal) {
-  let isRoutine = Boolean(item.task);
-  let seconds = WAITING_SECONDS.first;
-  while (true) {
-    const parameters = {
-      taskId: item.taskId,
-      version: item.task?.version,
-      messageId: item.outgoing?.messageId,
-      isRoutine,
-    };
-    const failure = await ask("follow", parameters, (line) => take(item, line), { signal });
-    takeOutcome(item, failure);
-    signal.throwIfAborted();
-    isRoutine = true;
-    seconds = Math.min(seconds * 1.25, WAITING_SECONDS.longest);
-    if (failure ? failure.kind === "unreachable" && canBeUsed() : isRunning(stateOf(item)))
-      await wait(RETRY_SECONDS, signal);
-    else await wait(isWaiting(stateOf(item)) ? seconds : Math.max(ENDED_SECONDS, 3 * model.items.length), signal);
-  }
-}
-
-function takeOutcome(item, failure) {
-  item.problem = failure?.kind === "refused" ? failure.message : "";
-  if (failure?.kind === "missing") {
-    Object.assign(item, { isGone: true, task: null, last: null, said: null, statuses: [] });
-    if (item.isUnconfirmed) replaceItems(model.items.filter((each) => each !== item));
-  }
-  changed();
-}
-
-// The first frame of a send shows that the agent has taken the message.
-function take(item, { task: frame, hasMessage }, sent) {
-  if (hasMessage) item.outgoing = null;
-  if (!frame) return;
-  const isNews = item.task?.prompt !== frame.prompt || item.isUnconfirmed || frame.isKept === false;
-  if (sent && item.outgoing === sent) {
-    item.said ??= item.taskId ? null : sent.entry;
-    item.outgoing = null;
-  }
-  if (item.task?.state !== frame.state) item.cancelProblem = "";
-  Object.assign(item, {
-    task: withFrame(item.task, frame),
-    taskId: frame.id,
-    isGone: false,
-    isUnconfirmed: false,
-    problem: "",
-  });
-  if (item.task.entries[0]?.kind === "caller") item.said = null;
-  item.statuses = [...item.statuses, ...frame.statuses].slice(-MOST_STATUSES);
-  if (item === model.items.at(-1) || !model.contextId) model.contextId = frame.contextId || model.contextId;
-  if (isNews) save();
-}
-
-// A reload loses the files that were not uploaded.
-function isAtHand(attachment) {
-  return Boolean(attachment.url || attachment.file);
-}
-
-async function wait(seconds, signal) {
-  await pause(seconds, signal);
-  signal.throwIfAborted();
 }

@@ -2,20 +2,15 @@
 
 import { h } from "../shared/dom.js";
 import { isRunning, isWaiting } from "../shared/frames.js";
-import { button, idle, problemView, select, submitting } from "../shared/widgets.js";
+import { button, firstClickOnly, idle, problemView, select, submitting } from "../shared/widgets.js";
 import { attach, attachmentsView, isUploading } from "./attachments.js";
-import { cancel, deliver, newChat } from "./chat.js";
-import { formView } from "./form.js";
+import { cancel, deliver, replaceItems } from "./chat.js";
+import { formView, submitOnEnter } from "./form.js";
 import { pinToEnd } from "./log.js";
 import { changed, model, newDraft, newId, newItem, shownItems, stateOf } from "./model.js";
 
 const MOST_BUTTONS = 12;
-const PURPOSES = {
-  start: { action: "Send", hint: "" },
-  answer: { action: "Send", hint: "Waiting for your answer" },
-  inbox: { action: "Send to task", hint: "" },
-  busy: { action: "Send", hint: "Waiting for the agent" },
-};
+const SUMMARY_CHARACTERS = 80;
 let shownFor = null; // The purpose and the prompt that the composer was last drawn for.
 
 export function composerView() {
@@ -26,10 +21,10 @@ export function composerView() {
   const canCancel = item?.taskId && (isRunning(stateOf(item)) || isWaiting(stateOf(item)));
   return h(
     "form#composer",
-    { onsubmit: submitting(() => send(model.draft)), novalidate: true },
+    { onsubmit: submitting(sendDraft), novalidate: true },
     problemView(model.composerProblem),
     purpose === "start" && skillsView(),
-    form && h("div#fields", isQuick ? choicesView(form) : formView(form, draft.form, edited)),
+    form && h("div#fields", isQuick ? choicesView(form) : formView(form, formValues(), edited)),
     attachmentsView(),
     h("textarea#text", {
       rows: 2,
@@ -37,17 +32,21 @@ export function composerView() {
       placeholder: "Message the agent. Enter sends, Shift+Enter breaks the line.",
       value: draft.text,
       oninput,
-      onkeydown,
+      onkeydown: submitOnEnter,
     }),
     h(
       "div.row",
       button("Attach", () => document.getElementById("files").click(), { id: "attach" }),
       h("input#files", { type: "file", multiple: true, hidden: true, onchange: onFilesPicked }),
-      button("New chat", newChat, { id: "fresh" }),
-      h("span#doing", { role: "status" }, isUploading() ? "Uploading" : PURPOSES[purpose].hint),
+      button("New chat", () => replaceItems([]), { id: "fresh" }),
+      h("span#doing", { role: "status" }, hintFor(purpose, item)),
       canCancel &&
         button("Cancel task", null, { id: "cancel", class: "danger", ...idle(item.isCanceling, () => onCancel(item)) }),
-      h("button.primary#send", idle(purpose === "busy" || isUploading()), PURPOSES[purpose].action),
+      h(
+        "button.primary#send",
+        idle(purpose === "busy" || isUploading()),
+        purpose === "inbox" ? "Send to task" : "Send",
+      ),
     ),
   );
 }
@@ -57,7 +56,7 @@ function addressee() {
   const item = shownItems().at(-1);
   const state = item ? stateOf(item) : "gone";
   const prompt = (item?.task ?? item?.last)?.prompt;
-  const isConfirming = model.access !== "denied" && model.items.some((each) => each.isUnconfirmed && !each.problem);
+  const isConfirming = model.access !== "denied" && model.items.some((each) => each.isHidden && !each.problem);
   if (isConfirming || item?.outgoing || (!state && !item.problem)) return { purpose: "busy", item };
   if (isWaiting(state)) return { purpose: "answer", item, prompt };
   if (isRunning(state)) return { purpose: model.agent?.hasInbox === false ? "busy" : "inbox", item, prompt };
@@ -75,55 +74,87 @@ function skillsView() {
   const skills = model.agent?.skills.filter((skill) => skill.form) ?? [];
   const options = [["", "No skill: just a message"], ...skills.map((skill) => [skill.id, skill.name])];
   const pick = (skill) => {
-    Object.assign(model.draft, { skill, form: {} });
+    model.draft.skill = skill;
     edited();
   };
   return skills.length > 0 && select(options, model.draft.skill, pick, { id: "skill", "aria-label": "Skill" });
 }
 
+function hintFor(purpose, item) {
+  if (isUploading()) return "Uploading";
+  if (item?.outgoing?.isInDoubt) return "Send your message again, or take it back";
+  return { answer: "Waiting for your answer", busy: "Waiting for the agent" }[purpose];
+}
+
+// It names the question that is on the page, and is empty if there is none.
+function question() {
+  const { purpose, item, prompt } = shownFor;
+  return purpose === "answer" ? `${item.taskId} ${prompt}` : "";
+}
+
+// Each question and each skill has its own, so that what was typed for one never goes to another.
+function formValues() {
+  return (model.draft.forms[question() || model.draft.skill] ??= {});
+}
+
 function choicesView({ choices }) {
   const choose = (text) => {
-    const typed = model.draft;
-    send({ ...newDraft(), text });
-    model.draft = typed;
+    if (canSend()) send({ ...newDraft(), text }, null, []);
     document.getElementById("text").focus();
   };
   return h(
     "div.row",
-    choices.map((choice) => button(choice, () => choose(choice), { class: "choice" })),
+    choices.map((choice) =>
+      button(
+        choice,
+        firstClickOnly(() => choose(choice)),
+        { class: "choice" },
+      ),
+    ),
   );
 }
 
-// It goes where the page has shown it to go. If the task has moved on since that was drawn, the server refuses it.
-function send(draft) {
-  const { purpose, item, prompt } = shownFor;
-  if (purpose === "busy" || item?.outgoing || isUploading()) return;
-  const form = formFor(purpose, item);
-  const skill = form && purpose === "start" ? draft.skill : "";
-  const typed = filledIn(form, draft.form);
-  const hasForm =
-    Boolean(skill) || typed.length > 0 || (Boolean(form) && !draft.text.trim() && !draft.attachments.length);
-  if (!hasForm && !draft.text.trim() && !draft.attachments.length) return;
+function canSend() {
+  return shownFor.purpose !== "busy" && !isUploading();
+}
+
+function sendDraft() {
+  const { draft } = model;
+  const form = formFor(shownFor.purpose, shownFor.item);
+  const typed = filledIn(form, formValues());
+  const hasText = Boolean(draft.text.trim());
+  const hasContent = hasText || draft.attachments.length > 0;
+  // A question may also be answered by a plain message, but a skill always needs its arguments.
+  const usesForm =
+    Boolean(form) && (shownFor.purpose === "start" || typed.length > 0 || (!hasContent && form.kind !== "choice"));
+  if (!canSend() || !(usesForm || hasContent)) return;
+  if (hasText && (draft.writtenFor ?? question()) !== question()) {
+    draft.writtenFor = null;
+    model.composerProblem =
+      "Not sent, since the task has moved on while you were writing. Send again if it still fits.";
+    return changed();
+  }
   // A skill may take its one text from the message, and the agent says so if that is not enough.
-  if (hasForm && !draft.text.trim() && !document.getElementById("composer").reportValidity()) return;
-  if (hasForm && form.kind === "choice" && !typed.length) return;
+  if (usesForm && !hasText && !document.getElementById("composer").reportValidity()) return;
+  send(draft, usesForm ? formValues() : null, typed);
+  model.draft = { ...newDraft(), skill: draft.skill };
+  const box = document.getElementById("text");
+  box.value = ""; // At once, or a key that is pressed before the next drawing would bring the sent text back.
+  if (document.activeElement.closest("#fields")) box.focus();
+}
+
+// It goes where the page has shown it to go. If the task has moved on since that was drawn, the server refuses it.
+function send(draft, form, typed) {
+  const { purpose, item, prompt } = shownFor;
+  const skill = form && purpose === "start" ? draft.skill : "";
   const lines = [draft.text, ...typed].filter((line) => line.trim());
   const blocks = [...lines.map((text) => ({ text })), ...draft.attachments.map(({ name }) => ({ url: "", name }))];
-  const entry = { kind: "caller", label: skill, summary: lines.join(" ").slice(0, 80), blocks };
-  const outgoing = {
-    messageId: newId(),
-    contextId: model.contextId,
-    prompt,
-    draft: { ...draft, skill },
-    hasForm,
-    entry,
-  };
-  model.draft = { ...newDraft(), skill: draft.skill };
+  const entry = { kind: "caller", label: skill, summary: lines.join(" ").slice(0, SUMMARY_CHARACTERS), blocks };
+  const outgoing = { messageId: newId(), contextId: model.contextId, prompt, skill, form, draft, entry };
   model.composerProblem = "";
   deliver(purpose === "start" ? newItem() : item, outgoing);
   shownFor = addressee();
   pinToEnd();
-  if (document.activeElement.closest("#fields")) document.getElementById("text").focus();
 }
 
 // A line for each field that has a text.
@@ -138,16 +169,11 @@ function edited() {
   changed();
 }
 
-function oninput(event) {
-  model.draft.text = event.target.value;
+function oninput({ target }) {
+  const { draft } = model;
+  draft.text = target.value;
+  draft.writtenFor = draft.text ? (draft.writtenFor ?? question()) : null;
   edited();
-}
-
-function onkeydown(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  send(model.draft);
-  event.target.value = model.draft.text; // At once, or the next key would bring the sent text back.
 }
 
 function onFilesPicked({ target }) {

@@ -4,15 +4,13 @@ import { h } from "../shared/dom.js";
 import { badge, button, field, submitting } from "../shared/widgets.js";
 import { checkNow } from "./agent.js";
 import { replaceItems } from "./chat.js";
-import { changed, hasCredentials, model, newItem, newList } from "./model.js";
+import { changed, hasCredentials, model, newItem, newList, save } from "./model.js";
 
 export function credentialsView() {
   const form = model.credentialsForm;
   const [tone, words] = accessInWords();
-  const onkeydown = (event) => event.key === "Escape" && close();
   return h(
     "div#credentials",
-    { onkeydown },
     h("span#access", { role: "status" }, words && badge(tone, words)),
     button("Credentials", form ? close : open, { id: "open-credentials", "aria-expanded": String(Boolean(form)) }),
     form &&
@@ -26,6 +24,11 @@ export function credentialsView() {
         h("button.primary", "Use them"),
       ),
   );
+}
+
+/** For any key that is pressed on the page. */
+export function closeOnEscape({ key }) {
+  if (key === "Escape" && model.credentialsForm) close();
 }
 
 function secretField(label, name) {
@@ -62,10 +65,13 @@ function use() {
   close();
   if (areOthers) {
     const tasks = model.items.filter((item) => item.taskId && item.task?.isKept !== false);
-    const attachments = model.draft.attachments.filter((each) => !each.isUploaded);
-    Object.assign(model, { credentials, access: "unknown", accessProblem: "", composerProblem: "", contextId: "" });
-    Object.assign(model, { exchanges: [], list: newList(), draft: { ...model.draft, attachments } });
-    replaceItems(tasks.map(({ taskId }) => newItem({ taskId, isUnconfirmed: true })));
+    replaceItems(tasks.map(({ taskId }) => newItem({ taskId, isHidden: true })));
+    Object.assign(model, { credentials, access: "unknown", accessProblem: "", exchanges: [], list: newList() });
+    // An upload belongs to the caller who has made it.
+    const files = model.draft.attachments.filter((each) => each.isUploaded);
+    if (files.length) model.composerProblem = `Attach again: ${files.map((each) => each.name).join(", ")}.`;
+    model.draft.attachments = model.draft.attachments.filter((each) => !each.isUploaded);
+    save();
   }
   checkNow();
 }

@@ -38,11 +38,15 @@ function controlOf({ kind, isRequired, hint, default: usual, choices }, value, s
     autocomplete: "off",
     oninput: (event) => set(event.target.value),
   };
-  if (kind === "lines" || kind === "json") return h("textarea", { ...typed, rows: 2, spellcheck: "false" });
+  if (kind === "lines" || kind === "json") return h("textarea.tall", { ...typed, rows: 2, spellcheck: "false" });
+  if (hint === "text") return h("textarea", { ...typed, rows: 1, onkeydown: submitOnEnter });
   // An input of the type "number" would round what has many digits.
-  return h("input", {
-    ...typed,
-    type: kind === "date" ? "date" : "text",
-    placeholder: usual || (hint === "text" ? "" : hint),
-  });
+  return h("input", { ...typed, type: kind === "date" ? "date" : "text", placeholder: usual || hint });
+}
+
+/** For a textarea, in which Shift+Enter still breaks the line. */
+export function submitOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
 }

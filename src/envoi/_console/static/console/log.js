@@ -6,9 +6,10 @@ import { isRunning, isWaiting } from "../shared/frames.js";
 import { badge, button, problemView } from "../shared/widgets.js";
 import { canBeUsed } from "./agent.js";
 import { sendAgain, takeBack } from "./chat.js";
-import { changed, model, shownItems, stateOf } from "./model.js";
+import { changed, isAtHand, model, shownItems, stateOf } from "./model.js";
 
 const NEAR_THE_END = 40; // In pixels.
+const DOUBT = "The agent may or may not have this message.";
 let isPinned = true;
 let lastTop = 0;
 
@@ -35,7 +36,7 @@ function onscroll({ target: log }) {
 }
 
 function itemView(item) {
-  const entries = [item.said ?? [], item.task?.entries ?? [], item.outgoing?.entry ?? []].flat();
+  const { outgoing } = item;
   const unfold = () => {
     item.unfolded += 1;
     changed();
@@ -43,27 +44,36 @@ function itemView(item) {
   return h(
     "article.task",
     { key: item.key, "data-id": item.taskId },
-    entriesView(entries, item.unfolded, unfold),
-    h("footer.row", item.outgoing ? outgoingView(item) : stateView(item)),
+    entriesView([item.said ?? [], item.task?.entries ?? []].flat(), item.unfolded, unfold),
+    (item.taskId || item.task) && h("footer.row", stateView(item)),
     problemView(item.problem || item.cancelProblem),
+    outgoing && h("div.outgoing", entriesView([outgoing.entry], 0, unfold), h("footer.row", outgoingView(item))),
   );
 }
 
 function outgoingView(item) {
-  const { isInDoubt, problem, draft } = item.outgoing;
-  const giveUp = button("Take back", () => takeBack(item), { key: "back" });
+  const { isInDoubt, mayHaveArrived, problem, draft } = item.outgoing;
+  // Each of these buttons goes when it is pressed, and the focus must not go with it.
+  const action = (label, act) => {
+    const onclick = () => {
+      document.getElementById("text").focus();
+      act(item);
+    };
+    return button(label, onclick, { key: label });
+  };
   if (isInDoubt) {
-    const isWhole = draft.attachments.every((each) => each.url || each.file);
-    const again = isWhole && button("Send again", () => sendAgain(item));
-    return [badge("wary", "unconfirmed"), h("small", "The agent may or may not have this message."), again, giveUp];
+    const again = draft.attachments.every(isAtHand) && action("Send again", sendAgain);
+    return [badge("wary", "unconfirmed"), h("small", DOUBT), again, action("Take back", takeBack)];
   }
-  if (model.contact !== "made")
-    return [badge("wary", "waiting"), h("small", "It goes out once there is contact."), giveUp];
-  return [
-    badge("neutral", "sending"),
-    h("small", problem ?? "Waiting for the agent."),
-    button("Stop waiting", () => takeBack(item), { key: "back" }),
-  ];
+  if (model.contact === "made") {
+    return [
+      badge("neutral", "sending"),
+      h("small", problem || "Waiting for the agent."),
+      action("Stop waiting", takeBack),
+    ];
+  }
+  if (mayHaveArrived) return [badge("wary", "unconfirmed"), h("small", DOUBT), action("Stop waiting", takeBack)];
+  return [badge("wary", "waiting"), h("small", "It goes out once there is contact."), action("Take back", takeBack)];
 }
 
 function stateView(item) {

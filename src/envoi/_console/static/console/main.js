@@ -4,9 +4,9 @@ import { drawing, h, patch } from "../shared/dom.js";
 import { themeButton } from "../shared/widgets.js";
 import { watchAgent } from "./agent.js";
 import { cardView } from "./card.js";
-import { catchUp } from "./chat.js";
+import { catchUp, followOnlyInView } from "./chat.js";
 import { composerView } from "./composer.js";
-import { credentialsView } from "./credentials.js";
+import { closeOnEscape, credentialsView } from "./credentials.js";
 import { keepEndInView, logView } from "./log.js";
 import { hasCredentials, model, save, watch } from "./model.js";
 import { refreshList, tasksView } from "./tasks.js";
@@ -50,6 +50,7 @@ function troubleInWords() {
     const what = model.access === "unknown" ? "No contact with the agent" : "Contact with the agent is lost";
     return `${what}. The console keeps trying. ${model.contactProblem}`;
   }
+  if (model.contactProblem) return `The agent does not answer as its card says. ${model.contactProblem}`;
   if (model.access !== "denied") return "";
   const what = hasCredentials() ? "The agent refuses these credentials" : "The agent needs credentials";
   return `${what}. ${model.accessProblem}`;
@@ -90,6 +91,8 @@ function selectTab(name) {
 watch(drawing(draw));
 draw();
 addEventListener("pagehide", save);
+addEventListener("keydown", closeOnEscape);
+document.addEventListener("visibilitychange", followOnlyInView);
 watchAgent(() => {
   catchUp();
   refreshList();

@@ -5,6 +5,7 @@
 
 const NO_CREDENTIALS = { bearer: "", apiKey: "" };
 const saved = JSON.parse(sessionStorage.getItem(`envoi-chat ${location.pathname}`)) ?? {};
+const savedFiles = saved.draft?.attachments ?? [];
 let onChange = () => {};
 
 export const model = {
@@ -17,8 +18,8 @@ export const model = {
   addressDefects: [],
   contextId: saved.contextId ?? "",
   items: (saved.items ?? []).map(newItem),
-  draft: { ...newDraft(), ...saved.draft },
-  composerProblem: "",
+  draft: { ...newDraft(), ...saved.draft, attachments: savedFiles.filter(isAtHand) },
+  composerProblem: savedFiles.every(isAtHand) ? "" : "The reload has dropped what was attached. Attach it again.",
   list: newList(),
   exchanges: [],
   tab: "card",
@@ -39,13 +40,14 @@ export function newItem(fields) {
     unfolded: 0, // See blocks.js.
     isGone: false,
     isCanceling: false,
-    isUnconfirmed: false, // It was made with other credentials, which may be another caller's.
+    isHidden: false, // It is from before the credentials changed, so it may be another caller's.
     ...fields,
   };
 }
 
+/** `forms` has what was typed into each form, and `writtenFor` says what was being asked when the typing began. */
 export function newDraft() {
-  return { text: "", skill: "", form: {}, attachments: [] };
+  return { text: "", skill: "", forms: {}, attachments: [], writtenFor: null };
 }
 
 export function newList(fields) {
@@ -57,9 +59,19 @@ export function newId() {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-export const shownItems = () => model.items.filter((item) => !item.isUnconfirmed);
+export const shownItems = () => model.items.filter((item) => !item.isHidden);
 export const stateOf = (item) => (item.isGone ? "gone" : ((item.task ?? item.last)?.state ?? ""));
 export const hasCredentials = () => Boolean(model.credentials.bearer || model.credentials.apiKey);
+
+/** A reload loses the files that were not uploaded. */
+export function isAtHand(attachment) {
+  return Boolean(attachment.url || attachment.file);
+}
+
+/** An attachment without its bytes. */
+export function describedFile({ key, name, size, mediaType, url, isUploaded }) {
+  return { key, name, size, mediaType, url, isUploaded };
+}
 
 export function watch(listener) {
   onChange = listener;
@@ -72,7 +84,7 @@ export function changed() {
 /** Keeps the chat for a reload of this tab. */
 export function save() {
   const { credentials, contextId } = model;
-  const draft = { ...model.draft, attachments: [] };
+  const draft = savedDraft(model.draft);
   // A tab may store about 5 MB. If the chat is more, the replies that only this page has give way, the oldest first.
   const items = model.items.map(savedItem);
   while (true) {
@@ -90,24 +102,18 @@ export function save() {
   }
 }
 
-function savedItem({ taskId, task, last, said, outgoing, isUnconfirmed }) {
+function savedItem({ taskId, task, last, said, outgoing, isHidden }) {
   const isOnlyHere = task?.isKept === false;
   return {
     taskId,
     task: isOnlyHere ? task : null,
     last: task && !isOnlyHere ? { state: task.state, prompt: task.prompt } : last,
     said,
-    outgoing: outgoing && savedMessage(outgoing),
-    isUnconfirmed,
+    outgoing: outgoing && { ...outgoing, draft: savedDraft(outgoing.draft) },
+    isHidden,
   };
 }
 
-function savedMessage(outgoing) {
-  const attachments = outgoing.draft.attachments.map(({ name, size, mediaType, url }) => ({
-    name,
-    size,
-    mediaType,
-    url,
-  }));
-  return { ...outgoing, draft: { ...outgoing.draft, attachments } };
+function savedDraft(draft) {
+  return { ...draft, attachments: draft.attachments.map(describedFile) };
 }

@@ -13,7 +13,7 @@ import {
   pagerView,
   select,
 } from "../shared/widgets.js";
-import { ask, canBeUsed } from "./agent.js";
+import { ask, canBeUsed, paced } from "./agent.js";
 import { openTask } from "./chat.js";
 import { pinToEnd } from "./log.js";
 import { changed, model, newList, shownItems } from "./model.js";
@@ -28,8 +28,7 @@ export function refreshList() {
     for (let isRoutine = false; model.tab === "tasks"; isRoutine = true) {
       const failure = await fetchPage(model.list, isRoutine, signal);
       if (failure && failure.kind !== "unreachable") return; // Asking again would change nothing.
-      await pause(REFRESH_SECONDS, signal);
-      signal.throwIfAborted();
+      await pause(paced(REFRESH_SECONDS), signal);
     }
   });
   changed();

@@ -74,6 +74,7 @@ export async function act(route, parameters, done) {
   const failure = await failureOf(call(route, { taskId, ...parameters }, (line) => (made = line.taskId ?? made)));
   if (model.taskId !== taskId) return;
   Object.assign(model, { isActing: false, actionProblem: failure?.message ?? "", notice: failure ? "" : done });
+  if (!failure) model.signal = { name: null, value: "" };
   if (made) openTask(made);
   refreshStory();
   turnTo(model.cursors);
@@ -137,7 +138,6 @@ function keepFetching(route, parametersOf, take, onOutcome) {
       changed();
       const cost = failure ? 0 : (performance.now() - began) / 1000;
       await pause(Math.max(REFRESH_SECONDS[route], PAUSE_PER_COST * cost), signal);
-      signal.throwIfAborted();
     }
   });
 }

@@ -9,6 +9,7 @@ import {
   dateView,
   durationOf,
   field,
+  firstClickOnly,
   idle,
   problemView,
   stateInWords,
@@ -131,7 +132,7 @@ function signalView({ waits }) {
     { onsubmit: submitting(send) },
     field("Signal", input("name", name, { required: true })),
     field("Value, as JSON", input("value", signal.value, { placeholder: "null" })),
-    h("button", idle(model.isActing), "Send signal"),
+    h("button", idle(model.isActing, firstClickOnly()), "Send signal"),
   );
 }
 

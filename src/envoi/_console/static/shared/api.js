@@ -60,16 +60,19 @@ export function upload(route, parameters, take, { file, signal, onProgress }) {
   });
 }
 
-/** Resolves after so long, or sooner if the signal is aborted. */
+/** Resolves after so long. It rejects at once if the signal is aborted. */
 export function pause(seconds, signal) {
-  return new Promise((resolve) => {
-    const end = () => {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const abort = () => {
       clearTimeout(timer);
-      signal?.removeEventListener("abort", end);
-      resolve();
+      reject(signal.reason);
     };
-    const timer = setTimeout(end, signal?.aborted ? 0 : seconds * 1000);
-    signal?.addEventListener("abort", end);
+    const timer = setTimeout(() => {
+      signal?.removeEventListener("abort", abort);
+      resolve();
+    }, seconds * 1000);
+    signal?.addEventListener("abort", abort);
   });
 }
 

@@ -44,6 +44,11 @@ export function submitting(handler) {
   };
 }
 
+/** For a button whose second click of two would act on what the first has brought up. */
+export function firstClickOnly(onclick) {
+  return (event) => (event.detail > 1 ? event.preventDefault() : onclick?.(event));
+}
+
 /** A button that cannot be used for now. Unlike a disabled one, it keeps the focus. */
 export function idle(isIdle, onclick) {
   return isIdle ? { "aria-disabled": "true", onclick: (event) => event.preventDefault() } : { onclick };
