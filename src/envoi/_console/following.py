@@ -89,7 +89,8 @@ class Follower:
         try:
             while not reading.done():
                 try:
-                    await asyncio.wait_for(self._has_news.wait(), self._quiet_seconds)
+                    async with asyncio.timeout(self._quiet_seconds):
+                        await self._has_news.wait()
                 except TimeoutError:
                     if await self._has_ended_unheard():
                         return

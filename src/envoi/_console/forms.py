@@ -73,7 +73,6 @@ class _Form:
 
     def field(self, schema: Schema, path: tuple[str, ...] = (), *, is_required: bool = True) -> Field:
         kind, option = self._kind_of(schema, len(path))
-        default = schema.get("default")
         return Field(
             key=_key_of(path),
             name=path[-1] if path else "",
@@ -81,7 +80,7 @@ class _Form:
             is_required=is_required,
             description=str(schema.get("description") or option.get("description") or ""),
             hint=in_words(schema, self._root),
-            default="" if default is None else default if isinstance(default, str) else encode(default).decode(),
+            default=_as_text(schema.get("default")),
             choices=list(_choices_in(option)),
             fields=[
                 self.field(each.schema, (*path, each.name), is_required=is_required and self._must_fill(each))
@@ -162,6 +161,12 @@ def _choices_in(schema: Schema) -> dict[str, Any]:
     if schema.get("type") == "boolean" and not choices_in(schema):
         return {"yes": True, "no": False}
     return {"none" if choice is None else as_typed(choice): choice for choice in choices_in(schema)}
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else encode(value).decode()
 
 
 def _key_of(path: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""How many tasks have ended in each way, over time. There is no I/O here but the reading of the tasks."""
+"""How many tasks have ended in each way, over time."""
 
 import math
 from collections import Counter

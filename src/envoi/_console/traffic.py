@@ -75,7 +75,8 @@ class Traffic:
         async def keep_telling() -> None:
             while not is_over.is_set():
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(is_over.wait(), _SECONDS_BETWEEN)
+                    async with asyncio.timeout(_SECONDS_BETWEEN):
+                        await is_over.wait()
                 await self._tell_news()
 
         telling = asyncio.ensure_future(keep_telling())

@@ -44,10 +44,9 @@ function itemView(item) {
   return h(
     "article.task",
     { key: item.key, "data-id": item.taskId },
-    entriesView([item.said ?? [], item.task?.entries ?? []].flat(), item.unfolded, unfold),
-    (item.taskId || item.task) && h("footer.row", stateView(item)),
+    entriesView([item.said ?? [], item.task?.entries ?? [], outgoing?.entry ?? []].flat(), item.unfolded, unfold),
+    h("footer.row", (item.taskId || item.task) && stateView(item), outgoing && outgoingView(item)),
     problemView(item.problem || item.cancelProblem),
-    outgoing && h("div.outgoing", entriesView([outgoing.entry], 0, unfold), h("footer.row", outgoingView(item))),
   );
 }
 
