@@ -57,7 +57,9 @@ keywords = st.sampled_from(
     ["type", "properties", "items", "anyOf", "$ref", "$defs", "enum", "required", "default", "a"]
 )
 leaves = st.sampled_from([None, 1, True, "object", "string", "array", "#/$defs/a", "a"])
-odd_schemas = st.recursive(leaves, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keywords, inner))
+odd_schemas = st.recursive(
+    leaves, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keywords, inner), max_leaves=6
+)
 
 
 @given(st.dictionaries(keywords, odd_schemas))

@@ -17,7 +17,9 @@ async def test_exactly_one_wins(start, connect, shared):
 
     @envoi.agent
     async def agent(ctx):
-        waits = map(asyncio.ensure_future, [ctx.ask("Well?", timeout=TIMEOUT), ctx.wait_for("go")])
+        waits = [asyncio.ensure_future(each) for each in (ctx.ask("Well?", timeout=TIMEOUT), ctx.wait_for("go"))]
+        # A cancel may come just after the timeout, and asyncio would then report an exception that nobody has read.
+        waits[0].add_done_callback(lambda asked: asked.cancelled() or asked.exception())
         (winner,), (loser,) = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         loser.cancel()
         outcome = "timeout" if winner.exception() else winner.result()
