@@ -37,9 +37,10 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """PostgreSQL runs nearly the same statements as SQLite, so a quick run leaves it out in these folders."""
     for item in items:
-        if item.path.parent.name in ("admin", "durable") and "postgres" in item.name.partition("[")[2]:
+        # PostgreSQL runs nearly the same statements as SQLite, so a quick run leaves it out in these folders.
+        is_on_postgres = item.path.parent.name in ("admin", "durable") and "postgres" in item.name.partition("[")[2]
+        if is_on_postgres or item.get_closest_marker("measured"):
             item.add_marker(pytest.mark.slow)
 
 

@@ -88,6 +88,7 @@ class Relay:
             writer.close()
 
 
+@pytest.mark.slow
 @skips_minutes
 @pytest.mark.parametrize("timeout", [None, 3000])
 async def test_a_stream_whose_connection_goes_dark_is_resumed(start, connect, listen, skip_time, dialect, timeout):

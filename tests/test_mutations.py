@@ -98,6 +98,7 @@ async def check_all_is_readable(url, connect, caplog):
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoken", [each for each in DIALECTS if each.binding != "GRPC"], ids=str)
 async def test_no_mutation_of_a_request_causes_an_internal_error(start, connect, http, shared, spoken, caplog):
     url, requests, rng = (await start(mirror, store=shared, grpc=True)).url, [], random.Random(str(spoken))

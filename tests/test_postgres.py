@@ -203,6 +203,7 @@ class Load:
         assert stored == {task_id: counted(name) for task_id, name in self.done.items()}
 
 
+@pytest.mark.measured
 async def test_a_database_that_crashes_under_load_loses_and_doubles_nothing(launch, connect, cleanup, http, tmp_path):
     database = cleanup.enter_context(Postgres())
     replicas = [await launch(database.url, lease=3) for _ in range(2)]

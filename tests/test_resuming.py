@@ -75,6 +75,7 @@ async def test_a_cancel_whose_answer_is_lost_still_counts(start, connect):
         assert (await connect(url, endpoint=proxy.url).cancel_task(task.id)).status.state is TaskState.CANCELED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
 @pytest.mark.parametrize("version", ["1.0", "0.3"])
 async def test_output_is_exact_across_restarts_once_rollbacks_are_applied(

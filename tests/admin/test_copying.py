@@ -23,6 +23,7 @@ def target(request, tmp_path):
     return f"sqlite:///{tmp_path}/new/target.db" if kind == "sqlite" else f"file://{tmp_path}/target"
 
 
+@pytest.mark.measured
 @pytest.mark.parametrize(
     ("store", "target"),
     [*itertools.permutations(KINDS, 2), ("sqlite", "sqlite"), ("memory", "sqlite"), ("sqlite", "own")],

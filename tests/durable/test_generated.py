@@ -167,6 +167,7 @@ async def crash_everywhere(program, most):
         await Trial(program, crash_at).check()
 
 
+@pytest.mark.measured
 @settings(max_examples=25)
 @given(PROGRAMS)
 def test_a_crash_changes_nothing(program):

@@ -113,6 +113,7 @@ async def test_racing_requests_cannot_pass_the_webhook_limit(start, connect, sto
     assert (await client.get_task(task_id)).status.state is TaskState.INPUT_REQUIRED
 
 
+@pytest.mark.measured
 @pytest.mark.parametrize("timeout", [600, 0.2], ids=["silent", "timed out"])
 async def test_dead_receivers_do_not_hold_up_a_healthy_one(start, connect, cleanup, monkeypatch, receiver, timeout):
     monkeypatch.setattr(delivery, "_ROUNDS_AT_ONCE", 32)
@@ -136,6 +137,7 @@ async def test_nor_do_urls_that_hang_on_the_same_host(start, connect, receiver):
     await server.stop()  # Before the receiver, which would leak a connection that comes while it closes.
 
 
+@pytest.mark.measured
 async def test_a_dead_processs_task_goes_ahead_of_a_busy_survivors_backlog(launch, start, connect, shared):
     process = await launch(shared, retries=1)
     task_id = (await connect(process.url).send("hold go", wait=False)).task.id

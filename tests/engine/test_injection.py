@@ -8,7 +8,7 @@ QUICK = "send", "cancel", "steps"
 
 
 @pytest.mark.parametrize(
-    "scenario", [pytest.param(each, marks=() if each in QUICK else pytest.mark.slow) for each in SCENARIOS]
+    "scenario", [pytest.param(each, marks=() if each in QUICK else pytest.mark.measured) for each in SCENARIOS]
 )
 @pytest.mark.parametrize(("store", "every"), [("sqlite", 61), ("own", 7)])
 def test_a_few_faults_break_no_rule(store, every, scenario):

@@ -18,6 +18,6 @@ from support import ROOT
     ],
 )
 def test_without_a_safeguard_a_rule_is_broken(safeguard, store, scenario, rule):
-    options = f"--without={safeguard}", f"--store={store}", f"--scenario={scenario}"
+    options = f"--without={safeguard}", f"--store={store}", f"--scenario={scenario}", f"--until={rule}"
     done = run(sys.executable, "-m", "injection", *options, cwd=ROOT / "tests", timeout=380)
     assert (done.returncode, rule in done.stdout) == (1, True), done.stdout + done.stderr

@@ -56,7 +56,7 @@ async def test_an_answer_that_comes_while_a_cancel_is_being_saved_is_told_of_the
     assert (await canceling).status.state is TaskState.CANCELED
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_a_stop_that_cannot_wait_for_a_first_write_does_not_say_that_it_failed(start, connect):
     store = Gated()
     server = await start(echo, store=store)
@@ -68,7 +68,7 @@ async def test_a_stop_that_cannot_wait_for_a_first_write_does_not_say_that_it_fa
         await sending
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_a_caller_is_answered_while_another_program_keeps_sqlite_locked(start, connect, sqlite):
     client = connect((await start(echo, store=sqlite)).url, retries=0)
     with contextlib.closing(apsw.Connection(sqlite.removeprefix("sqlite:///"))) as db:
@@ -79,7 +79,7 @@ async def test_a_caller_is_answered_while_another_program_keeps_sqlite_locked(st
     assert (await client.send("hi")).text == "hi"
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_a_stop_does_not_wait_for_a_webhook_that_is_being_saved(start, connect):
     store = Gated()
     server = await start(asker, store=store)

@@ -30,6 +30,7 @@ async def two_sweeps(client, folder):
         await folder.until(lambda: upload not in folder.ids())  # noqa: B023
 
 
+@pytest.mark.measured
 async def test_files_go_with_their_task_on_every_store(serve, folder, store, http):
     _, client = await serve(copier, store=store, keep_finished=0.5)
     reply = await client.send(await client.upload(b"x"))
@@ -53,6 +54,7 @@ async def test_an_unused_upload_is_swept_and_a_used_one_stays(serve, place, sqli
     assert (await client.send(used)).text == "url:4"
 
 
+@pytest.mark.measured
 @pytest.mark.parametrize("way", ["sent", "output", "state", "step", "running", "inbox", "resume", "signal"])
 async def test_a_file_of_two_tasks_stays_until_both_are_gone(serve, folder, http, way):
     @envoi.agent(inbox=True)

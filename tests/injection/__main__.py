@@ -18,6 +18,7 @@ parser.add_argument("--store", choices=STORES, help="by default, each")
 parser.add_argument("--scenario", choices=SCENARIOS, help="by default, each")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--without", choices=EDITS, help="take this safeguard out of a scratch copy of Envoi")
+parser.add_argument("--until", metavar="TEXT", help="stop a scenario at a broken rule that has this text")
 options = parser.parse_args()
 
 if options.without:
@@ -29,7 +30,7 @@ if options.without:
 failed = False
 for store in [options.store] if options.store else STORES:
     for scenario in [options.scenario] if options.scenario else SCENARIOS:
-        runs, violations = run_all(store, scenario, seed=options.seed)
+        runs, violations = run_all(store, scenario, seed=options.seed, until=options.until)
         print(f"{store}, {scenario}, seed {options.seed}: {runs} runs, {len(violations)} violations", flush=True)
         for rule, times in Counter(rule for rule, _ in violations).items():
             print(f"  BROKEN {times} times: {rule}, as in {dict(violations)[rule]}")

@@ -183,9 +183,10 @@ def run_once(store, scenario, mode, chosen, *, seed, folder):
             return list(injector.calls), violations
 
 
-def run_all(store, scenario, *, seed, every=1):
+def run_all(store, scenario, *, seed, every=1, until=None):
     """Spoils each call of an undisturbed run in turn, in every way. `every` thins that out evenly.
 
+    It stops early at a violation whose rule has the text `until`.
     Returns the number of runs, and the violations, each with what was spoiled.
     """
     with tempfile.TemporaryDirectory() as folder:
@@ -193,9 +194,11 @@ def run_all(store, scenario, *, seed, every=1):
         calls, found = run_once(store, scenario, None, None, seed=seed, folder=folder)
         violations = [(rule, f"undisturbed: {place}") for rule, place in found]
         cases = [(mode, chosen) for chosen in range(len(calls)) for mode in STORES[store].modes][seed % every :: every]
-        for mode, chosen in cases:
+        for runs, (mode, chosen) in enumerate(cases, 1):
             made, found = run_once(store, scenario, mode, chosen, seed=seed, folder=folder)
             if made[: chosen + 1] != calls[: chosen + 1]:
                 found.append(("the seed did not give the same run", "the calls before the fault"))
             violations += [(rule, f"{mode} at call {chosen} ({calls[chosen]}): {place}") for rule, place in found]
+            if until and any(until in rule for rule, _ in found):
+                return runs, violations
     return len(cases), violations

@@ -56,6 +56,7 @@ def telling_its_resources():
     return envoi.agent(lambda ctx: repr(ctx.resources))
 
 
+@pytest.mark.measured
 @pytest.mark.parametrize("host", HOSTS)
 async def test_each_process_opens_once_and_closes_once_or_does_not_start(tmp_path, cleanup, connect, host):
     (tmp_path / "served.py").write_text(SERVED)

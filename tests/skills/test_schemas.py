@@ -118,6 +118,7 @@ def as_doubles(value):
     return float(value) if type(value) is int and abs(value) < 2**53 else value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: getattr(kind, "__name__", "union"))
 def test_the_server_accepts_what_a_published_schema_accepts(kind):
     def skill(value: kind) -> list[kind]:

@@ -11,7 +11,7 @@ from support import echo
 
 from envoi import StoreError
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs_history]
+pytestmark = [pytest.mark.measured, pytest.mark.needs_history]
 
 AS_A_BACKUP_DOES = "LOCK envoi.tasks IN ACCESS SHARE MODE"
 FORMAT = "SELECT version FROM envoi.format"

@@ -38,7 +38,7 @@ async def proxy(postgres, cleanup):
     return proxy
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_while_the_database_is_silent_callers_are_answered_and_then_tasks_go_on(start, connect, http, proxy):
     puppet = Puppet()
     url = (await start(puppet.agent, store=proxy.store)).url
@@ -53,7 +53,7 @@ async def test_while_the_database_is_silent_callers_are_answered_and_then_tasks_
     assert (await connect(url, resume_timeout=30).wait(task_id)).text == "done"
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_a_stop_ends_while_the_database_is_silent(launch, connect, proxy):
     # With the default timeout, a write that needs a new connection could fail before the stop gives up on it.
     process = await launch(f"{proxy.store}?connect_timeout=60", grace_period=0)
@@ -83,7 +83,7 @@ async def test_after_a_failover_nothing_is_read_from_or_sent_to_the_old_primary(
     await eventually(sees_both)
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 @pytest.mark.parametrize(
     "then", [[], ["late", Puppet.END], ["late", TaskStatus.canceled()]], ids=["waits", "ends", "cancels"]
 )
@@ -106,7 +106,7 @@ async def test_a_cancel_that_has_the_seq_of_a_lost_event_stands_and_is_carried_o
             await collect(stream)
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_a_database_that_never_answers_is_named_with_the_reason(start):
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
@@ -127,7 +127,7 @@ def test_one_that_cannot_be_kept_is_refused_by_its_name(query):
         envoi.Server(echo, store=f"postgresql://me@localhost/tasks?{query}")
 
 
-@pytest.mark.slow
+@pytest.mark.measured
 async def test_behind_a_pooler_where_it_cannot_be_set_a_weak_commit_is_warned_of(start, cleanup, postgres, caplog):
     name = urlsplit(postgres).path[1:]
     cleanup.push_async_callback(run_sql, postgres, f"ALTER DATABASE {name} RESET ALL")
