@@ -82,6 +82,7 @@ function returnToComposer({ draft, mayHaveArrived }, refusal) {
   const attachments = [...draft.attachments.filter(isAtHand), ...model.draft.attachments];
   // A refusal tells the user if the task has moved on, so the composer need not do that again.
   model.draft = { ...draft, text, attachments, writtenFor: refusal ? null : draft.writtenFor };
+  document.getElementById("text").value = text; // At once, or a key pressed before the next drawing would wipe it out.
   const doubt = mayHaveArrived ? "The agent may have this message already." : "";
   model.composerProblem = [refusal, doubt].filter(Boolean).join(" ") || "This message was not sent.";
 }
