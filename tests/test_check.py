@@ -80,6 +80,7 @@ SPOILED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPOILED)
 async def test_each_defect_in_behaviour_is_found(start, peer, name):
     swaps, planted = SPOILED[name]

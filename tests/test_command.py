@@ -213,6 +213,7 @@ def test_a_shell_completes_commands():
     assert run("bash", "-c", f"{script}\n{asking}", env=os.environ | {"PATH": path}).stdout == "download\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "exit_code", "said"),
     [

@@ -19,6 +19,7 @@ from envoi import TaskState
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "agent", "printed"),
     [
@@ -33,6 +34,7 @@ def test_a_server_and_its_client(name, agent, printed, tmp_path):
         assert run(sys.executable, EXAMPLES / f"{name}.py", server.url).stdout == printed + "\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "printed"),
     [

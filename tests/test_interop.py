@@ -102,6 +102,7 @@ def carries_files(sdk, binding):
     return (sdk, binding) != ("a2a-sdk 0.3", "HTTP+JSON")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sdk", ["a2a-sdk 0.3", "@a2a-js/sdk"])
 @both_styles
 async def test_the_other_official_clients_call_envoi(start, sdk, binding, agent):

@@ -43,6 +43,7 @@ async def exact_through_cuts(connect, card, url, first, **options):
     await asyncio.gather(*map(once, range(8)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("durable", [False, True])
 async def test_envois_output_is_exact_through_cuts(start, connect, dialect, sqlite, durable):
     server = await start(counter, grpc=True, store=sqlite if durable else None)
