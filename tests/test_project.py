@@ -96,7 +96,7 @@ def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
 USE = """
 import asyncio, importlib.resources, envoi
 
-shipped = "py.typed", "_console/static/console/index.html", "_console/static/shared/dom.js", "_stores/postgres/001.sql"
+shipped = "py.typed", "_console/static/console/index.html", "_console/static/common/dom.js", "_stores/postgres/001.sql"
 
 async def main():
     server = envoi.Server(envoi.agent(lambda ctx: ctx.text.upper()), store="sqlite:///tasks.db")

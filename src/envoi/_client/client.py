@@ -413,7 +413,7 @@ class Client:
         if users_key is not None and not users_key.strip():
             raise ValueError("idempotency_key must not be empty")
         router = self._router or await self._routes(attempt)
-        attempt.repeatable = any(each.uri == idempotency.EXTENSION for each in router.card.capabilities.extensions)
+        attempt.repeatable = idempotency.is_declared_on(router.card)
         attempt.key = users_key or (
             idempotency.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
         )

@@ -137,7 +137,7 @@ class PageApp:
         self._addresses = addresses
         static = files(__package__) / "static"
         self._files = {"": ((static / page / "index.html").read_bytes(), "text/html")}
-        for folder in "shared", page:
+        for folder in "common", page:
             for file in (static / folder).iterdir():
                 if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
                     self._files[f"{folder}/{file.name}"] = file.read_bytes(), media_type

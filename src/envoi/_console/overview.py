@@ -89,7 +89,7 @@ def _overview_of(card: AgentCard, session: Session) -> dict[str, Any]:
         "uploadLimit": None if uploads is None else min(uploads.max_file_bytes, 2**53),
         "isEnvoi": session.target.is_envoi(card),
         "hasInbox": session.target.has_inbox,
-        "repeatsSafely": any(each.uri == idempotency.EXTENSION for each in card.capabilities.extensions),
+        "repeatsSafely": idempotency.is_declared_on(card),
     }
 
 

@@ -43,7 +43,6 @@ class Session:
         self.tell = call.tell
         self.url, http, options = target.way_for(call.scope)
         token, api_key = given.bearer.strip(), given.api_key.strip()
-        self.has_credentials = bool(token or api_key)
         self.masker = Masker([token, api_key, *_secrets_in(self.url)])
         self.traffic = Traffic(http, self.masker, call.tell)
         self.client = Client(

@@ -5,6 +5,7 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
+from .._protocol.cards import AgentCard
 from .._protocol.errors import InvalidParamsError
 from .._protocol.files import with_ids_for_addresses
 from .._protocol.requests import SendMessageRequest
@@ -20,6 +21,11 @@ RETRY_PREFIX = "envoi-retry-"
 _LIFETIME = 24 * 3600 * 1_000_000
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def is_declared_on(card: AgentCard) -> bool:
+    """Whether the agent says that a send is safe to repeat with its key."""
+    return any(each.uri == EXTENSION for each in card.capabilities.extensions)
 
 
 def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_id: bool) -> Key | None:

@@ -1,6 +1,6 @@
 // Calling the agent with the user's credentials, and keeping track of the contact with it.
 
-import { Job, call, failureOf, pause } from "../shared/api.js";
+import { Job, call, failureOf, pause } from "../common/api.js";
 import { changed, model } from "./model.js";
 import { takeExchanges } from "./wire.js";
 

@@ -1,8 +1,8 @@
 // The files of the message that is being written. Those that fit go in the message, and the others are uploaded.
 
-import { failureOf, upload } from "../shared/api.js";
-import { h } from "../shared/dom.js";
-import { button, sizeOf } from "../shared/widgets.js";
+import { failureOf, upload } from "../common/api.js";
+import { h } from "../common/dom.js";
+import { button, sizeOf } from "../common/widgets.js";
 import { changed, model, newId } from "./model.js";
 import { takeExchanges } from "./wire.js";
 

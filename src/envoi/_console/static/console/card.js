@@ -1,8 +1,8 @@
 // The Card tab.
 
-import { h, once } from "../shared/dom.js";
-import { treeOf } from "../shared/tree.js";
-import { badge } from "../shared/widgets.js";
+import { h, once } from "../common/dom.js";
+import { treeOf } from "../common/tree.js";
+import { badge } from "../common/widgets.js";
 import { model } from "./model.js";
 
 export function cardView() {

@@ -4,7 +4,7 @@
 // for as long as the item is in the chat. Whenever there may have been a gap, the job is started afresh, and the first
 // thing that it gets is the whole task.
 
-import { Job } from "../shared/api.js";
+import { Job } from "../common/api.js";
 import { ask } from "./agent.js";
 import { follow } from "./following.js";
 import { changed, isAtHand, model, newItem, save } from "./model.js";

@@ -1,8 +1,8 @@
 // Writing a message. What it will be sent as follows from the state of the chat's last task.
 
-import { h } from "../shared/dom.js";
-import { isRunning, isWaiting } from "../shared/frames.js";
-import { button, firstClickOnly, idle, problemView, select, submitting } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { isRunning, isWaiting } from "../common/frames.js";
+import { button, firstClickOnly, idle, problemView, select, submitting } from "../common/widgets.js";
 import { attach, attachmentsView, isUploading } from "./attachments.js";
 import { cancel, deliver, replaceItems } from "./chat.js";
 import { formView, submitOnEnter } from "./form.js";

@@ -1,7 +1,7 @@
 // The user's credentials, and what the page may keep when they change.
 
-import { h } from "../shared/dom.js";
-import { badge, button, field, submitting } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { badge, button, field, submitting } from "../common/widgets.js";
 import { checkNow } from "./agent.js";
 import { replaceItems } from "./chat.js";
 import { changed, hasCredentials, model, newItem, newList, save } from "./model.js";

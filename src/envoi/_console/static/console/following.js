@@ -1,7 +1,7 @@
 // Following an item's task: by its events while it runs, and otherwise by asking from time to time.
 
-import { pause } from "../shared/api.js";
-import { isRunning, isWaiting, withFrame } from "../shared/frames.js";
+import { pause } from "../common/api.js";
+import { isRunning, isWaiting, withFrame } from "../common/frames.js";
 import { ask, canBeUsed, paced } from "./agent.js";
 import { changed, model, save, stateOf } from "./model.js";
 

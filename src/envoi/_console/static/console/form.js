@@ -1,7 +1,7 @@
 // The fields of a form, as forms.py describes them. Their texts are kept in `values`, by key.
 
-import { h } from "../shared/dom.js";
-import { field, select } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { field, select } from "../common/widgets.js";
 
 const HINTS = { lines: "One to a line.", json: "As JSON.", files: "Attach it to the message." };
 

@@ -1,9 +1,9 @@
 // The chat's log.
 
-import { entriesView } from "../shared/blocks.js";
-import { h } from "../shared/dom.js";
-import { isRunning, isWaiting } from "../shared/frames.js";
-import { badge, button, problemView } from "../shared/widgets.js";
+import { entriesView } from "../common/blocks.js";
+import { h } from "../common/dom.js";
+import { isRunning, isWaiting } from "../common/frames.js";
+import { badge, button, problemView } from "../common/widgets.js";
 import { canBeUsed } from "./agent.js";
 import { sendAgain, takeBack } from "./chat.js";
 import { changed, isAtHand, model, shownItems, stateOf } from "./model.js";

@@ -1,7 +1,7 @@
 // The console's page. model.js has all that it knows, and the whole page is drawn from that after every change.
 
-import { drawing, h, patch } from "../shared/dom.js";
-import { themeButton } from "../shared/widgets.js";
+import { drawing, h, patch } from "../common/dom.js";
+import { themeButton } from "../common/widgets.js";
 import { watchAgent } from "./agent.js";
 import { cardView } from "./card.js";
 import { catchUp, followOnlyInView } from "./chat.js";

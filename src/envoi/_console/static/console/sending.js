@@ -3,7 +3,7 @@
 // A message that cannot have arrived is tried again. So is one that may have, if the agent honours idempotency keys.
 // Otherwise it is in doubt, and the user decides.
 
-import { Job, pause } from "../shared/api.js";
+import { Job, pause } from "../common/api.js";
 import { ask } from "./agent.js";
 import { follow, takeFrame } from "./following.js";
 import { changed, describedFile, isAtHand, model, save } from "./model.js";

@@ -1,7 +1,7 @@
 // The Tasks tab: the caller's tasks, a page at a time. It is fetched again and again while it is open.
 
-import { Job, pause } from "../shared/api.js";
-import { h } from "../shared/dom.js";
+import { Job, pause } from "../common/api.js";
+import { h } from "../common/dom.js";
 import {
   STATES,
   badge,
@@ -12,7 +12,7 @@ import {
   openByIdView,
   pagerView,
   select,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 import { ask, canBeUsed, paced } from "./agent.js";
 import { openTask } from "./chat.js";
 import { pinToEnd } from "./log.js";

@@ -1,7 +1,7 @@
 // The Timeline tab, for the chat's last task.
 
-import { h } from "../shared/dom.js";
-import { badge, dateView, timeOf } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { badge, dateView, timeOf } from "../common/widgets.js";
 import { shownItems } from "./model.js";
 
 const MOST_STEPS = 200;

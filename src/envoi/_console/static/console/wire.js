@@ -1,7 +1,7 @@
 // The Wire tab: each request to the agent, with its answer. See exchanges.py.
 
-import { h, once } from "../shared/dom.js";
-import { badge, button, counted, sizeOf, timeOf } from "../shared/widgets.js";
+import { h, once } from "../common/dom.js";
+import { badge, button, counted, sizeOf, timeOf } from "../common/widgets.js";
 import { changed, model } from "./model.js";
 
 const MOST_EXCHANGES = 200;

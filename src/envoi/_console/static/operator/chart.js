@@ -1,7 +1,7 @@
 // The chart of outcomes over time, as stacked bars and as a table. See outcomes.py.
 
-import { h, once } from "../shared/dom.js";
-import { badge, counted, dateView, durationOf } from "../shared/widgets.js";
+import { h, once } from "../common/dom.js";
+import { badge, counted, dateView, durationOf } from "../common/widgets.js";
 
 const OUTCOMES = ["completed", "failed", "rejected", "canceled"];
 const FEWEST_SLOTS = 12; // So that a young store's one bar is not as wide as the page.

@@ -1,6 +1,6 @@
 // The operator's view: a store's tasks across callers. It is drawn from model.js after every change.
 
-import { drawing, h, patch } from "../shared/dom.js";
+import { drawing, h, patch } from "../common/dom.js";
 import {
   STATES,
   badge,
@@ -15,7 +15,7 @@ import {
   stateInWords,
   submitting,
   themeButton,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 import { chartView } from "./chart.js";
 import { model, openTask, search, start, turnTo } from "./model.js";
 import { storyView } from "./story.js";

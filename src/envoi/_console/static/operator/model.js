@@ -1,7 +1,7 @@
 // All that the operator's view knows. Each part of it is fetched again and again, so it catches up after any gap.
 
-import { Job, call, failureOf, pause } from "../shared/api.js";
-import { withFrame } from "../shared/frames.js";
+import { Job, call, failureOf, pause } from "../common/api.js";
+import { withFrame } from "../common/frames.js";
 
 const REFRESH_SECONDS = { tasks: 3, story: 1.5, outcomes: 5 };
 const PAUSE_PER_COST = 10; // A store that is slow to answer is asked less often.

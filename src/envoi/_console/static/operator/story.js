@@ -1,8 +1,8 @@
 // A task's story in the operator's view, and what an operator can do about it.
 
-import { entriesView } from "../shared/blocks.js";
-import { h } from "../shared/dom.js";
-import { isRunning, isWaiting } from "../shared/frames.js";
+import { entriesView } from "../common/blocks.js";
+import { h } from "../common/dom.js";
+import { isRunning, isWaiting } from "../common/frames.js";
 import {
   badge,
   button,
@@ -15,7 +15,7 @@ import {
   stateInWords,
   submitting,
   timeOf,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 import { act, changed, model } from "./model.js";
 
 const MOMENTS_AT_ONCE = 400;
