@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import random
 import tempfile
 from collections import Counter
 from functools import partial
@@ -194,6 +195,8 @@ def run_all(store, scenario, *, seed, every=1, until=None):
         calls, found = run_once(store, scenario, None, None, seed=seed, folder=folder)
         violations = [(rule, f"undisturbed: {place}") for rule, place in found]
         cases = [(mode, chosen) for chosen in range(len(calls)) for mode in STORES[store].modes][seed % every :: every]
+        if until:
+            random.Random(seed).shuffle(cases)  # The cases that break a rule lie together, and may be the last ones.
         for runs, (mode, chosen) in enumerate(cases, 1):
             made, found = run_once(store, scenario, mode, chosen, seed=seed, folder=folder)
             if made[: chosen + 1] != calls[: chosen + 1]:
