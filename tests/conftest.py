@@ -34,6 +34,10 @@ os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 # Or gRPC writes to the standard error of each process that a test starts.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
+# This limit is there to end a hang. Slow tests share the cores with neighbours that start many processes, and beside
+# those a test can take eight times as long as it does alone.
+SLOW_TEST_SECONDS = 600
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -42,6 +46,8 @@ def pytest_collection_modifyitems(items):
         is_on_postgres = item.path.parent.name in ("admin", "durable") and "postgres" in item.name.partition("[")[2]
         if is_on_postgres or item.get_closest_marker("measured"):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(SLOW_TEST_SECONDS))
 
 
 def pytest_collection_finish():

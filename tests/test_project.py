@@ -110,7 +110,6 @@ asyncio.run(main())
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400)
 def test_installed_from_git_and_from_a_wheel_it_serves_and_calls_an_agent(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))

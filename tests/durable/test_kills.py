@@ -92,7 +92,6 @@ async def test_a_kill_in_the_middle_of_a_stream_changes_nothing(lanes):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 async def test_a_kill_at_any_point_changes_nothing(lanes):
     all_lanes = await lanes(LANES)
     expected, log = await all_lanes[0].refund("nowhere")

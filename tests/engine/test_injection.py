@@ -17,7 +17,6 @@ def test_a_few_faults_break_no_rule(store, every, scenario):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize(("store", "every"), [("sqlite", 9), ("own", 1)])
 def test_many_more_break_none(store, every, scenario):

@@ -8,7 +8,6 @@ from support import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("safeguard", "store", "scenario", "rule"),
     [

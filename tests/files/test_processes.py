@@ -185,7 +185,6 @@ async def test_curl_uploads_and_the_official_client_sends_and_both_fetch_the_res
     assert [(tmp_path / name).read_bytes() for name in ("my talk.mp4", "half")] == [CONTENT] * 2
 
 
-@pytest.mark.timeout(400)
 async def test_a_gigabyte_goes_in_and_comes_out(studio, connect, place, tmp_path, cleanup):
     original, copy = tmp_path / "in.bin", tmp_path / "out.bin"
     cleanup.callback(shutil.rmtree, tmp_path)
