@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import json
 import os
 import random
@@ -25,8 +24,8 @@ _PLACES = [*sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=
 _PLACES += [str(Path(__file__).parent.parent / f".venv/peers/{name}/bin") for name in ("conda", "seaweedfs")]
 # PostgreSQL and PgBouncer refuse to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
-# These ports are below those that the system hands out. Each test process begins elsewhere, whatever was seeded.
-_PORTS = itertools.count(random.SystemRandom().randrange(10_000, 30_000))
+_PORTS = range(10_000, 30_000)  # They are below those that the system hands out.
+_PORTS_AT_ONCE = 100
 
 
 def find(program):
@@ -34,10 +33,22 @@ def find(program):
     return found or pytest.skip(f"{program} is not installed")
 
 
+def _own_ports():
+    """Test processes share no port. Each claims a block of them by listening on its first for as long as it lives."""
+    starts = _PORTS[::_PORTS_AT_ONCE]
+    for start in random.SystemRandom().sample(starts, len(starts)):  # This must not depend on what was seeded.
+        with contextlib.suppress(OSError):
+            socket.create_server(("127.0.0.1", start)).detach()
+            yield from range(start + 1, start + _PORTS_AT_ONCE)
+
+
+_OWN_PORTS = _own_ports()
+
+
 def free_port():
-    """A port that no outgoing connection can take before its service starts, or while that restarts."""
+    """A port that no connection and no other test can take before its service starts, or while that restarts."""
     while True:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_OWN_PORTS))) as probe:
             return probe.getsockname()[1]
 
 

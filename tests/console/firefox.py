@@ -42,6 +42,7 @@ class Firefox(Service):
         self._call("WebDriver:Navigate", url=url)
 
     def type(self, selector, text):
+        self.wait_for(selector, "")
         element = self._call("WebDriver:FindElement", using="css selector", value=selector)["value"][_ELEMENT]
         self._call("WebDriver:ElementSendKeys", id=element, text=text.replace("\n", _ENTER))
 
