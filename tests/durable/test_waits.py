@@ -325,3 +325,23 @@ async def test_a_stop_moves_a_run_between_two_steps_without_a_retry(start, conne
     assert 0 < len(done) < 60
     reply = await connect(await start(agent, store=durable)).wait(reply)
     assert (reply.state, reply.text, done) == (TaskState.COMPLETED, "." * 60, list(range(60)))
+
+
+async def test_a_signal_that_comes_while_its_server_winds_down_wakes_the_run_on_the_next(start, connect, durable):
+    servers, is_stopping = [], asyncio.Event()
+
+    async def signal_late(task_id):
+        await is_stopping.wait()
+        await asyncio.sleep(0.55)  # Runs wind down after half of the grace period, and nothing shows when.
+        await servers[-1].signal(task_id, "go", "done")
+
+    @envoi.agent(retries=1)
+    async def agent(ctx):
+        return (await asyncio.gather(ctx.wait_for("go"), ctx.step("signal", signal_late, ctx.task_id)))[0]
+
+    servers.append(await start(agent, store=durable, grace_period=1))
+    reply = await connect(servers[0]).send("go", wait=False)
+    is_stopping.set()
+    await servers[0].stop()
+    servers.append(await start(agent, store=durable))
+    assert (await connect(servers[1]).wait(reply)).text == "done"

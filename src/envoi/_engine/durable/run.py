@@ -327,8 +327,11 @@ class Run:
         run.is_paused, run.polls = True, bool(polls)
         run.wake_at = min(deadlines + polls, default=None)
         run.signals = sorted({wait.signal for wait in waits.values() if wait.signal is not None})
-        if any(wait.is_answered for wait in waits.values()):  # The server stops, so another process will read it.
+        # An answer or a signal is left unread only because the server stops. It will not come again to wake the task.
+        if any(wait.is_answered for wait in waits.values()):
             run.wake_at, asking = self.now(), None
+        elif any(map(self.inputs.next_signal, run.signals)):
+            run.wake_at = self.now()
         question = None
         if asking is not None:
             question = waits[asking].question
