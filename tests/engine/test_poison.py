@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 
+import asyncpg
 import pytest
+from services import until_waiting_for_locks
 
 import envoi
 from envoi import TaskState
@@ -29,6 +31,16 @@ async def test_a_frozen_process_loses_its_tasks(launch, connect, shared):
 async def test_a_handler_that_holds_the_gil_for_three_leases_keeps_its_task(launch, connect, shared):
     first, second = await launch(shared, retries=1), await launch(shared, retries=1)
     task_id = (await connect(first.url).send("gil 3", wait=False)).task.id
+    assert (await connect(second.url).wait(task_id)).text == "attempt 1"
+
+
+async def test_a_handler_that_takes_the_gil_during_a_renewal_of_the_lease_keeps_its_task(launch, connect, postgres):
+    first, second = await launch(postgres, retries=1), await launch(postgres, retries=1)
+    connection = await asyncpg.connect(postgres)
+    await connection.execute("BEGIN; SELECT 1 FROM envoi.leases FOR UPDATE")
+    await until_waiting_for_locks(postgres, sessions=2)
+    task_id = (await connect(first.url).send("gil 3", wait=False)).task.id
+    await connection.close()
     assert (await connect(second.url).wait(task_id)).text == "attempt 1"
 
 

@@ -12,6 +12,7 @@ import time
 
 from ..._logs import logger
 from ..base import StoreError, StoreOptions
+from ..deadline import Deadline
 from .dialect import Dialect, Session
 
 _BEATS_A_LEASE = 5
@@ -95,7 +96,8 @@ class Heartbeat:
 
     async def _renew(self, session: Session) -> None:
         try:
-            async with asyncio.timeout(max(self._lease / 2, 2)):
+            # Giving up ends the session, and with it our presence. So time without the GIL must not count.
+            with Deadline(self._dialect.name, seconds=max(int(self._lease / 2), 2)):
                 ((expires,),) = await session.run("renew_lease", self._values)
         except Exception as error:
             logger.debug("Could not renew this process's lease: %r", error)
