@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 
-import asyncpg
 import pytest
 from services import until_waiting_for_locks
 
@@ -34,10 +33,9 @@ async def test_a_handler_that_holds_the_gil_for_three_leases_keeps_its_task(laun
     assert (await connect(second.url).wait(task_id)).text == "attempt 1"
 
 
-async def test_a_handler_that_takes_the_gil_during_a_renewal_of_the_lease_keeps_its_task(launch, connect, postgres):
+async def test_a_handler_that_takes_the_gil_during_a_leases_renewal_keeps_its_task(launch, connect, postgres, lock):
     first, second = await launch(postgres, retries=1), await launch(postgres, retries=1)
-    connection = await asyncpg.connect(postgres)
-    await connection.execute("BEGIN; SELECT 1 FROM envoi.leases FOR UPDATE")
+    connection = await lock("SELECT FROM envoi.leases FOR UPDATE")
     await until_waiting_for_locks(postgres, sessions=2)
     task_id = (await connect(first.url).send("gil 3", wait=False)).task.id
     await connection.close()
