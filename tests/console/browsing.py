@@ -25,8 +25,7 @@ class Console:
             await self.shows(then)
 
     async def shows(self, state):
-        """Waits until the last task is in this state, as of a drawing that is later than the last input."""
-        await self.page.evaluate("new Promise(requestAnimationFrame)")
+        """Waits until the last task is in this state."""
         await expect(self.states.last).to_have_text(state)
 
     async def press(self, name):
@@ -39,7 +38,6 @@ class Console:
         await self.press("Credentials")
         await self.page.get_by_label(label).fill(secret)
         await self.page.keyboard.press("Enter")
-        await self.page.evaluate("new Promise(requestAnimationFrame)")
         await expect(self.page.locator("#access")).to_have_text(then)
 
     async def open_task(self, task_id):

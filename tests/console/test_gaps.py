@@ -152,6 +152,37 @@ async def test_a_message_that_is_held_up_is_never_dropped_and_never_called_unsen
     await expect(console.problem).to_have_text("This message was not sent.")
 
 
+async def test_input_meets_the_results_of_earlier_input_however_late_the_next_paint_is(
+    console, page, clerk, console_for
+):
+    await page.goto(await console_for(clerk().url))
+    await console.say("held up", "waiting")
+    await page.evaluate("() => { requestAnimationFrame = () => {} }")
+    for way_back in "New chat", "Take back":
+        await console.press(way_back)
+        await console.message.press("Enter")
+        assert await console.message.input_value() == ""
+        assert await console.bubbles.all_inner_texts() == ["held up"]
+
+    await console.press("Credentials")
+    await page.keyboard.type("secret")
+    assert await page.locator("#bearer").input_value() == "secret"
+    await page.keyboard.press("Escape")
+    assert await page.locator("#bearer").count() == 0
+
+
+async def test_a_refused_message_can_be_sent_again_as_soon_as_it_is_back(console, page, clerk):
+    agent = await clerk().start()
+    await console.open(agent.console)
+    await console.say("ask", "input-required")
+    await page.evaluate("() => { requestAnimationFrame = () => {} }")
+    await page.route("**/send", lambda route: route.fulfill(status=400, body="Refused"), times=1)
+    await console.say("green")
+    await expect(console.message).to_have_value("green")
+    await console.message.press("Enter")
+    assert await console.message.input_value() == ""
+
+
 async def test_an_answer_gets_through_a_rate_limit_that_is_used_up(console, start, console_for, connect):
     server = await start(asker, max_requests_per_minute=60)
     await console.open(await console_for(server.url))

@@ -65,7 +65,6 @@ class Afternoon:
     async def watch(self):
         """Until the page has no message in flight, which keeps the steps from all falling into one instant."""
         if self.is_up:
-            await self.console.page.evaluate("new Promise(requestAnimationFrame)")
             await expect(self.console.states.filter(has_text="sending")).to_have_count(0)
             await expect(self.console.banner).to_be_hidden()
 

@@ -1,11 +1,15 @@
 // Drawing. A view is a function from the model to a description of elements, and `patch` makes the page match that.
 // Elements that are still wanted are kept, and with them the focus, the selection and the scroll position.
 //
+// What arrives from the server is drawn before the next paint. What a user does is drawn as soon as its handler has
+// run, since the next key or click may come before that paint, and must not meet the page as it was.
+//
 // Text only ever becomes a text node. The one exception is in blocks.js, for the HTML that Markdown was turned into.
 
 const SVG_TAGS = new Set(["svg", "g", "rect", "line", "title", "text"]);
 const LIVE_PROPERTIES = new Set(["value", "checked"]); // The user changes these, so their attributes say nothing.
 const descriptions = new WeakMap(); // What each element was last drawn from.
+let dueDrawing = null;
 
 /** Describes an element, such as h("p.faint#note", {title: "…"}, "Text"). A child may also be a finished Node. */
 export function h(selector, ...rest) {
@@ -55,18 +59,21 @@ export function once(view) {
 
 /** Gives a function that has the page drawn before the next paint, however often it is called until then. */
 export function drawing(draw) {
-  let isDue = false;
   return () => {
-    if (isDue) return;
-    isDue = true;
-    requestAnimationFrame(() => {
-      isDue = false;
-      const focused = document.activeElement;
-      draw();
-      // An element that is moved loses the focus.
-      if (focused?.isConnected && document.activeElement === document.body) focused.focus({ preventScroll: true });
-    });
+    if (!dueDrawing) requestAnimationFrame(drawNow);
+    dueDrawing = draw;
   };
+}
+
+/** Draws the page if it has changed, without waiting for the next paint. */
+export function drawNow() {
+  const draw = dueDrawing;
+  if (!draw) return;
+  dueDrawing = null;
+  const focused = document.activeElement;
+  draw();
+  // An element that is moved loses the focus.
+  if (focused?.isConnected && document.activeElement === document.body) focused.focus({ preventScroll: true });
 }
 
 function flattened(children) {
@@ -108,10 +115,18 @@ function setProperty(element, name, value, before) {
   } else if (name === "key" || value === before) {
     return;
   } else if (name.startsWith("on")) {
-    element[name] = value && ((event) => void value(event)); // A handler that returned false would cancel its event.
+    element[name] = value && thenDrawn(value);
   } else if (value == null || value === false) {
     element.removeAttribute(name);
   } else {
     element.setAttribute(name, value === true ? "" : value);
   }
+}
+
+// It gives no result, since a handler that returned false would cancel its event.
+function thenDrawn(handler) {
+  return (event) => {
+    handler(event);
+    queueMicrotask(drawNow); // A drawing can itself cause an event, and must end before the next begins.
+  };
 }

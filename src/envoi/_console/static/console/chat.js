@@ -5,6 +5,7 @@
 // thing that it gets is the whole task.
 
 import { Job } from "../common/api.js";
+import { drawNow } from "../common/dom.js";
 import { ask } from "./agent.js";
 import { follow } from "./following.js";
 import { changed, isAtHand, model, newItem, save } from "./model.js";
@@ -65,6 +66,7 @@ export function takeBack(item, refusal) {
   restart(item);
   if (!item.taskId) model.items = model.items.filter((each) => each !== item);
   save();
+  drawNow(); // A refusal may come while the user types, and the next key would wipe out what has been put back.
 }
 
 export async function cancel(item) {
@@ -82,7 +84,6 @@ function returnToComposer({ draft, mayHaveArrived }, refusal) {
   const attachments = [...draft.attachments.filter(isAtHand), ...model.draft.attachments];
   // A refusal tells the user if the task has moved on, so the composer need not do that again.
   model.draft = { ...draft, text, attachments, writtenFor: refusal ? null : draft.writtenFor };
-  document.getElementById("text").value = text; // At once, or a key pressed before the next drawing would wipe it out.
   const doubt = mayHaveArrived ? "The agent may have this message already." : "";
   model.composerProblem = [refusal, doubt].filter(Boolean).join(" ") || "This message was not sent.";
 }

@@ -138,9 +138,7 @@ function sendDraft() {
   if (usesForm && !hasText && !document.getElementById("composer").reportValidity()) return;
   send(draft, usesForm ? formValues() : null, typed);
   model.draft = { ...newDraft(), skill: draft.skill };
-  const box = document.getElementById("text");
-  box.value = ""; // At once, or a key that is pressed before the next drawing would bring the sent text back.
-  if (document.activeElement.closest("#fields")) box.focus();
+  if (document.activeElement.closest("#fields")) document.getElementById("text").focus();
 }
 
 // It goes where the page has shown it to go. If the task has moved on since that was drawn, the server refuses it.
@@ -153,7 +151,6 @@ function send(draft, form, typed) {
   const outgoing = { messageId: newId(), contextId: model.contextId, prompt, skill, form, draft, entry };
   model.composerProblem = "";
   deliver(purpose === "start" ? newItem() : item, outgoing);
-  shownFor = addressee();
   pinToEnd();
 }
 

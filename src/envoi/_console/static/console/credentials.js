@@ -1,6 +1,6 @@
 // The user's credentials, and what the page may keep when they change.
 
-import { h } from "../common/dom.js";
+import { drawNow, h } from "../common/dom.js";
 import { badge, button, field, submitting } from "../common/widgets.js";
 import { checkNow } from "./agent.js";
 import { replaceItems } from "./chat.js";
@@ -28,7 +28,9 @@ export function credentialsView() {
 
 /** For any key that is pressed on the page. */
 export function closeOnEscape({ key }) {
-  if (key === "Escape" && model.credentialsForm) close();
+  if (key !== "Escape" || !model.credentialsForm) return;
+  close();
+  drawNow();
 }
 
 function secretField(label, name) {
@@ -46,9 +48,8 @@ function accessInWords() {
 function open() {
   model.credentialsForm = { ...model.credentials };
   changed();
-  requestAnimationFrame(
-    () => document.activeElement.id === "open-credentials" && document.getElementById("bearer")?.focus(),
-  );
+  drawNow();
+  document.getElementById("bearer").focus();
 }
 
 function close() {
