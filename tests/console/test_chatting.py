@@ -1,5 +1,6 @@
 """What a chat shows, and what can be sent."""
 
+import asyncio
 import os
 import re
 
@@ -118,6 +119,31 @@ async def test_a_send_that_is_cut_is_repeated_only_if_the_user_says_so(console, 
     assert [each.json["method"] for each in peer.requests].count("SendStreamingMessage") == 1
     await console.press("Send again")
     await expect(console.bubbles).to_have_text(["hello", "At last"])
+
+
+async def test_a_question_is_asked_once_it_is_stored_however_the_agent_keeps_its_history(console, peer, console_for):
+    question = {"messageId": "q", "role": "ROLE_AGENT", "parts": [{"text": "Which one?"}]}
+    waiting = task(status={"state": "TASK_STATE_INPUT_REQUIRED", "message": question})  # Its history stays empty.
+    asking = {"statusUpdate": {"taskId": "t1", "contextId": "c1", "status": waiting["status"]}}
+    sent, may_look = [], asyncio.Event()
+
+    async def agent(request):
+        if request.json["method"] == "SendStreamingMessage":
+            sent.append(request.json["params"]["message"]["parts"][0]["text"])
+            return events({"task": task("WORKING")}, asking) if sent == ["ask"] else events({"task": task(text="Done")})
+        if sent:
+            await may_look.wait()
+        return result(task(text="Done") if len(sent) > 1 else waiting)
+
+    peer.answers = [agent] * 50
+    await console.open(await console_for(peer.url))
+    await console.say("ask", "working")
+    await expect(console.bubbles).to_have_text(["ask"])
+    may_look.set()
+    await console.shows("input-required")
+    await expect(console.bubbles).to_have_text(["ask", "Which one?"])
+    await console.say("green", "completed")
+    assert sent == ["ask", "green"]
 
 
 async def test_a_task_is_followed_while_the_agent_sits_on_a_message_to_it(

@@ -98,7 +98,7 @@ class Follower:
                 self._has_news.clear()
                 began = time.monotonic()
                 if self._reply is not None and self._reply.task is not None:
-                    await self._show(self._streamed())
+                    await self._show(_before_its_question(self._streamed()))
                 elif self._reply is not None:
                     await self._show(self._streamed(), isKept=False)
                 pause = max(_SHORTEST_PAUSE, _PAUSE_PER_COST * (time.monotonic() - began))
@@ -161,6 +161,19 @@ class Follower:
         # In a thread, since the console may share its event loop with the agent.
         frame = await asyncio.to_thread(self._frames.next, task)
         await self._session.tell({"task": {**frame, "statuses": statuses, **more}})
+
+
+def _before_its_question(streamed: Task) -> Task:
+    """The task as it was while it still ran, since the page is only ever asked a question by the stored task.
+
+    An answer names its question by the task's history, and servers differ on what they put there. So the events could
+    give a question another name than the stored task does, and the answer to it would be refused.
+    """
+    status = streamed.status
+    if not status.state.is_interrupted:
+        return streamed
+    history = [message for message in streamed.history if message is not status.message]
+    return replace(streamed, status=replace(status, state=TaskState.WORKING, message=None), history=history)
 
 
 def _with_text(message: Message, text: str) -> Message:
