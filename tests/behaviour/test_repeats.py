@@ -35,6 +35,29 @@ async def test_a_key_with_other_content_is_refused(serve):
     assert len(await collect(client.onlooker.list_tasks())) == 1
 
 
+async def test_a_repeat_is_answered_by_a_server_that_has_no_room_for_a_new_task(serve):
+    puppet = Puppet()
+    client = await serve(puppet.agent, max_running_turns=1, max_waiting_turns=0)
+    puppet.finish("once")
+    first = await client.send("go", idempotency_key="k")
+    await client.send("This one takes the slot", wait=False)
+    with pytest.raises(envoi.A2AError, match="busy"):
+        await client.send("go", idempotency_key="new")
+    repeat = await client.send("go", idempotency_key="k")
+    assert (repeat.task.id, repeat.text) == (first.task.id, "once")
+
+
+async def test_a_repeat_that_would_have_to_queue_leaves_nothing_in_the_queue(serve):
+    puppet = Puppet()
+    client = await serve(puppet.agent, max_running_turns=1, max_waiting_turns=1)
+    running = await client.send("go", wait=False, idempotency_key="k")
+    for _ in range(3):
+        assert (await client.send("go", wait=False, idempotency_key="k")).task.id == running.task.id
+    queued = await client.send("This one needs the place in the queue", wait=False)
+    assert queued.state is TaskState.SUBMITTED
+    assert len(await collect(client.onlooker.list_tasks())) == 2
+
+
 async def test_a_repeated_answer_is_not_taken_for_the_next_one(serve):
     puppet = Puppet()
     client = await serve(puppet.agent)

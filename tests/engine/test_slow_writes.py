@@ -5,6 +5,7 @@ import contextlib
 
 import apsw
 import pytest
+from services import sql
 from support import DictStore, Puppet, asker, echo
 
 import envoi
@@ -54,6 +55,27 @@ async def test_an_answer_that_comes_while_a_cancel_is_being_saved_is_told_of_the
     with pytest.raises(envoi.UnsupportedOperationError, match="is canceled"):
         await answering
     assert (await canceling).status.state is TaskState.CANCELED
+
+
+async def test_a_repeat_is_answered_while_the_store_takes_no_new_task(start, connect, postgres):
+    client = connect((await start(echo, store=postgres)).url, retries=0)
+    first = await client.send("hello", idempotency_key="k")
+    sql(postgres, "CREATE FUNCTION envoi.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'full'; END $$")
+    sql(postgres, "CREATE TRIGGER refuse BEFORE INSERT ON envoi.tasks EXECUTE FUNCTION envoi.refuse()")
+    with pytest.raises(envoi.HTTPError, match="was not accepted"):
+        await client.send("hello", idempotency_key="new")
+    assert (await client.send("hello", idempotency_key="k")).task.id == first.task.id
+
+
+async def test_a_repeat_is_told_to_come_back_if_its_key_cannot_be_read(start, connect, postgres):
+    client = connect((await start(echo, store=postgres)).url, retries=0)
+    first = await client.send("hello", idempotency_key="k")
+    sql(postgres, "ALTER TABLE envoi.keys RENAME TO gone")
+    with pytest.raises(envoi.HTTPError, match="was not accepted") as raised:
+        await client.send("hello", idempotency_key="k")
+    assert raised.value.status_code == 503
+    sql(postgres, "ALTER TABLE envoi.gone RENAME TO keys")
+    assert (await client.send("hello", idempotency_key="k")).task.id == first.task.id
 
 
 @pytest.mark.measured

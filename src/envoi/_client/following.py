@@ -16,6 +16,7 @@ from .._protocol.errors import (
     MethodNotFoundError,
     TransportError,
     UnsupportedOperationError,
+    task_named_by,
 )
 from .._protocol.files import is_same
 from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState
@@ -23,7 +24,7 @@ from .._wire import operations as op
 from .._wire.versions import V03
 from .attempt import Attempt
 from .reply import Reply, Update
-from .retrying import is_passing, task_named_by
+from .retrying import is_passing
 from .routing import Router, Stream
 
 Listener = Callable[[Update], Any]

@@ -5,7 +5,14 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from .._protocol.errors import A2AError, HTTPError, InvalidResponseError, RequestTimeoutError, TransportError
+from .._protocol.errors import (
+    A2AError,
+    HTTPError,
+    InvalidResponseError,
+    RequestTimeoutError,
+    TransportError,
+    task_named_by,
+)
 from .attempt import Attempt
 
 T = TypeVar("T")
@@ -55,14 +62,6 @@ def is_passing(error: A2AError) -> bool:
 def was_not_taken(error: A2AError) -> bool:
     """Whether the agent has not got the request, or has turned it away for the time being."""
     return _is_unsent(error) or _status(error) in _REFUSED
-
-
-def task_named_by(error: A2AError) -> str:
-    """An Envoi server that cuts a call short says which task goes on."""
-    match error.details:
-        case {"taskId": str(task_id), "resubscribe": True}:
-            return task_id
-    return ""
 
 
 def _is_unsent(error: A2AError) -> bool:

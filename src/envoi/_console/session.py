@@ -10,10 +10,10 @@ import httpx2
 import msgspec
 
 from .._client.client import Client
-from .._client.retrying import is_passing, task_named_by, was_not_taken
+from .._client.retrying import is_passing, was_not_taken
 from .._engine.call import looks_secret
 from .._protocol.cards import AgentCard
-from .._protocol.errors import A2AError, HTTPError, RequestTimeoutError, TaskNotFoundError
+from .._protocol.errors import A2AError, HTTPError, RequestTimeoutError, TaskNotFoundError, task_named_by
 from .._protocol.tasks import Task
 from .app import PageCall, Route
 from .masking import Masker

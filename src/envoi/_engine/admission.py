@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._agents.port import TurnRequest
-from .._protocol.content import Message
+from .._protocol.content import Message, urls_and_data_in
 from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError, invalid_field
 from .._protocol.machine import LiveTask
 from .._protocol.requests import SendMessageConfiguration, TaskPushNotificationConfig
@@ -107,6 +107,14 @@ class Admission:
             if self._library is not None and head.state in INTERRUPTED:
                 await self._library.attach(message, owner.caller, head.id)
         return self.next_turn(await self.waiting_task(message.task_id, owner), submission)
+
+    def leaves_no_trace(self, submission: Submission) -> bool:
+        """Whether it runs no hook, holds no file and touches no other task if its first write is refused."""
+        message = submission.message
+        assert message is not None
+        if message.task_id or self._screening.is_needed or self._services.agent.when_busy == "interrupt":
+            return False
+        return self._library is None or not urls_and_data_in(message.parts)
 
     async def waiting_task(self, task_id: str, owner: Owner | None) -> Record:
         """The record of a task that can take a message. Pass it to `next_turn` without awaiting anything."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .._protocol.content import Message, Role
 from .._protocol.conversion import Content, as_message
-from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError
+from .._protocol.errors import A2AError, UnavailableError, task_named_by
 from .._protocol.protojson import decode, encode, validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest
 from .._protocol.stamps import new_id
@@ -176,18 +176,27 @@ class Sending:
         first: Callable[[Submission, Call], Awaitable[T]],
         again: Callable[[str, int, Submission], Awaitable[T]],
     ) -> T:
-        used = await idempotency.first_use(self._store, key)
+        """Most keys are new, and the first write refuses one that is not. So it is looked up only if need be."""
+        used = None if self._admission.leaves_no_trace(submission) else await idempotency.first_use(self._store, key)
         if used is None:
             try:
                 return await first(submission, call)
             except A2AError as error:
-                # The message that got there first, or used up a hook's quota, may be this very one.
-                if not (isinstance(error, UnsupportedOperationError) or self._screening.is_needed):
-                    raise
-                used = await idempotency.first_use(self._store, key)
+                used = await self._use_despite(error, key)
                 if used is None:
                     raise
         return await again(used.task_id, used.turn, submission)
+
+    async def _use_despite(self, error: A2AError, key: Key) -> Key | None:
+        """Whatever has stood in a message's way, an earlier try may have got through. That may even be the cause."""
+        if task_named_by(error):
+            return None
+        try:
+            return await idempotency.first_use(self._store, key)
+        except StoreError:
+            if isinstance(error, UnavailableError):  # It asks for another try too, and says more.
+                return None
+            raise
 
     async def _send_again(self, task_id: str, turn: int, submission: Submission) -> bytes:
         record = await self._showable(

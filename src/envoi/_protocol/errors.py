@@ -197,6 +197,14 @@ class UnavailableError(Refusal, InternalError):
         return cls(why, {"taskId": task_id, "resubscribe": True})
 
 
+def task_named_by(error: A2AError) -> str:
+    """The task that goes on, if the error is one of `UnavailableError.about`."""
+    match error.details:
+        case {"taskId": str(task_id), "resubscribe": True}:
+            return task_id
+    return ""
+
+
 _SPECIFIED: tuple[type[A2AError], ...] = (
     JSONParseError,
     InvalidRequestError,
