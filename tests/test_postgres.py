@@ -118,7 +118,7 @@ async def forgetful(postgres, cleanup):
 async def test_a_commit_whose_answer_is_lost_counts_once(start, connect, forgetful):
     puppet, seen = Puppet(), set()
     client = connect((await start(puppet.agent, store=forgetful.store)).url, retries=0)
-    forgetful.loses = lambda request: b"commit_writes" in request and not (request in seen or seen.add(request))
+    forgetful.loses = lambda request: b"envoi.commit_" in request and not (request in seen or seen.add(request))
     chat = client.conversation()
     updates = chat.stream("go", idempotency_key="k")
     shown_so_far = []

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 import envoi
 from envoi import Message, Part
+from envoi._protocol.events import write_event, write_more_text
+from envoi._protocol.machine import LiveTask
 
 MESSAGES = sorted(a2a_pb2.DESCRIPTOR.message_types_by_name)
 
@@ -188,3 +190,25 @@ def test_a_named_file_is_replaced_only_on_request(tmp_path):
     with pytest.raises(FileExistsError):
         envoi.Part(text="second").save(file)
     assert envoi.Part(text="third").save(file, overwrite=True).read_text() == "third"
+
+
+@given(st.text(), st.text(min_size=1))
+@settings(max_examples=50)
+def test_the_short_way_for_more_text_gives_the_same_event_and_task(text, artifact_id):
+    def live():
+        artifact = envoi.Artifact(artifact_id=artifact_id, parts=[Part(text="so far", media_type="text/markdown")])
+        return LiveTask(envoi.Task(id="t", status=envoi.TaskStatus.working(), artifacts=[artifact]))
+
+    chunk = envoi.Artifact(artifact_id=artifact_id, parts=[Part(text=text)])
+    event = envoi.TaskArtifactUpdateEvent(task_id="t", context_id="c", artifact=chunk, append=True)
+    short, long = live(), live()
+    long.apply(event)
+    assert short.add_text(artifact_id, text)
+    assert (short.task, write_more_text("t", "c", artifact_id, text)) == (long.task, write_event(event))
+
+
+@pytest.mark.parametrize("parts", [[], [Part(data=1)], [Part(text="noted", metadata={"a": 1})]])
+def test_there_is_no_short_way_to_an_artifact_that_does_not_end_in_plain_text(parts):
+    artifact = envoi.Artifact(artifact_id="a", parts=parts)
+    live = LiveTask(envoi.Task(id="t", status=envoi.TaskStatus.working(), artifacts=[artifact]))
+    assert [live.add_text(name, "more") for name in ("a", "another")] == [False, False]

@@ -239,6 +239,29 @@ async def test_a_steps_record_alone_is_guarded_like_any_write(tasks):
     assert (await tasks.commit(late), await tasks.store.entries(head.id)) == ([False], [step])
 
 
+async def test_chunks_alone_are_guarded_and_known_for_a_repeat_like_any_write(tasks):
+    heads = [await tasks.new() for _ in range(3)]
+    firsts = [tasks.next(head, "ab", is_only_chunks=True) for head in heads]
+    assert await tasks.commit(*firsts) == await tasks.commit(*firsts) == [True] * 3
+    going, canceled, taken_over = (write.head for write in firsts)
+    await tasks.cancel(canceled)
+    await tasks.put(tasks.next(taken_over, changes={"epoch": 2}))
+    seconds = [tasks.next(head, "c", is_only_chunks=True) for head in (going, canceled, taken_over)]
+    assert await tasks.commit(*seconds) == [True, False, False]
+    assert await tasks.commit(*firsts[:2]) == [True, True]
+    assert [await tasks.text_of(head.id) for head in heads] == ["abc", "ab", "ab"]
+    assert await tasks.store.head(going.id) == seconds[0].head
+
+
+@pytest.mark.parametrize("setting", ["memory", "sqlite", "postgres"], indirect=True)
+async def test_chunks_alone_are_due_for_a_webhook(tasks):
+    head = await tasks.new()
+    assert await tasks.store.put_webhook(Webhook(head.id, "hook", b"{}", "1.0"))
+    assert await tasks.store.claim_webhooks(9) == []
+    await tasks.put(tasks.next(head, "ab", is_only_chunks=True))
+    assert [(each.cursor, each.until) for each in await tasks.store.claim_webhooks(9)] == [(0, 2)]
+
+
 async def test_a_sleeping_task_is_outside_the_queue_until_its_time(tasks):
     soon, late = [await tasks.new(holder=QUEUED, wake_at=clock() + delay) for delay in (-1, 10**10)]
     assert (await tasks.store.queue_lengths(), await tasks.store.queued_callers("", 9)) == ({}, [])

@@ -125,6 +125,8 @@ class Attempt:
         if not self._accepts():
             return artifact_id
         size = len(text.encode()) + len(artifact_id.encode())
+        if append and not last_chunk and self.run is None and self.own_output.last_artifact:
+            return self.own_output.more_text(text, size, artifact_id)
         return self._place(Artifact(artifact_id=artifact_id, parts=[Part(text=text)]), size, append, last_chunk, False)
 
     def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool, draft: bool = False) -> str:

@@ -1,8 +1,14 @@
 """Committing the writes of all tasks together.
 
-Whatever all tasks produce while one commit runs goes into the next, so there is no fixed delay. A write that fails
-stays with its log and is tried again as it is, which the store knows for a repeat. What happens meanwhile depends on
-the failure:
+Whatever all tasks produce while one commit runs goes into the next, so there is no fixed delay.
+
+Chunks that nobody waits for are the exception. A write and its trip to the reader cost several times what a chunk
+does, and hardly more if they carry three. So such writes are rationed: after each round of them there is a pause in
+proportion to their number. With few streams it is over before the next chunk comes. With many, each stream's chunks
+gather meanwhile, and the process keeps time for its handlers and its other callers.
+
+A write that fails stays with its log and is tried again as it is, which the store knows for a repeat. What happens
+meanwhile depends on the failure:
 
 - If the answer was lost, the write is repeated quietly for a few seconds, to learn what became of it.
 - If the task was never acknowledged, its message is refused.
@@ -23,6 +29,10 @@ from .health import StoreHealth
 from .log import TaskLog
 from .supervisor import Supervisor
 
+# Of chunks. Making this many writes and sending them on takes about a third of a core.
+_DURABLE_WRITES_A_SECOND, _MEMORY_WRITES_A_SECOND = 5_000, 10_000
+_WRITES_FOR_A_COMMIT = 10  # What a commit costs by itself.
+_LONGEST_CHUNK_PAUSE = 0.1
 _DOUBT_SECONDS, _DOUBT_PAUSE = 8.0, 0.05
 _RETRY_PAUSE = 0.25
 _COMPLAINT_SECONDS = 5.0
@@ -42,19 +52,51 @@ class Journal:
         self._supervisor = supervisor
         self._patience = _PATIENCE_IN_LEASES * lease
         self._ready: dict[TaskLog, None] = {}
+        self._ration = _DURABLE_WRITES_A_SECOND if store.durable else _MEMORY_WRITES_A_SECOND
+        self._rationed: dict[TaskLog, None] = {}
+        self._next_round = self.loop.time()  # When those may go.
+        self._is_round_planned = False
         self._unconcluded: set[TaskLog] = set()
         self._committing = supervisor.add("Committing", self._commit)
         self._next_complaint = -math.inf
+        self._pass: object = None
 
     def enqueue(self, log: TaskLog) -> None:
         """Have the log's next write go into the next commit."""
         if not self._ready:
             self._committing.wake()
         self._ready[log] = None
+        if self._rationed:
+            self._rationed.pop(log, None)
+
+    def enqueue_chunks(self, log: TaskLog) -> None:
+        """Have it go with the next round of such writes, unless `enqueue` is called for it before."""
+        self._rationed[log] = None
+        if not self._is_round_planned:
+            self._is_round_planned = True
+            self.loop.call_at(self._next_round, self._begin_round)
+
+    def current_pass(self) -> object:
+        """A token that stays the same until the event loop has moved on."""
+        if self._pass is None:
+            self._pass = self.loop.call_soon(self._end_pass)
+        return self._pass
+
+    def _end_pass(self) -> None:
+        self._pass = None
 
     def pending(self) -> Iterator[TaskLog]:
-        """The logs that have something on its way to the store."""
+        """The logs that have more than rationed chunks on their way to the store."""
         return itertools.chain(self._ready, self._unconcluded)
+
+    def _begin_round(self) -> None:
+        logs, self._rationed, self._is_round_planned = self._rationed, {}, False
+        if not logs:  # They have all gone ahead of their round.
+            return
+        pause = min((len(logs) + _WRITES_FOR_A_COMMIT) / self._ration, _LONGEST_CHUNK_PAUSE)
+        self._next_round = self.loop.time() + pause
+        for log in logs:
+            self.enqueue(log)
 
     async def _commit(self) -> None:
         ready, self._ready, writes = self._ready, {}, {}

@@ -34,15 +34,19 @@ from .._stores.work import Work
 if TYPE_CHECKING:
     from .journal import Journal
 
-# A handler waits for the store once its unsent output is this old or this large. The age is what makes one
-# that never awaits anything else give way to other tasks.
-_BACKLOG_SECONDS = 0.002
+# A handler waits for the store once its unsent output is this old or this large, or once it has kept the event loop to
+# itself for this long. The last is what makes one that never awaits anything else give way to other tasks.
+_BACKLOG_SECONDS = 0.5
+_HOGGING_SECONDS = 0.002
 _BACKLOG_BYTES = 128 * 1024
 # A task below this size has a snapshot at each start and end of a turn, since that is as cheap as any other write.
 _SMALL_TASK_BYTES = 16 * 1024
 _TAIL_SHARE = 1 / 8
 _SHORTEST_INTERIM_TAIL = 1024 * 1024
 
+_Change = (
+    TaskStatus | TaskArtifactUpdateEvent | bytes
+)  # It is made an encoded event when it is taken, unless it is one.
 _Waiter = asyncio.Future[bool | UnavailableError]
 
 
@@ -95,9 +99,12 @@ class TaskLog:
         self._guard = (head.epoch, head.seq) if record else None
         self._stored_head: Head | None = None  # As of this log's last commit.
         self._is_dirty = False
+        self._is_urgent = False  # It has more than chunks, or somebody waits for them.
+        self._pass: object = None  # Of the event loop, in which the handler was last seen.
+        self._in_pass_since = 0.0
         self._has_interim = False
         self._is_failing = False
-        self._events: list[TaskStatus | TaskArtifactUpdateEvent] = []  # A status is made an event when it is taken.
+        self._events: list[_Change] = []
         self._entries: list[Entry] = []
         self._snapshot: Snapshot | None = None
         self._work: Work | None = None
@@ -111,8 +118,14 @@ class TaskLog:
         """Whether the handler should wait for the store."""
         if not (self._events and self.is_open):
             return False
-        age = time.monotonic() - self._oldest_event_at  # uvloop's own clock stands still while a handler runs.
-        return self.unsent_bytes > _BACKLOG_BYTES or age > _BACKLOG_SECONDS
+        moment = time.monotonic()  # uvloop's own clock stands still while a handler runs.
+        if (current := self._journal.current_pass()) is not self._pass:
+            self._pass, self._in_pass_since = current, moment
+        return (
+            self.unsent_bytes > _BACKLOG_BYTES
+            or moment - self._in_pass_since > _HOGGING_SECONDS
+            or moment - self._oldest_event_at > _BACKLOG_SECONDS
+        )
 
     @property
     def is_flowing(self) -> bool:
@@ -131,14 +144,17 @@ class TaskLog:
         head.state = status.state
         self.append(status)
 
-    def append(self, change: TaskStatus | TaskArtifactUpdateEvent) -> None:
+    def append(self, change: _Change) -> None:
         """Append an event, without applying it to the task. It must be known to encode, and must stay as it is."""
         if not self._events:
             self._oldest_event_at = time.monotonic()
         self._events.append(change)
         self.head.seq += 1
-        if not self._is_dirty:
+        if type(change) is TaskStatus:
             self.touch()
+        elif not self._is_dirty:
+            self._is_dirty = True
+            self._offer()
 
     def add_message(self, message: Message) -> None:
         """Add a caller's message to the history. An event must follow it."""
@@ -189,17 +205,16 @@ class TaskLog:
 
     def touch(self) -> None:
         """Have the head written, if nothing else."""
-        if not self._is_dirty:
-            self._is_dirty = True
-            if self.is_open and self._write is None:
-                self._journal.enqueue(self)
+        if not self._is_urgent:
+            self._is_dirty = self._is_urgent = True
+            self._offer()
 
     def open(self) -> None:
         """Let the log be written."""
         if not self.is_open:
             self.is_open = True
             if self._is_dirty:
-                self._journal.enqueue(self)
+                self._offer()
 
     def close(self) -> None:
         """Write nothing more. Whoever waits is told that the task is no longer ours."""
@@ -217,6 +232,8 @@ class TaskLog:
         """
         if self.is_closed or not (self._is_dirty or self._write):
             return not self.is_closed
+        if self._is_dirty:
+            self.touch()
         waiter: _Waiter = self._journal.loop.create_future()
         waiters = self._waiting_for_next if self._is_dirty else self._waiting_for_sent
         waiters.insert(0 if first else len(waiters), waiter)
@@ -246,7 +263,7 @@ class TaskLog:
             self._events, self._entries = [], []
             self.unsent_bytes = 0
             self.sent_seq = self.head.seq
-            self._is_dirty = False
+            self._is_dirty = self._is_urgent = False
             self._waiting_for_sent += self._waiting_for_next
             self._waiting_for_next.clear()
         return self._write
@@ -264,7 +281,7 @@ class TaskLog:
         if self._waiting_for_sent:
             _wake(self._waiting_for_sent, True)
         if self._is_dirty:
-            self._journal.enqueue(self)
+            self._offer()
         self.listener.on_commit(write)
 
     def refused(self) -> None:
@@ -286,6 +303,14 @@ class TaskLog:
         self._wake_all(error)
         self.listener.on_failure(error)
 
+    def _offer(self) -> None:
+        """Tell the journal of the next write, unless that has to wait for the log's opening or the write before."""
+        if self.is_open and self._write is None:
+            if self._is_urgent:
+                self._journal.enqueue(self)
+            else:
+                self._journal.enqueue_chunks(self)
+
     def _gathered(self) -> Write:
         head, changes, work = self.head, self._events, self._work
         if changes and (moment := self.live.task.status.timestamp):
@@ -299,7 +324,12 @@ class TaskLog:
         is_unseen = self._guard is None and self.webhook is None and not self._journal.feeds.has_readers(head.id)
         if is_unseen and head.state in ENDS_TURN and self._snapshot and self._snapshot.seq == head.seq:
             changes = []  # The snapshot says it all, and nobody can be following the log.
-        events = [*map(self._encoded_event, changes)] if changes else []
+        events = [each if type(each) is bytes else self._encoded_event(each) for each in changes] if changes else []
+        interim = None if self._snapshot else self._interim_after(events)
+        if events and self._stored_head and not (work or self._snapshot or interim or self._entries or head.hidden):
+            moved = replace(self._stored_head, seq=head.seq)
+            if moved == head:
+                return Write(moved, self._guard, next(self._journal.numbers), events, is_only_chunks=True)
         return Write(
             replace(head),
             self._guard,
@@ -311,11 +341,11 @@ class TaskLog:
             self.webhook,
             self.alias,
             self._entries,
-            None if self._snapshot else self._interim_after(events),
+            interim,
             self.must_be_first,
         )
 
-    def _encoded_event(self, change: TaskStatus | TaskArtifactUpdateEvent) -> bytes:
+    def _encoded_event(self, change: _Change) -> bytes:
         if type(change) is TaskStatus:
             update = TaskStatusUpdateEvent(task_id=self.head.id, context_id=self.head.context_id, status=change)
             return encode({"statusUpdate": update})

@@ -6,6 +6,7 @@ from pathlib import Path
 from .._protocol.content import Artifact, Message, Part
 from .._protocol.drafts import DRAFT
 from .._protocol.errors import A2AError, quoted
+from .._protocol.events import write_more_text
 from .._protocol.files import too_large
 from .._protocol.tasks import TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.work import Work
@@ -34,8 +35,16 @@ class Output:
         """Extend the turn's text."""
         self.count(size)
         self.updates += 1
-        self._add(Artifact(artifact_id=self._text_id, parts=[Part(text=text)]), True, last, False)
+        self._add_text(self._text_id, text, last)
         self._text_is_open = not last
+
+    def more_text(self, text: str, size: int, artifact_id: str) -> str:
+        """A quicker `artifact`, for a chunk of plain text that is neither the turn's first nor an artifact's last."""
+        self.count(size)
+        self.updates += 1
+        self.last_artifact = artifact_id or self.last_artifact
+        self._add_text(self.last_artifact, text, False)
+        return self.last_artifact
 
     def artifact(self, artifact: Artifact, size: int, append: bool, last_chunk: bool, draft: bool) -> str:
         """Add, replace or extend an artifact, and return its id."""
@@ -57,7 +66,7 @@ class Output:
         """Some clients show an artifact only at its last chunk."""
         if self._text_is_open:
             self._text_is_open = False
-            self._add(Artifact(artifact_id=self._text_id, parts=[Part(text="")]), True, True, False)
+            self._add_text(self._text_id, "", True)
 
     def give_id(self, artifact: Artifact, append: bool) -> None:
         """An id is counted, not random, so that a rerun replaces what the attempt before it made."""
@@ -82,6 +91,13 @@ class Output:
         if size > limit:
             why = too_large(f"The inline file {quoted(path.name)}", size, limit, "max_output_bytes")
             raise A2AError(f"{why}. Save it with ctx.save_file.")
+
+    def _add_text(self, artifact_id: str, text: str, last: bool) -> None:
+        log = self._log
+        if not last and log.live.add_text(artifact_id, text):
+            log.append(write_more_text(log.head.id, log.head.context_id, artifact_id, text))
+        else:
+            self._add(Artifact(artifact_id=artifact_id, parts=[Part(text=text)]), True, last, False)
 
     def _add(self, artifact: Artifact, append: bool, last_chunk: bool, draft: bool) -> None:
         log = self._log

@@ -15,6 +15,14 @@ def write_event(change: Change) -> bytes:
     return encode(wrapped(change))
 
 
+def write_more_text(task_id: str, context_id: str, artifact_id: str, text: str) -> bytes:
+    """The event that appends plain text to an artifact. Most events are of this kind, so no objects are made for it."""
+    artifact = {"artifactId": artifact_id, "parts": ({"text": text},)}
+    return encode(
+        {"artifactUpdate": {"taskId": task_id, "contextId": context_id, "artifact": artifact, "append": True}}
+    )
+
+
 def read_event(event: bytes) -> Change:
     response = decode(event, StreamResponse)
     change = response.artifact_update or response.status_update

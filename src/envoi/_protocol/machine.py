@@ -63,6 +63,12 @@ class LiveTask:
         if event.metadata and is_draft(event):
             mark(task.artifacts[at], draft=not event.last_chunk)
 
+    def add_text(self, artifact_id: str, text: str) -> bool:
+        """What a chunk of plain text does to an artifact that ends in plain text. False if there is no such one."""
+        at = self._positions.get(artifact_id)
+        parts = [] if at is None else self.task.artifacts[at].parts
+        return bool(parts) and _grown(parts[-1], text)
+
 
 def detached(task: Task) -> Task:
     """A copy that events can be applied to."""
@@ -89,13 +95,19 @@ def extend_artifact(artifact: Artifact, chunk: Artifact) -> None:
 
 def _merged(last: Part, part: Part) -> bool:
     """Add a plain text chunk to the text before it: many clients read only an artifact's first part."""
-    text = last.text
-    if text is None or part.text is None or part.metadata or last.metadata:
+    if part.text is None or part.metadata:
         return False
     if part.media_type not in ("", last.media_type) or part.filename not in ("", last.filename):
         return False
+    return _grown(last, part.text)
+
+
+def _grown(part: Part, more: str) -> bool:
+    text = part.text
+    if text is None or part.metadata:
+        return False
     # CPython grows a string in place when a local holds the only reference. That keeps a stream linear.
-    last.text = ""
-    text += part.text
-    last.text = text
+    part.text = ""
+    text += more
+    part.text = text
     return True

@@ -168,6 +168,7 @@ class Write(msgspec.Struct, gc=False):
     must_be_first: bool = False  # A fifth guard: the line of its queue key must be empty.
     # It has only entries of the kind STEP. Their reader passes over a double, so a store may apply a repeat again.
     is_only_steps: bool = False
+    is_only_chunks: bool = False  # It has only events, and moves nothing in the head of a visible task but `seq`.
 
     @property
     def size(self) -> int:

@@ -69,7 +69,7 @@ def _numbered(text: str) -> Statement:
 
 
 def _as_function(name: str, procedure: Procedure) -> Function:
-    body = re.sub(r"RETURN ('\w+');", r"verdict := \1; EXIT body;", PARAMETER.sub(r"given.\1", procedure.body))
+    body = re.sub(r"RETURN ([^;]+);", r"verdict := \1; EXIT body;", PARAMETER.sub(r"given.\1", procedure.body))
     settings = ""
     if "all_rows" in body:  # It sets `verdicts` itself. PostgreSQL would plan it again for each number of rows.
         settings = "SET plan_cache_mode = force_generic_plan"

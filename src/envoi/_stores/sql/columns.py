@@ -111,6 +111,12 @@ def row_for(write: Write, namespace: str, text: Callable[[str], Any]) -> tuple[A
     return row
 
 
+def chunks_row(write: Write, me: str) -> tuple[Any, ...]:
+    """The arguments of the procedure `commit_chunks`."""
+    head, events = write.head, write.events
+    return me, write.number, head.id, head.state, head.seq, len(events), b"\n".join(events), *(write.guard or ())
+
+
 def entry_row(write: Write) -> tuple[Any, ...]:
     """The arguments of the procedure `commit_steps`."""
     head, (entry,) = write.head, write.entries

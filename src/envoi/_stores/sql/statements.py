@@ -11,7 +11,7 @@ lock. Besides statements, it may have:
     IF condition THEN          It may be nested. `THEN` and `END IF;` end their lines.
     END IF;
     verdict := 'word';         What the caller is told about this row. It is NULL unless it is set.
-    RETURN 'word';             The same, and the rest is skipped.
+    RETURN 'word';             The same, and the rest is skipped. Either may have an expression for its word.
 
 A dialect's file may replace a procedure. One of PostgreSQL's that names `all_rows` is run once, and sets `verdicts`.
 """

@@ -279,6 +279,20 @@ class SQLStore:
         if all(write.is_only_steps and len(write.entries) == 1 for write in writes):
             verdicts = await self._db.call("commit_steps", [*map(columns.entry_row, writes)], (), size)
             return [verdict != "refused" for verdict in verdicts]
+        if all(write.is_only_chunks for write in writes):
+            rows = [columns.chunks_row(write, self.holder) for write in writes]
+            verdicts = await self._db.call("commit_chunks", rows, (), size)
+        else:
+            verdicts = await self._commit_in_full(writes, size)
+        for write, verdict in zip(writes, verdicts, strict=True):
+            # Nobody elsewhere can be following a new task, and nobody is shown entries.
+            if verdict != "refused" and (write.guard or write.head.holder == QUEUED) and not write.is_only_steps:
+                self._announce(write.head)
+        if "webhooks_due" in verdicts:
+            self._listener.webhooks_due()
+        return [verdict != "refused" for verdict in verdicts]
+
+    async def _commit_in_full(self, writes: Sequence[Write], size: int) -> Sequence[str | None]:
         options, text = self._options, self._dialect.text
         common = options.namespace, self.holder, options.max_webhooks_per_task
         usual = without_snapshot = *common, options.log_grace
@@ -296,17 +310,11 @@ class SQLStore:
             for write in writes
             if write.alias
         )
-        if not any(write.entries for write in writes):
-            # The last commit's callers are answered first, which gives a fifth more sends a second on PostgreSQL.
+        if not any(write.guard or write.key for write in writes):
+            # Where a task takes one commit, answering the last commit's callers first makes the commits fewer and
+            # larger. That gives a fifth more sends a second on PostgreSQL. Where it takes two, waiting costs as much.
             await asyncio.sleep(0)
-        verdicts = await self._db.call("commit_writes", rows, sorted(locks), size)
-        for write, verdict in zip(writes, verdicts, strict=True):
-            # Nobody elsewhere can be following a new task, and nobody is shown entries.
-            if verdict != "refused" and (write.guard or write.head.holder == QUEUED) and not write.is_only_steps:
-                self._announce(write.head)
-        if "webhooks_due" in verdicts:
-            self._listener.webhooks_due()
-        return [verdict != "refused" for verdict in verdicts]
+        return await self._db.call("commit_writes", rows, sorted(locks), size)
 
     async def _passes(self, procedure: str, row: tuple[Any, ...], locks: Sequence[str] = ()) -> bool:
         (verdict,) = await self._db.call(procedure, [row], locks)

@@ -19,6 +19,44 @@ IF :key_digest IS NOT NULL THEN
         turn = excluded.turn, expires = excluded.expires, keeps_task = excluded.keeps_task;
 END IF;
 
+-- name: refuse_unless_guard_holds
+-- The epoch shuts out a process that lost the task, and the seq one that missed a cancel or a rival's message.
+-- The number shuts out a repeat, and a first try that arrives after its repeat.
+-- After a failover that lost an event, a cancel can have that event's seq. So a task that has ended takes only the
+-- writes of its cleanup, which keep its state and have no events.
+IF NOT EXISTS (
+    SELECT 1 FROM envoi.tasks WHERE id = :id AND epoch = :guard_epoch AND seq = :guard_seq
+        AND (state NOT IN {terminal} OR (state = :state AND :event_count = 0))
+        AND NOT coalesce(writer = :me AND write_number >= :number, false)
+    FOR NO KEY UPDATE
+) THEN
+    -- Its events show a repeat even if others have written to the task since.
+    RETURN CASE WHEN EXISTS (SELECT 1 FROM envoi.tasks WHERE id = :id AND writer = :me AND write_number >= :number)
+        OR EXISTS (SELECT 1 FROM envoi.events WHERE task_id = :id AND seq = :seq AND writer = :me AND body = :events)
+        THEN 'repeated' ELSE 'refused' END;
+END IF;
+
+-- name: save_events
+INSERT INTO envoi.events (task_id, seq, body, writer) VALUES (:id, :seq, :events, :me);
+
+-- name: make_webhooks_due
+IF EXISTS (SELECT 1 FROM envoi.webhooks WHERE task_id = :id AND due IS NULL AND cursor < :seq) THEN
+    UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = :id AND due IS NULL AND cursor < :seq;
+    verdict := 'webhooks_due';
+END IF;
+
+-- name: commit_chunks
+-- A row is a `Write` that has events and changes nothing else. It sets no column of the task that an index has, and
+-- its rows are a fifth as wide as those of `commit_writes`, whose verdicts it gives.
+PROCEDURE (
+    me text, number bigint, id text, state text, seq bigint, event_count integer, events bytea,
+    guard_epoch integer, guard_seq bigint
+)
+{refuse_unless_guard_holds}
+UPDATE envoi.tasks SET seq = :seq, writer = :me, write_number = :number WHERE id = :id;
+{save_events}
+{make_webhooks_due}
+
 -- name: commit_steps
 -- A row is a `Write` that has one step's record and changes nothing else. Leaving the task's row as it is saves a
 -- quarter of the time, at the price of not knowing a repeat. See `Write.is_only_steps`.
@@ -51,24 +89,7 @@ IF :guard_epoch IS NULL THEN
     END IF;
 END IF;
 IF :guard_epoch IS NOT NULL THEN
-    -- The epoch shuts out a process that lost the task, and the seq one that missed a cancel or a rival's message.
-    -- The number shuts out a repeat, and a first try that arrives after its repeat.
-    -- After a failover that lost an event, a cancel can have that event's seq. So a task that has ended takes only the
-    -- writes of its cleanup, which keep its state and have no events.
-    IF NOT EXISTS (
-        SELECT 1 FROM envoi.tasks WHERE id = :id AND epoch = :guard_epoch AND seq = :guard_seq
-            AND (state NOT IN {terminal} OR (state = :state AND :event_count = 0))
-            AND NOT coalesce(writer = :me AND write_number >= :number, false)
-        FOR NO KEY UPDATE
-    ) THEN
-        -- Its events show a repeat even if others have written to the task since.
-        IF EXISTS (SELECT 1 FROM envoi.tasks WHERE id = :id AND writer = :me AND write_number >= :number)
-            OR EXISTS (SELECT 1 FROM envoi.events WHERE task_id = :id AND seq = :seq AND writer = :me AND body = :events)
-        THEN
-            RETURN 'repeated';
-        END IF;
-        RETURN 'refused';
-    END IF;
+    {refuse_unless_guard_holds}
 END IF;
 {refuse_if_key_in_use}
 IF :alias_name IS NOT NULL THEN
@@ -136,13 +157,10 @@ IF :webhook_id IS NOT NULL THEN
     {or_replace_webhook};
 END IF;
 IF :event_count > 0 THEN
-    INSERT INTO envoi.events (task_id, seq, body, writer) VALUES (:id, :seq, :events, :me);
+    {save_events}
 END IF;
 IF NOT :hidden AND (:guard_epoch IS NOT NULL OR :webhook_id IS NOT NULL) THEN
-    IF EXISTS (SELECT 1 FROM envoi.webhooks WHERE task_id = :id AND due IS NULL AND cursor < :seq) THEN
-        UPDATE envoi.webhooks SET due = envoi.clock() WHERE task_id = :id AND due IS NULL AND cursor < :seq;
-        verdict := 'webhooks_due';
-    END IF;
+    {make_webhooks_due}
 END IF;
 
 -- name: cancel_or_fail
