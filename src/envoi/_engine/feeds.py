@@ -147,7 +147,9 @@ class Cursor:
         "_open",
         "_opening",
         "_task_id",
+        "_timer",
         "_waiter",
+        "_wake_at",
         "done",
         "fresh",
         "left_at",
@@ -172,13 +174,18 @@ class Cursor:
         self.seq = 0  # Of the last event that the reader has had.
         self._error: str | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._wake_at = math.inf  # When the newest wait times out.
+        self._timer: asyncio.TimerHandle | None = None
 
     def start(self, opening: bytes, seq: int, *, last: bool = False) -> None:
         """`opening` shows the task as of event `seq`."""
         self._opening, self.seq = (opening, last), seq
 
     async def next(self, timeout: float | None = None) -> list[bytes]:
-        """The next events, or none if `timeout` passes. Raises if the stream is cut short."""
+        """The next events, or none if `timeout` passes. Raises if the stream is cut short.
+
+        A reader must give the same `timeout` each time.
+        """
         if self._open:
             self._feeds.returned(self._task_id)
         self.left_at = math.inf
@@ -249,6 +256,8 @@ class Cursor:
         if self._open:
             self._open, self.done = False, True
             self._feeds.leave(self._task_id, self, self._caller)
+            if self._timer is not None:
+                self._timer.cancel()
             self.wake()
 
     def _cut_short(self, why: str) -> UnavailableError:
@@ -263,11 +272,17 @@ class Cursor:
     async def _wait(self, timeout: float | None) -> None:
         if self.done:
             return
-        loop = asyncio.get_running_loop()
+        loop = self._feeds.loop
         self._waiter = loop.create_future()
-        timer = None if timeout is None else loop.call_later(timeout, self.wake)
-        try:
-            await self._waiter
-        finally:
-            if timer is not None:
-                timer.cancel()
+        self._wake_at = math.inf if timeout is None else loop.time() + timeout
+        if self._timer is None:
+            self._watch_the_time()
+        await self._waiter
+
+    def _watch_the_time(self) -> None:
+        """One timer serves many waits, since nearly all of them end long before their timeout."""
+        loop, self._timer = self._feeds.loop, None
+        if loop.time() >= self._wake_at:
+            self.wake()
+        elif self._wake_at < math.inf:
+            self._timer = loop.call_at(self._wake_at, self._watch_the_time)

@@ -23,12 +23,14 @@ _IN_A_HOOK = Sealed("a cancel hook")
 def execute(services: Services, attempt: Attempt) -> Awaitable[None]:
     """Run the handler, and end its turn if it has not."""
     attempt.has_run = True
+    # Each coroutine between the task and the handler is resumed whenever the handler is, so there is no needless one.
+    call = _call_until_all_is_read if services.agent.inbox else _call_handler
     if services.telemetry is None:
-        return _execute(services, attempt)
-    return measuring.measure_turn(attempt, services.telemetry, lambda: _execute(services, attempt))
+        return call(services, attempt)
+    return measuring.measure_turn(attempt, services.telemetry, lambda: call(services, attempt))
 
 
-async def _execute(services: Services, attempt: Attempt) -> None:
+async def _call_until_all_is_read(services: Services, attempt: Attempt) -> None:
     await _call_handler(services, attempt)
     while attempt.is_completing:
         try:

@@ -103,6 +103,7 @@ class Catalog:
         self.root = _folder_name(namespace)
         self.has_key = False
         self.signer = Signer.new()  # It signs nothing until it is stored, or is replaced by the one that is.
+        self.mark = b"/files/"  # What every address of this site has in it, as far as that is known.
 
     async def load_key(self, *, create: bool) -> None:
         """Read the key, unless that is done.
@@ -125,7 +126,7 @@ class Catalog:
             raise BlobError(f"The key of the stored files, {root}/key, is damaged. Restore it from a backup.") from None
         if key.format > _FORMAT:
             raise BlobError(f"The stored files have format {key.format}, which needs a newer Envoi")
-        self.signer, self.has_key = key.signer, True
+        self.signer, self.mark, self.has_key = key.signer, key.signer.mark, True
 
     async def info(self, file_id: str) -> FileInfo | None:
         """None if there is no such file, or only a part of one."""

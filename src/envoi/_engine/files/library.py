@@ -58,7 +58,7 @@ class Library:
 
     def may_be_named_in(self, document: bytes) -> bool:
         """A quick look for this site's files, which is right if it says no."""
-        return (self.signer.mark if self.catalog.has_key else b"/files/") in document
+        return document.find(self.catalog.mark) >= 0  # `in` takes longer, since it first tries the mark as a number.
 
     async def is_named_in(self, document: bytes) -> bool:
         """The same, but it looks for the key, which another replica may have made by now."""
