@@ -1,4 +1,4 @@
-"""A server that has its process to itself: the loop, the signals, the log and the garbage collector."""
+"""A server that has its process to itself: the loop, the signals, the log and the interpreter's settings."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import socket
+import sys
 import threading
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .server import Server
 
 _GC_THRESHOLD = 10_000
+_SWITCH_SECONDS = 0.0002
 STOP_SECONDS = 20  # What a stop may take beyond `grace_period`, if each of its waits runs out.
 _UNWIND_SECONDS = 1
 
@@ -56,6 +58,9 @@ def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket 
     # At Python's default the objects of requests in flight set off collections that find no garbage.
     if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
         gc.set_threshold(_GC_THRESHOLD)
+    # SQLite's thread needs the GIL a few times for each commit. At Python's default a busy event loop keeps it waiting
+    # for 5 ms each time, so that the two take turns and never work side by side.
+    sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
     watchdog = _Watchdog()
     try:
         with asyncio.Runner(loop_factory=fastest_loop()) as runner:

@@ -16,6 +16,8 @@ from .connections import FAILURES, Connector, Pool, close
 from .notifications import WORK, Notifications
 
 _POLL_SECONDS, _POLL_BEHIND_HINTS_SECONDS = 0.05, 0.5
+# Hints gather for this long after each NOTIFY, which costs about as much as a small commit.
+_HINT_PAUSE = 0.01
 
 
 class PostgreSQL:
@@ -53,7 +55,7 @@ class PostgreSQL:
             raise StoreError(f"Cannot open {self.name}: {str(error) or type(error).__name__}") from None
         self._notifications = Notifications(self._connector, self.run, options.namespace, holder, listener)
         self._pool = Pool(self._connector, on_reset=self._notifications.hang_up)
-        listener.supervise("Notifying other replicas", self._notifications.send_when_due, 0)
+        listener.supervise("Notifying other replicas", self._notifications.send_when_due, _HINT_PAUSE)
         # Through a pooler, LISTEN would stay behind on a connection that somebody else gets next.
         if self._is_direct and not options.is_visit:
             await self._notifications.listen()

@@ -13,7 +13,9 @@ LOCK_SECONDS = 5
 # Checking a file reads all of it, which a large one cannot afford at every start.
 _CHECK_UP_TO_BYTES = 256 * 1024 * 1024
 
-_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864"
+# Commits wait while the log is folded into the file, which has two fsyncs. SQLite's default is to do that at 1,000
+# pages, which a busy server writes in twenty commits.
+_SETTINGS = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864"
 
 # Entry n takes a file from version n to n + 1.
 _MIGRATIONS = ["001.sql", "002.sql"]
