@@ -1,4 +1,7 @@
-"""One client's CPU time for some work, in seconds, with every reply checked. Arguments: CLIENT PORT WORK COUNT."""
+"""One SDK's client, with every reply checked. Arguments: CLIENT PORT
+
+Each line of its input names some work and how much of it. It prints the seconds that this took, and its own CPU time.
+"""
 
 import asyncio
 import sys
@@ -48,7 +51,7 @@ async def a2a_sdks(url):
     return send, stream
 
 
-async def main(client, port, work, count):
+async def main(client, port):
     send, stream = await {"Envoi": envois, "a2a-sdk": a2a_sdks}[client](f"http://127.0.0.1:{port}")
 
     async def caller(numbers):
@@ -64,11 +67,12 @@ async def main(client, port, work, count):
         if await stream(str(count)) != [f"token {number} " for number in range(count)]:
             sys.exit("A wrong stream")
 
-    run = {"calls": calls, "chunks": chunks}[work]
-    await run(200)
-    start = time.process_time()
-    await run(int(count))
-    print(time.process_time() - start)
+    kinds = {"calls": calls, "lone-calls": lambda count: caller(range(count)), "chunks": chunks}
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        work, count = line.split()
+        began, cpu_before = time.perf_counter(), time.process_time()
+        await kinds[work](int(count))
+        print([time.perf_counter() - began, time.process_time() - cpu_before], flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Rates as a bar chart, in SVG."""
 
-_LABELS, _BARS, _ROW = 170, 440, 30
+_LABELS, _BARS, _ROW = 230, 390, 30
 
 
 def bar_chart(title, rates):

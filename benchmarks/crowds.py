@@ -9,7 +9,8 @@ from statistics import quantiles
 from typing import NamedTuple
 
 import uvloop
-from harness import megabytes, message, serving
+from harness import cpu_seconds, megabytes, serving
+from loads import message
 
 
 class Stream(asyncio.Protocol):
@@ -49,23 +50,26 @@ class Stream(asyncio.Protocol):
 class Paced(NamedTuple):
     median_ms: float
     p99_ms: float
-    chunks_a_second: float  # of the slowest stream, which should have 50
+    chunks_a_second: float  # Of the slowest stream, which should have 50.
+    cpu_us: float  # What the server uses for each chunk.
 
 
-def paced(port, streams, chunks):
+def paced(server, streams, chunks):
     """The delay from a handler's update to the client, with each handler making 50 chunks a second."""
 
     async def listen(number):
         await asyncio.sleep(number / streams / 50)  # spread over one period
-        stream = await Stream.open(port, f"pace {chunks}")
+        stream = await Stream.open(server.port, f"pace {chunks}")
         await stream.closed.wait()
         return stream
 
     async def listen_to_all():
         return await asyncio.wait_for(asyncio.gather(*map(listen, range(streams))), 600)
 
-    delays, rates = [], []
-    for stream in uvloop.run(listen_to_all()):
+    delays, rates, cpu_before = [], [], cpu_seconds(server.pid)
+    heard = uvloop.run(listen_to_all())
+    cpu = cpu_seconds(server.pid) - cpu_before
+    for stream in heard:
         events = list(stream.events())
         updates = [(moment, event["artifactUpdate"]) for moment, event in events if "artifactUpdate" in event]
         said = [(moment, *map(float, update["artifact"]["parts"][0]["text"].split())) for moment, update in updates]
@@ -74,7 +78,7 @@ def paced(port, streams, chunks):
         delays += [1000 * (arrived - made) for arrived, _, made in said]
         rates.append((chunks - 1) / (said[-1][0] - said[0][2]))
     percentiles = quantiles(delays, n=100)
-    return Paced(percentiles[49], percentiles[98], min(rates))
+    return Paced(percentiles[49], percentiles[98], min(rates), 1e6 * cpu / len(delays))
 
 
 def open_stream_kilobytes(name, count):
@@ -85,7 +89,7 @@ def open_stream_kilobytes(name, count):
         for batch in range(count // 100):
             streams += await asyncio.gather(*(Stream.open(server.port, "hang") for _ in range(100)))
             await asyncio.wait_for(asyncio.gather(*(each.working.wait() for each in streams[-100:])), 60)
-            sizes.append((batch * 100, megabytes(server.pid, "VmRSS")))
+            sizes.append((batch * 100, megabytes(server.pid)))
         if any(each.closed.is_set() for each in streams):
             sys.exit(f"{name} closed a stream")
         for each in streams:

@@ -3,32 +3,31 @@
 import contextlib
 import http.client
 import json
-import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
-from harness import HERE, POSTGRES, SQLITE, megabytes, message, scratch, serving, verdict
-
-sys.path.append(str(HERE.parent / "tests"))
+from figures import Goal, in_turns, ratio, spread, table
+from harness import HERE, POSTGRES, ROOT, SQLITE, cpu_seconds, megabytes, scratch, serving
+from loads import message
 from services import Postgres, sql
 
-RUNS, STEPS, ROUNDS = 32, 30, 9
+RUNS, STEPS, ROUNDS = 32, 30, 3
 SLEEPERS = 100_000
-DBOS = HERE.parent / ".venv/peers/dbos"
+IDLE_SECONDS = 5
+DBOS = ROOT / ".venv/peers/dbos"
 
 
-def send_all(port, texts, *, waits=True):
-    """Over 32 open connections, so many at a time. Returns the seconds that it took, and the last of the tasks."""
+def send_all(port, texts, *, waits=True, at_once=RUNS):
+    """Over open connections, so many at a time. Returns the seconds that it took, and the last of the tasks."""
     with contextlib.ExitStack() as stack:
-        connections = [http.client.HTTPConnection("127.0.0.1", port, timeout=600) for _ in range(RUNS)]
+        connections = [http.client.HTTPConnection("127.0.0.1", port, timeout=600) for _ in range(at_once)]
         for connection in connections:
             stack.enter_context(contextlib.closing(connection)).connect()
         began = time.perf_counter()
-        for start in range(0, len(texts), RUNS):
-            batch = list(zip(connections, texts[start : start + RUNS], strict=False))
+        for start in range(0, len(texts), at_once):
+            batch = list(zip(connections, texts[start : start + at_once], strict=False))
             for connection, text in batch:
                 body = json.dumps({"message": message(text), "configuration": {"returnImmediately": not waits}})
                 connection.request("POST", "/message:send", body.encode(), {"Content-Type": "application/json"})
@@ -65,77 +64,69 @@ def dbos_on(url):
         yield seconds
 
 
-def compare_steps(store, port, dbos_url):
-    """The two take short turns, since the machine's speed drifts. DBOS counts with the faster of its two styles."""
+def step_rates(port, dbos_url):
+    """The samples of each side, in steps a second."""
     with dbos_on(dbos_url) as dbos:
         contestants = {
-            "DBOS, plain": lambda: dbos("plain"),
-            "Envoi, async": lambda: median(seconds_for_steps(port, RUNS, STEPS) for _ in range(5)),
-            "DBOS, async": lambda: dbos("async"),
-            "Envoi, plain": lambda: median(seconds_for_steps(port, RUNS, STEPS, "plain-steps") for _ in range(3)),
+            "DBOS, plain workflows": lambda: dbos("plain"),
+            "Envoi, async steps": lambda: median(seconds_for_steps(port, RUNS, STEPS) for _ in range(5)),
+            "DBOS, async workflows": lambda: dbos("async"),
+            "Envoi, plain steps": lambda: median(seconds_for_steps(port, RUNS, STEPS, "plain-steps") for _ in range(3)),
         }
-        _, *rounds = [{name: RUNS * STEPS / run() for name, run in contestants.items()} for _ in range(1 + ROUNDS)]
-    for name in contestants:
-        rates = [each[name] for each in rounds]
-        print(f"{store}: {name}: {median(rates):,.0f} steps a second ({min(rates):,.0f} to {max(rates):,.0f})")
-    rival = max(("DBOS, plain", "DBOS, async"), key=lambda name: median(each[name] for each in rounds))
-    times = {name: median(each[name] / each[rival] for each in rounds) for name in ("Envoi, async", "Envoi, plain")}
-    print(f"{store}: steps that are plain functions, times DBOS: {times['Envoi, plain']:.1f}")
-    return verdict(f"{store}: steps, times DBOS", times["Envoi, async"], at_least=10)
+        seconds = in_turns(1 + ROUNDS, contestants)  # The first round warms them up.
+    return {name: [RUNS * STEPS / each for each in taken[1:]] for name, taken in sorted(seconds.items())}
 
 
-def compare_lengths(store, port):
-    """Each run ends with a pause, so its replay is timed too."""
-    pairs = [[seconds_for_steps(port, 1, steps, "replayed-steps") for steps in (500, 5000)] for _ in range(ROUNDS)]
-    ratio = median((long - 0.11) / (short - 0.11) for short, long in pairs)  # The pause itself does not count.
-    return verdict(f"{store}: 5,000 steps over 500", ratio, at_most=13)
+def times_dbos(rates, name):
+    """DBOS counts with the faster of its two styles."""
+    return ratio(rates[name], max(rates["DBOS, plain workflows"], rates["DBOS, async workflows"], key=median))
+
+
+def growth_with_length(port):
+    """Each run ends with a pause, so its replay is timed too. The pause itself does not count."""
+    pairs = [[seconds_for_steps(port, 1, steps, "replayed-steps") for steps in (500, 5000)] for _ in range(3)]
+    return median((long - 0.11) / (short - 0.11) for short, long in pairs)
 
 
 def idle_percent(pids):
-    def ticks():
-        stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
-        return sum(int(fields[11]) + int(fields[12]) for fields in stats)
-
-    before = ticks()
-    time.sleep(10)
-    return (ticks() - before) / os.sysconf("SC_CLK_TCK") * 10
+    before = cpu_seconds(*pids)
+    time.sleep(IDLE_SECONDS)
+    return 100 * (cpu_seconds(*pids) - before) / IDLE_SECONDS
 
 
-def compare_sleepers(store, server, database_pids):
-    send_all(server.port, ["sleep 0.2"] * 3000)  # The server's caches and pools have then grown.
-    time.sleep(15)  # And its sweep has dealt with those tasks.
-    memory, idle = megabytes(server.pid, "VmRSS"), idle_percent([server.pid, *database_pids()])
-    send_all(server.port, ["sleep 86400"] * SLEEPERS, waits=False)
-    time.sleep(5)
-    added = megabytes(server.pid, "VmRSS") - memory
-    with_sleepers = idle_percent([server.pid, *database_pids()])
-    print(f"{store}: idle CPU, % of a core: {idle:.1f}, and {with_sleepers:.1f} with {SLEEPERS:,} sleeping tasks")
+def cost_of_sleepers(server, postgres):
+    """Gives each figure's name, its value and its goal."""
+    pids = [each.pid for each in (server, postgres) if each]
+    send_all(server.port, ["sleep 0.2"] * 2000, at_once=200)  # The server's caches and pools have then grown.
+    memory, idle = megabytes(server.pid), idle_percent(pids)
+    send_all(server.port, ["sleep 86400"] * SLEEPERS, waits=False, at_once=200)
+    time.sleep(3)
+    for chore in ("VACUUM ANALYZE", "CHECKPOINT") if postgres else ():
+        sql(postgres.url, chore)  # They follow from the writes, and would otherwise count as the cost of sleeping.
+    yield f"Memory that {SLEEPERS:,} sleeping tasks add, MB", megabytes(server.pid) - memory, 20
+    yield "Idle CPU that they add, % of a core", idle_percent(pids) - idle, 1
     _, tasks = send_all(server.port, [f"sleep {6 + number / RUNS}" for number in range(RUNS)])
-    return [
-        verdict(f"{store}: MB for {SLEEPERS:,} sleeping tasks", added, at_most=20),
-        verdict(f"{store}: idle CPU that they add, % of a core", with_sleepers - idle, at_most=1),
-        verdict(f"{store}: latest timer among them, ms", 1000 * max(float(answer_of(t)) for t in tasks), at_most=1000),
-    ]
+    yield f"The latest of {RUNS} timers among them, ms", 1000 * max(float(answer_of(task)) for task in tasks), 1000
 
 
-def measure(store, server, dbos_url, database_pids=tuple):
-    met = [compare_steps(store, server.port, dbos_url), compare_lengths(store, server.port)]
-    return met + (compare_sleepers(store, server, database_pids) if "--steps" not in sys.argv else [])
+def on_one_store(server, dbos_url, postgres=None):
+    rates = step_rates(server.port, dbos_url)
+    length = "The time of 5,000 steps and their replay, over that of 500", growth_with_length(server.port), 13
+    return rates, [length, *cost_of_sleepers(server, postgres)]
 
 
-def main():
-    with scratch() as folder, serving(SQLITE, folder) as server:
-        met = measure("SQLite", server, f"sqlite:///{folder}/dbos.db")
-    with Postgres(fsync=True) as database, serving(POSTGRES, database=database.url) as server:
-
-        def backends():
-            """The processes of Envoi's connections."""
-            others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
-            return [pid for (pid,) in sql(database.url, f"SELECT pid FROM pg_stat_activity WHERE {others}")]
-
-        met += measure("PostgreSQL", server, database.url, backends)
-    return all(met)
-
-
-if __name__ == "__main__":
-    sys.exit(not main())
+def measure():
+    rates, costs = {}, {}
+    with scratch() as folder, serving(SQLITE, folder=folder) as server:
+        rates["SQLite"], costs["SQLite"] = on_one_store(server, f"sqlite:///{folder}/dbos.db")
+    with Postgres(fsync=True) as postgres, serving(POSTGRES, database=postgres.url) as server:
+        rates["PostgreSQL"], costs["PostgreSQL"] = on_one_store(server, postgres.url, postgres)
+    rows = [[name, *(spread(each[name]) for each in rates.values())] for name in rates["SQLite"]]
+    own = "Envoi, async steps", "Envoi, plain steps"
+    rows += [[f"{name}, times DBOS", *(times_dbos(each, name) for each in rates.values())] for name in own]
+    yield table("steps", ["Steps a second", *rates], rows)
+    rows = [[label, one, other] for (label, one, _), (_, other, _) in zip(*costs.values(), strict=True)]
+    yield table("long-runs", ["Figure", *costs], rows)
+    for store in rates:
+        yield Goal(f"{store}: steps, times DBOS", times_dbos(rates[store], "Envoi, async steps"), at_least=20)
+        yield from (Goal(f"{store}: {label}", value, at_most=bound) for label, value, bound in costs[store])

@@ -1,4 +1,4 @@
-"""Moves a file of 1 GB in and out, through a folder and through S3. Exits with 1 if a target is missed."""
+"""Moves a file of 1 GB in and out, through a folder and through S3."""
 
 import contextlib
 import filecmp
@@ -7,17 +7,17 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import HERE, megabytes, scratch, verdict
-
-sys.path.append(str(HERE.parent / "tests"))
+from figures import Goal, in_turns, ratio, table
+from harness import HERE, megabytes, scratch
 from processes import ENVOI, running
 from services import S3, Service, find
 
 SIZE = 1_000_000_000
-ROUNDS = 5
+ROUNDS = 3
 
 
 class Nginx(Service):
@@ -58,31 +58,22 @@ def rate(move):
     return SIZE / 1e6 / (time.perf_counter() - began)
 
 
-def rates(**moves):
-    """In MB a second. They take turns, since the machine's speed drifts."""
-    rounds = [{name: rate(move) for name, move in moves.items()} for _ in range(ROUNDS)]
-    return {name: median(each[name] for each in rounds) for name in moves}
-
-
 def round_trip(label, server, file, through=None):
-    """Envoi's client sends the file, the agent copies it, and the client fetches the copy."""
+    """Envoi's client sends the file, the agent copies it, and the client fetches the copy. Gives its URL and a row."""
     servers, copy = [server, *filter(None, [through])], file.with_name("copy.bin")
-    before = [megabytes(each.popen.pid, "VmRSS") for each in servers]
+    before = [megabytes(each.popen.pid) for each in servers]
     command = [sys.executable, HERE / "call_files.py", servers[-1].url, file, copy]
     client = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     if not filecmp.cmp(file, copy, shallow=False):
         sys.exit(f"{label}: the file came back changed")
     copy.unlink()
     growth = [megabytes(each.popen.pid, "VmHWM") - was for each, was in zip(servers, before, strict=True)]
-    print(f"{label}: Envoi's client downloads {SIZE / 1e6 / client['download_seconds']:,.0f} MB/s")
-    met = [verdict(f"{label}: growth of the {'gateway' if through else 'server'}, MB", growth[-1], at_most=100)]
-    return client["url"], all([*met, verdict(f"{label}: growth of the client, MB", client["growth"], at_most=100)])
+    return client["url"], [label, growth[-1], client["growth"], SIZE / 1e6 / client["download_seconds"]]
 
 
 def compare(label, ours, theirs, name):
-    figures = rates(ours=ours, theirs=theirs)
-    print(f"{label}: Envoi {figures['ours']:,.0f} MB/s, {name} {figures['theirs']:,.0f} MB/s")
-    return figures["ours"] / figures["theirs"]
+    rates = in_turns(ROUNDS, {"ours": partial(rate, ours), "theirs": partial(rate, theirs)})
+    return [f"{label}, beside {name}", median(rates["ours"]), median(rates["theirs"]), 100 * ratio(*rates.values())]
 
 
 def uploading(server, file):
@@ -94,48 +85,56 @@ def downloading(url):
 
 
 def in_a_folder(folder, file, nginx):
+    """Gives rows for memory, and rows for speed."""
     with serving(folder, "files", {}) as server:
-        url, met = round_trip("Folder", server, file)
-        ratio = compare("Folder, down", downloading(url), downloading(f"{nginx.url}/in.bin"), "nginx")
-        met &= verdict("Folder: downloads, % of nginx's speed", 100 * ratio, at_least=50)
+        url, directly = round_trip("In a folder", server, file)
 
         def put_and_sync():
             curl("-T", file, f"{nginx.url}/put.bin")
             subprocess.run(["sync", folder / "put.bin"], check=True)
 
-        ratio = compare("Folder, up", uploading(server, file), put_and_sync, "nginx and then fsync")
-        met &= verdict("Folder: uploads, % of nginx's speed", 100 * ratio, at_least=50)
+        speeds = [
+            compare("Download from a folder", downloading(url), downloading(f"{nginx.url}/in.bin"), "nginx"),
+            compare("Upload to a folder", uploading(server, file), put_and_sync, "nginx and then an fsync"),
+        ]
     with (
         serving(folder, "files", {}) as server,
         serving(folder, "gateway-files", {"REMOTE": server.url}) as gateway,
     ):
-        return met & round_trip("Gateway", server, file, through=gateway)[1]
+        return [directly, round_trip("Through a gateway", server, file, through=gateway)[1]], speeds
 
 
 def in_s3(folder, file, nginx):
+    """Gives the same."""
     with S3() as s3, serving(folder, "s3://bucket/files", s3.environment) as server:
-        url, met = round_trip("S3", server, file)
+        url, memory = round_trip("In S3", server, file)
 
         def directly(*options):
             return lambda: s3.curl("/bucket/in.bin", *options).check_returncode()
 
-        ratio = compare("S3, up", uploading(server, file), directly("-T", file), "the S3 server itself")
-        met &= verdict("S3: uploads, % of the S3 server's speed", 100 * ratio, at_least=50)
-        ratio = compare("S3, down", downloading(url), directly("-o", os.devnull), "the S3 server itself")
-        met &= verdict("S3: downloads, % of the S3 server's speed", 100 * ratio, at_least=50)
-        ratio = compare("S3, down", downloading(url), downloading(f"{nginx.url}/in.bin"), "nginx")
-        return met & verdict("S3: downloads, % of nginx's speed", 100 * ratio, at_least=50)
+        return [memory], [
+            compare("Upload to S3", uploading(server, file), directly("-T", file), "the S3 server itself"),
+            compare("Download from S3", downloading(url), directly("-o", os.devnull), "the S3 server itself"),
+            compare("Download from S3", downloading(url), downloading(f"{nginx.url}/in.bin"), "nginx"),
+        ]
 
 
-def main():
+def measure():
+    memory, speeds = [], []
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(scratch()))
         file = folder / "in.bin"
         with file.open("wb") as output:
             output.writelines(os.urandom(SIZE // 1000) for _ in range(1000))
         nginx = stack.enter_context(Nginx(folder))
-        return all([in_a_folder(folder, file, nginx), in_s3(folder, file, nginx)])
-
-
-if __name__ == "__main__":
-    sys.exit(not main())
+        for place in in_a_folder, in_s3:
+            of_memory, of_speed = place(folder, file, nginx)
+            memory += of_memory
+            speeds += of_speed
+    header = ["Files", "Growth of the server, MB", "Of the client, MB", "The client's download, MB/s"]
+    yield table("file-memory", header, memory)
+    yield table("file-speed", ["Work", "Envoi, MB/s", "The other, MB/s", "Share, %"], speeds)
+    yield from (
+        Goal(f"{label}: growth of the server or client, MB", max(grown), at_most=100) for label, *grown, _ in memory
+    )
+    yield from (Goal(f"{label}, % of its speed", share, at_least=50) for label, *_, share in speeds)

@@ -1,4 +1,4 @@
-"""How costs grow with use, on SQLite and in one process. Each line has a small and a large case, and their ratio."""
+"""How costs grow with use, on SQLite and in one process. Each has a small case and one ten times as large."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,9 @@ from statistics import median
 
 import apsw
 import httpx2
-from harness import message, scratch
+from figures import table
+from harness import scratch
+from loads import message
 
 import envoi
 
@@ -101,19 +103,23 @@ async def sweep_behind(keys, store):
 
 
 CASES = {
-    "A turn, after so many of the same task": (turn_after, 100, 1000),
-    "GetTask on another worker, at so many chunks": (get_elsewhere_at, 10_000, 100_000),
-    "A turn with conversation(limit=10), after so many tasks": (chat_after, 100, 1000),
-    "Each turn of a queue of so many, with one slot": (queued_turn_among, 500, 5000),
-    "A sweep, for each task, behind so many live keys": (sweep_behind, 20_000, 200_000),
+    "One more turn of a task, after 100": (turn_after, 100),
+    "`GetTask` on another worker, at 10,000 chunks": (get_elsewhere_at, 10_000),
+    "A turn that calls `ctx.conversation(limit=10)`, after 100 tasks": (chat_after, 100),
+    "Each turn of a queue of 300, with one slot": (queued_turn_among, 300),
+    "A sweep, for each task, behind 20,000 live keys": (sweep_behind, 20_000),
 }
 
-if __name__ == "__main__":
+
+def in_a_new_store(work, size):
+    with scratch() as folder:
+        return asyncio.run(work(size, f"sqlite:///{folder}/tasks.db"))
+
+
+def measure():
     logging.disable(logging.WARNING)  # Each stop fails the task that hangs.
-    for name, (measure, *sizes) in CASES.items():
-        times = []
-        for size in sizes:
-            with scratch() as folder:
-                times.append(asyncio.run(measure(size, f"sqlite:///{folder}/tasks.db")))
-        cells = "".join(f"{size:>9,}: {ms:8.3f} ms" for size, ms in zip(sizes, times, strict=True))
-        print(f"{name:58}{cells}{times[1] / times[0]:7.1f}x", flush=True)
+    rows = [
+        [label, in_a_new_store(work, size), in_a_new_store(work, 10 * size)] for label, (work, size) in CASES.items()
+    ]
+    logging.disable(logging.NOTSET)
+    yield table("growth", ["Work", "ms", "ms with ten times as many"], rows)

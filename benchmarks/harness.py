@@ -1,9 +1,8 @@
-"""Starting the servers, and the loads that are put on them. Every reply is checked."""
+"""Starting the servers, and reading what their processes use."""
 
 import contextlib
-import http.client
-import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,14 +11,21 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from services import sql
+
 HERE = Path(__file__).parent
-SDK, MEMORY, SQLITE = "a2a-sdk, memory", "Envoi, memory", "Envoi, SQLite"
-JS, BARE, KEYED = "JS SDK, memory", "Bare ASGI", "Envoi, memory, key"
-SDK_CLUSTER, POSTGRES = "a2a-sdk, PostgreSQL", "Envoi, PostgreSQL"
+ROOT = HERE.parent
+
+SDK, JS, BARE = "a2a-sdk, memory", "JavaScript SDK, memory", "Bare ASGI"
+MEMORY, SQLITE, POSTGRES = "Envoi, memory", "Envoi, SQLite", "Envoi, PostgreSQL"
+SDK_POSTGRES, GUARDED = "a2a-sdk, PostgreSQL", "Envoi, memory, with an API key"
+GRANIAN, HYPERCORN = "Envoi, SQLite, on Granian", "Envoi, SQLite, on Hypercorn"
+MEASURED = "Envoi, SQLite, with `--metrics-port`"
+
 # a2a-sdk traces by default. It is measured without, at its best.
-_ENV = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
-_ENV |= {"NODE_ENV": "production", "NODE_PATH": str(HERE.parent / ".venv/peers/node/node_modules")}
-_ENV.pop("PYTHONDONTWRITEBYTECODE", None)  # or an import would be timed with its compiling
+ENVIRONMENT = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
+ENVIRONMENT |= {"NODE_ENV": "production", "NODE_PATH": str(ROOT / ".venv/peers/node/node_modules")}
+ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # Otherwise an import would be timed with its compiling.
 
 
 class Running(NamedTuple):
@@ -27,133 +33,87 @@ class Running(NamedTuple):
     pid: int
 
 
-class Load(NamedTuple):
-    sends: int
-    rate: float
-    p99_ms: float
-
-
 @contextlib.contextmanager
 def scratch():
-    # Beside the code, not in /tmp, which may be a RAM disk where fsync costs nothing.
+    # It is beside the code, since /tmp may be a RAM disk, where fsync costs nothing.
     with tempfile.TemporaryDirectory(dir=HERE, prefix=".run-") as folder:
         yield folder
 
 
 @contextlib.contextmanager
-def serving(name, folder=None, database=None, source=None):
-    """`source` is a folder with another copy of Envoi."""
+def serving(name, *options, folder=None, database=None, source=None):
+    """A server that runs in `folder`, where the default store is. `source` is a folder with another copy of Envoi."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with contextlib.nullcontext(folder) if folder else scratch() as folder, Path(folder, "log").open("w+") as log:
-        script, *arguments = {
-            SDK: ["serve_a2a_sdk.py"],
-            JS: ["serve_js.cjs"],
-            BARE: ["serve_asgi.py"],
-            MEMORY: ["serve_envoi.py", "memory:"],
-            SQLITE: ["serve_envoi.py", f"sqlite:///{folder}/tasks.db"],
-            KEYED: ["serve_envoi.py", "memory:", "bench-key"],
-            SDK_CLUSTER: ["serve_a2a_sdk.py", database],
-            POSTGRES: ["serve_envoi.py", database],
-        }[name]
-        program = "node" if name == JS else sys.executable
-        environment = _ENV | ({"PYTHONPATH": str(source)} if source else {})
-        process = subprocess.Popen([program, HERE / script, str(port), *arguments], stderr=log, env=environment)
+    with contextlib.nullcontext(folder) if folder else scratch() as folder, tempfile.TemporaryFile("w+") as log:
+        environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, [source, HERE])))}
+        command = [*_command(name, str(port), database), *options]
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=environment, process_group=0)
         try:
             if not _comes_up(port, process):
                 log.seek(0)
                 sys.exit(f"{name} did not start:\n{log.read()}")
             yield Running(port, process.pid)
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # Its workers are in its group.
             process.wait()
 
 
+def _command(name, port, database):
+    python = sys.executable
+    envoi = python, "-m", "envoi", "serve", "--port", port
+    hosted = "serve_envoi:hosted"
+    return {
+        SDK: (python, HERE / "serve_a2a_sdk.py", port),
+        SDK_POSTGRES: (python, HERE / "serve_a2a_sdk.py", port, database),
+        JS: ("node", HERE / "serve_js.cjs", port),
+        BARE: (python, HERE / "serve_asgi.py", port),
+        MEMORY: (*envoi, "serve_envoi:agent", "--store", "memory:"),
+        GUARDED: (*envoi, "serve_envoi:guarded", "--store", "memory:"),
+        SQLITE: (*envoi, "serve_envoi:agent"),
+        MEASURED: (*envoi, "serve_envoi:agent", "--metrics-port", "0"),
+        POSTGRES: (*envoi, "serve_envoi:agent", "--store", database),
+        GRANIAN: (python, "-m", "granian", "--interface=asgi", "--loop=uvloop", "--port", port, hosted),
+        HYPERCORN: (python, "-m", "hypercorn", "--worker-class=uvloop", f"--bind=127.0.0.1:{port}", hosted),
+    }[name]
+
+
 def _comes_up(port, process):
+    """Some servers listen before they can answer, so it waits for an answer."""
     for _ in range(600):
-        with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            return True
+        with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port), 30) as connection:
+            connection.sendall(b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+            return bool(connection.recv(1))
         if process.poll() is not None:
             break
         time.sleep(0.05)
     return False
 
 
-def megabytes(pid, field):
+def megabytes(pid, field="VmRSS"):
     (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) * 1024 / 1e6
 
 
+def cpu_seconds(*pids):
+    """What these processes and their children have used so far, in all their threads."""
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            fields = path.read_text().rpartition(")")[2].split()
+            if int(path.parent.name) in pids or int(fields[1]) in pids:
+                ticks += sum(map(int, fields[11:15]))  # The last two count the children that have ended.
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def python_seconds(*arguments):
     began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=_ENV)
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=ENVIRONMENT)
     return time.perf_counter() - began
 
 
-def sends_per_second(port, seconds, version="1.0"):
-    return load(port, seconds, version).rate
-
-
-def load(port, seconds, version="1.0"):
-    command = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--timeout=10s", "-s", HERE / "send.lua"]
-    command += [f"http://127.0.0.1:{port}/", "--", version]
-    output = subprocess.run(command, capture_output=True, text=True, check=True)
-    counts = json.loads(output.stdout.splitlines()[-1])
-    if counts["bad"] or not counts["good"]:
-        sys.exit(f"Wrong or missing replies: {counts}")
-    return Load(counts["good"], counts["good"] / counts["seconds"], counts["p99_ms"])
-
-
-@contextlib.contextmanager
-def call(port, method, params):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    headers = {"Content-Type": "application/json", "A2A-Version": "1.0"}
-    with contextlib.closing(connection):
-        connection.request("POST", "/", body, headers)
-        yield connection.getresponse()
-
-
-def result(port, method, **params):
-    with call(port, method, params) as response:
-        answer = json.load(response)
-    return answer["result"] if "result" in answer else sys.exit(f"{method} failed: {answer}")
-
-
-def message(text):
-    return {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": text}]}
-
-
-def open_stream(port, chunks):
-    return call(port, "SendStreamingMessage", {"message": message(str(chunks))})
-
-
-def check_stream(body, chunks):
-    events = [json.loads(line[5:])["result"] for line in body.splitlines() if line.startswith(b"data:")]
-    texts = [event["artifactUpdate"]["artifact"]["parts"][0]["text"] for event in events if "artifactUpdate" in event]
-    ending = events[-1].get("statusUpdate", {}).get("status", {}).get("state")
-    if texts != [f"token {number} " for number in range(chunks)] or ending != "TASK_STATE_COMPLETED":
-        sys.exit(f"A wrong stream: {len(texts)} of {chunks} chunks, ending in {ending}")
-
-
-def stream_seconds(port, chunks):
-    """From the request to the last byte. The checking comes after the clock has stopped."""
-    start = time.perf_counter()
-    with open_stream(port, chunks) as response:
-        body = response.read()
-    seconds = time.perf_counter() - start
-    check_stream(body, chunks)
-    return seconds
-
-
-def client_microseconds(client, port, work, count):
-    """CPU time for each call or chunk, in a process that does nothing else."""
-    command = [sys.executable, HERE / "call.py", client, str(port), work, str(count)]
-    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=_ENV).stdout) / count * 1e6
-
-
-def verdict(label, value, at_least=None, at_most=None):
-    met = value >= at_least if at_most is None else value <= at_most
-    target = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"{label:52}{value:7.1f}   {'meets' if met else 'MISSES'} {target}")
-    return met
+def new_database(postgres, name):
+    """The URL of another database in that PostgreSQL."""
+    sql(postgres.url, f"CREATE DATABASE {name}")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"

@@ -4,7 +4,9 @@ import json
 import sys
 import time
 
-from harness import SQLITE, check_stream, megabytes, message, open_stream, result, scratch, serving
+from figures import Goal, table
+from harness import MEMORY, SQLITE, megabytes, scratch, serving
+from loads import check_stream, message, open_stream, result, started
 
 CHUNKS = 100_000
 
@@ -20,7 +22,7 @@ def wait_until_in(state, port):
 def stalled_reader_megabytes(name):
     """Peak memory with a reader that stops after its first event, less that of the same task with no reader."""
     with serving(name) as server:
-        result(server.port, "SendMessage", message=message(str(CHUNKS)), configuration={"returnImmediately": True})
+        started(server.port, str(CHUNKS))
         wait_until_in("TASK_STATE_COMPLETED", server.port)
         alone = megabytes(server.pid, "VmHWM")
     with serving(name) as server, open_stream(server.port, CHUNKS) as response:
@@ -39,15 +41,27 @@ def waiting_tasks_megabytes(count):
                 task = result(server.port, "SendMessage", message=message("ask"))["task"]
                 if task["status"]["state"] != "TASK_STATE_INPUT_REQUIRED":
                     sys.exit(f"A wrong reply: {json.dumps(task)}")
-            sizes.append(megabytes(server.pid, "VmRSS"))
+            sizes.append(megabytes(server.pid))
     return sizes[1] - sizes[0]
 
 
 def takeover_seconds():
     """From a kill -9, with the lease just renewed, until a second process has dealt with the task."""
-    with scratch() as folder, serving(SQLITE, folder) as survivor:
-        with serving(SQLITE, folder) as victim:
-            result(victim.port, "SendMessage", message=message("hang"), configuration={"returnImmediately": True})
+    with scratch() as folder, serving(SQLITE, folder=folder) as survivor:
+        with serving(SQLITE, folder=folder) as victim:
+            started(victim.port, "hang")
         killed = time.perf_counter()
         wait_until_in("TASK_STATE_FAILED", survivor.port)
         return time.perf_counter() - killed
+
+
+def measure():
+    stalling = f"Memory that a reader adds by stalling during {CHUNKS:,} chunks"
+    goals = [
+        Goal(f"{stalling}, SQLite, MB", stalled_reader_megabytes(SQLITE), at_most=10),
+        Goal(f"{stalling}, in memory, MB", stalled_reader_megabytes(MEMORY), at_most=10),
+        Goal("Memory that 5,000 waiting tasks with 10 KB of state add, MB", waiting_tasks_megabytes(5_000), at_most=5),
+        Goal("From kill -9 until another process has taken up the task, s", takeover_seconds(), at_most=15),
+    ]
+    yield table("resilience", ["Figure", "Measured"], [goal[:2] for goal in goals])
+    yield from goals

@@ -1,7 +1,6 @@
-"""The benchmark's agent on Envoi, with default settings. Arguments: PORT STORE [API_KEY]"""
+"""The benchmark's agent for `envoi serve`."""
 
 import asyncio
-import sys
 import time
 
 import envoi
@@ -61,7 +60,6 @@ class Bench(envoi.AgentExecutor):
         await updater.complete()
 
 
-if __name__ == "__main__":
-    agent = envoi.Agent(Bench(), envoi.AgentCard(name="bench"))
-    auth = envoi.auth.ApiKey({sys.argv[3]: "bench"}) if sys.argv[3:] else None
-    envoi.Server(agent, store=sys.argv[2], auth=auth).run(port=int(sys.argv[1]))
+agent = envoi.Agent(Bench(), envoi.AgentCard(name="bench"))
+guarded = envoi.Server(agent, auth=envoi.auth.ApiKey({"bench-key": "bench"}))
+hosted = envoi.Server(agent, store="sqlite:///tasks.db", files="files")  # For other ASGI servers.

@@ -2,18 +2,19 @@
 
 import asyncio
 import shutil
-import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+from figures import Block, in_turns, ratio, table
 from harness import python_seconds
 from playwright.sync_api import sync_playwright
 
 import envoi
 
-ROUNDS = 9
+ROUNDS = 5
 CHUNKS = 100_000
 SHAPES = {
     "words": "token {} ",
@@ -43,13 +44,10 @@ async def flood(ctx):
 
 
 def starting():
-    rounds = [
-        (python_seconds("-m", "envoi", "--help"), python_seconds("-c", "import a2a.client")) for _ in range(ROUNDS)
-    ]
-    ours, theirs = (statistics.median(each) for each in zip(*rounds, strict=True))
-    print(
-        f"envoi --help: {ours * 1000:.0f} ms; importing a2a-sdk's client: {theirs * 1000:.0f} ms; {ours / theirs:.0%}"
-    )
+    commands = {"ours": ("-m", "envoi", "--help"), "theirs": ("-c", "import a2a.client")}
+    seconds = in_turns(ROUNDS, {name: partial(python_seconds, *command) for name, command in commands.items()})
+    share = ratio(seconds["ours"], seconds["theirs"])
+    return Block("command", f"`envoi --help` takes {share:.0%} of the time that importing a2a-sdk's client does.")
 
 
 async def seconds_by_client(url, shape):
@@ -70,10 +68,7 @@ def watch(page, url, shape, by_client):
     page.evaluate(UNTIL_COMPLETED)
     took, stall = time.perf_counter() - began, page.evaluate("stall")
     assert str(CHUNKS - 1) in page.evaluate("[...document.querySelectorAll('.artifact')].at(-1).lastChild.textContent")
-    print(
-        f"{CHUNKS:,} {shape} in the console: {took:.1f} s, {took / by_client:.1f} times the client's; "
-        f"longest stall {stall:.0f} ms"
-    )
+    return [shape.capitalize(), took, took / by_client, stall]
 
 
 def console():
@@ -87,11 +82,12 @@ def console():
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
                 for shape in SHAPES:
                     with browser.new_page() as page:
-                        watch(page, url, shape, by_client[shape])
+                        yield watch(page, url, shape, by_client[shape])
         finally:
             server.terminate()
 
 
-if __name__ == "__main__":
-    starting()
-    console()
+def measure():
+    yield starting()
+    header = ["Chunks", "Until all are shown, s", "Times as long as Envoi's client takes", "Longest stall, ms"]
+    yield table("console", header, list(console()))

@@ -4,16 +4,16 @@ import contextlib
 import sys
 from statistics import median, quantiles
 
-from harness import HERE, MEMORY, POSTGRES, SQLITE, scratch, sends_per_second, serving, stream_seconds
-
-sys.path.append(str(HERE.parent / "tests"))
+from harness import MEMORY, POSTGRES, SQLITE, scratch, serving
+from loads import load, stream_seconds
 from releases import source_of
 from services import Postgres, sql
 
 CHUNKS = 50_000
 TRIES = 4
 FIGURES = {
-    "sends a second": lambda server: sends_per_second(server.port, 1),
+    "sends a second": lambda server: load([server], 1).rate,
+    "keyed sends": lambda server: load([server], 1, keyed=True).rate,
     "chunks a second": lambda server: CHUNKS / stream_seconds(server.port, CHUNKS),
 }
 
@@ -25,7 +25,7 @@ def one_round(name, databases, sources):
         for database, source in zip(databases, sources, strict=True):
             sql(database, "DROP SCHEMA IF EXISTS envoi CASCADE")
             servers.append(stack.enter_context(serving(name, database=database, source=source)))
-            sends_per_second(servers[-1].port, 1)
+            load(servers[-1:], 1)
         return {figure: [[*map(rate, servers)] for _ in range(TRIES)] for figure, rate in FIGURES.items()}
 
 

@@ -74,23 +74,36 @@ def test_importing_envoi_loads_no_server_database_or_other_sdk():
 @pytest.mark.skipif(not (shutil.which("wrk") and shutil.which("npm")), reason="wrk or npm is not installed")
 def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import clients
     import crowds
     import harness
+    import loads
 
-    with harness.serving(harness.BARE) as server:
-        assert harness.sends_per_second(server.port, 1) > 0
-    for name in harness.SDK, harness.JS, harness.MEMORY, harness.SQLITE:
+    for name in harness.BARE, harness.SDK, harness.JS, harness.MEMORY, harness.SQLITE:
         with harness.serving(name) as server:
-            assert harness.sends_per_second(server.port, 1) > 0
-            with harness.open_stream(server.port, 5) as response:
-                body = response.read()
-            assert crowds.paced(server.port, 2, 3).median_ms > 0
-            assert name in (harness.SDK, harness.JS) or harness.sends_per_second(server.port, 1, "0.3") > 0
-            if name == harness.MEMORY:
-                assert all(harness.client_microseconds(each, server.port, "chunks", 5) for each in ("Envoi", "a2a-sdk"))
-    harness.check_stream(body, 5)
+            assert loads.load([server], 1, keyed=name == harness.SQLITE).rate > 0
+            assert crowds.paced(server, 2, 3).median_ms > 0
+    with harness.serving(harness.MEMORY) as server:
+        assert loads.load([server], 1, version="0.3").rate > 0
+        for client in "Envoi", "a2a-sdk":
+            with clients.calling(client, server) as cost:
+                assert cost("chunks", 5).cpu_us > 0
+        with loads.open_stream(server.port, 5) as response:
+            body = response.read()
+    loads.check_stream(body, 5)
     with pytest.raises(SystemExit, match="A wrong stream"):
-        harness.check_stream(body.replace(b"token 3", b"token 4"), 5)
+        loads.check_stream(body.replace(b"token 3", b"token 4"), 5)
+
+
+def test_the_benchmark_renews_the_marked_figures_and_nothing_else(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from figures import table, with_blocks
+
+    page = "Before\n<!-- figures: a-b -->\nold\n<!-- end -->\nAfter"
+    blocks = [table("a-b", ["Work", "ms"], [["One", 1234.5], ["Two", 0.1234], ["Three", None]])]
+    renewed = with_blocks(page, blocks)
+    rows = "| Work | ms |\n|---|--:|\n| One | 1,234 |\n| Two | 0.12 |\n| Three |  |"
+    assert renewed == with_blocks(renewed, blocks) == page.replace("old", f"\n{rows}\n")
 
 
 USE = """
