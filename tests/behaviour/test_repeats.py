@@ -47,15 +47,13 @@ async def test_a_repeat_is_answered_by_a_server_that_has_no_room_for_a_new_task(
     assert (repeat.task.id, repeat.text) == (first.task.id, "once")
 
 
-async def test_a_repeat_that_would_have_to_queue_leaves_nothing_in_the_queue(serve):
-    puppet = Puppet()
-    client = await serve(puppet.agent, max_running_turns=1, max_waiting_turns=1)
-    running = await client.send("go", wait=False, idempotency_key="k")
-    for _ in range(3):
-        assert (await client.send("go", wait=False, idempotency_key="k")).task.id == running.task.id
-    queued = await client.send("This one needs the place in the queue", wait=False)
-    assert queued.state is TaskState.SUBMITTED
-    assert len(await collect(client.onlooker.list_tasks())) == 2
+async def test_repeats_take_no_slot_that_a_new_task_needs(serve):
+    client = await serve(echo, max_running_turns=1, max_waiting_turns=0)
+    first = await client.send("go", idempotency_key="k")
+    for _ in range(5):
+        repeats = [client.send("go", idempotency_key="k") for _ in range(4)]
+        *again, new = await asyncio.gather(*repeats, client.send("new"))
+        assert ({reply.task.id for reply in again}, new.text) == ({first.task.id}, "new")
 
 
 async def test_a_repeated_answer_is_not_taken_for_the_next_one(serve):

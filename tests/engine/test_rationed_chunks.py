@@ -4,7 +4,8 @@ import asyncio
 import time
 
 import pytest
-from support import DictStore, collect, outline, until
+from services import sql
+from support import DictStore, Puppet, collect, outline, until
 
 import envoi
 from envoi import TaskStatus
@@ -67,6 +68,11 @@ async def stored_text(client, task_id):
     return (await client.get_task(task_id)).artifacts[0].text
 
 
+async def one_more_word(ctx):
+    yield "three"
+    await asyncio.Event().wait()
+
+
 async def a_note(ctx):
     yield TaskStatus.working("Still here")
     await asyncio.Event().wait()
@@ -107,6 +113,36 @@ async def test_whatever_is_more_than_a_few_chunks_takes_them_along_at_once(crowd
     _, updates = await talker.begin(connect((await start(talker.agent, store=sqlite)).url))
     talker.go_on.set()
     assert (await anext(updates)).text == "two "
+
+
+async def test_a_handler_waits_for_the_store_once_its_chunks_are_old(crowded, monkeypatch, start, connect, sqlite):
+    talker = Talker(one_more_word)
+    _, updates = await talker.begin(connect((await start(talker.agent, store=sqlite)).url))
+    monkeypatch.setattr(log, "_BACKLOG_SECONDS", 0.01)
+    talker.go_on.set()
+    assert [(await anext(updates)).text for _ in range(2)] == ["two ", "three"]
+
+
+async def test_the_next_round_comes_soon_however_large_the_last_one_was(monkeypatch, start, connect, sqlite):
+    monkeypatch.setattr(journal, "_WRITES_FOR_A_COMMIT", 10**9)
+    puppet = Puppet()
+    updates = connect((await start(puppet.agent, store=sqlite)).url).stream("go")
+    for word in WORDS[:4]:
+        puppet.play(word)
+        assert (await until(updates, lambda update: update.text))[-1].text == word
+
+
+async def test_a_round_takes_the_short_procedure(start, connect, postgres):
+    puppet = Puppet()
+    updates = connect((await start(puppet.agent, store=postgres)).url).stream("go")
+    puppet.play("one ")
+    await until(updates, lambda update: update.text)
+    # The long procedure sets this column whether or not it changes.
+    sql(postgres, "CREATE FUNCTION envoi.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'long'; END $$")
+    sql(postgres, "CREATE TRIGGER refuse BEFORE UPDATE OF state ON envoi.tasks EXECUTE FUNCTION envoi.refuse()")
+    puppet.play("two ")
+    assert (await anext(updates)).text == "two "
+    sql(postgres, "DROP TRIGGER refuse ON envoi.tasks")
 
 
 async def test_a_caller_who_gets_the_task_does_not_wait_for_the_round(crowded, start, connect, store):

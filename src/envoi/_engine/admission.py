@@ -108,13 +108,14 @@ class Admission:
                 await self._library.attach(message, owner.caller, head.id)
         return self.next_turn(await self.waiting_task(message.task_id, owner), submission)
 
-    def leaves_no_trace(self, submission: Submission) -> bool:
-        """Whether it runs no hook, holds no file and touches no other task if its first write is refused."""
+    def is_harmless_to_try(self, submission: Submission) -> bool:
+        """Whether it runs no hook, holds no file and is in no other task's way if its first write is refused."""
         message = submission.message
         assert message is not None
         if message.task_id or self._screening.is_needed or self._services.agent.when_busy == "interrupt":
             return False
-        return self._library is None or not urls_and_data_in(message.parts)
+        has_files = self._library is not None and urls_and_data_in(message.parts)
+        return not has_files and self._scheduler.has_slots_to_spare
 
     async def waiting_task(self, task_id: str, owner: Owner | None) -> Record:
         """The record of a task that can take a message. Pass it to `next_turn` without awaiting anything."""

@@ -125,6 +125,7 @@ class Attempt:
         if not self._accepts():
             return artifact_id
         size = len(text.encode()) + len(artifact_id.encode())
+        # An earlier artifact has revealed the task already, and without a run there is no replay to hold this back.
         if append and not last_chunk and self.run is None and self.own_output.last_artifact:
             return self.own_output.more_text(text, size, artifact_id)
         return self._place(Artifact(artifact_id=artifact_id, parts=[Part(text=text)]), size, append, last_chunk, False)

@@ -5,7 +5,8 @@ Whatever all tasks produce while one commit runs goes into the next, so there is
 Chunks that nobody waits for are the exception. A write and its trip to the reader cost several times what a chunk
 does, and hardly more if they carry three. So such writes are rationed: after each round of them there is a pause in
 proportion to their number. With few streams it is over before the next chunk comes. With many, each stream's chunks
-gather meanwhile, and the process keeps time for its handlers and its other callers.
+gather meanwhile, and the process keeps time for its handlers and its other callers. The pause has a limit, beyond which
+it would cost readers more than it saves.
 
 A write that fails stays with its log and is tried again as it is, which the store knows for a repeat. What happens
 meanwhile depends on the failure:

@@ -44,9 +44,8 @@ _SMALL_TASK_BYTES = 16 * 1024
 _TAIL_SHARE = 1 / 8
 _SHORTEST_INTERIM_TAIL = 1024 * 1024
 
-_Change = (
-    TaskStatus | TaskArtifactUpdateEvent | bytes
-)  # It is made an encoded event when it is taken, unless it is one.
+# It is made an encoded event when it is taken, unless it is one already.
+_Change = TaskStatus | TaskArtifactUpdateEvent | bytes
 _Waiter = asyncio.Future[bool | UnavailableError]
 
 

@@ -39,7 +39,7 @@ class Output:
         self._text_is_open = not last
 
     def more_text(self, text: str, size: int, artifact_id: str) -> str:
-        """A quicker `artifact`, for a chunk of plain text that is neither the turn's first nor an artifact's last."""
+        """A quicker `artifact` that appends plain text, and is no last chunk. There must be a `last_artifact`."""
         self.count(size)
         self.updates += 1
         self.last_artifact = artifact_id or self.last_artifact

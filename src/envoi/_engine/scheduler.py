@@ -31,6 +31,7 @@ from .turn import Turn
 
 _CLAIMS_AT_ONCE = 64
 _LOADS_AT_ONCE = 4
+_SPARE_SLOTS = 500  # More than new turns take during one commit.
 _LONGEST_PAUSE = 0.5
 _NEAR_TIMER_SECONDS = 5.0
 _LAST_WRITES_SECONDS = 5.0
@@ -71,6 +72,11 @@ class Scheduler:
     def running(self) -> int:
         """How many slots are in use."""
         return len(self._running)
+
+    @property
+    def has_slots_to_spare(self) -> bool:
+        """Whether a turn that may turn out to be needless can have a slot for a moment, without keeping another out."""
+        return self._free - self.queue.length >= _SPARE_SLOTS
 
     @property
     def _free(self) -> int:

@@ -177,7 +177,8 @@ class Sending:
         again: Callable[[str, int, Submission], Awaitable[T]],
     ) -> T:
         """Most keys are new, and the first write refuses one that is not. So it is looked up only if need be."""
-        used = None if self._admission.leaves_no_trace(submission) else await idempotency.first_use(self._store, key)
+        is_harmless = self._admission.is_harmless_to_try(submission)
+        used = None if is_harmless else await idempotency.first_use(self._store, key)
         if used is None:
             try:
                 return await first(submission, call)
