@@ -63,7 +63,7 @@ def serving(name, *options, folder=None, database=None, source=None):
 def _command(name, port, database):
     python = sys.executable
     envoi = python, "-m", "envoi", "serve", "--port", port
-    hosted = "serve_envoi:hosted"
+    hosted = "serve_hosted:server"
     return {
         SDK: (python, HERE / "serve_a2a_sdk.py", port),
         SDK_POSTGRES: (python, HERE / "serve_a2a_sdk.py", port, database),

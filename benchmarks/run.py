@@ -49,7 +49,8 @@ def main():
     if unknown := [name for name in chosen if name not in PARTS]:
         parser.error(f"There is no part {unknown[0]}. The parts are {', '.join(PARTS)}.")
     path = f"{os.environ['PATH']}:/usr/sbin"
-    if missing := [package for program, package in PROGRAMS.items() if not shutil.which(program, path=path)]:
+    missing = [package for program, package in PROGRAMS.items() if not shutil.which(program, path=path)]
+    if missing and not chosen:  # A whole run must not find that out near its end.
         sys.exit(f"The benchmark needs more programs: apt-get install {' '.join(missing)}")
     began, results = time.monotonic(), []
     for name in chosen or PARTS:
@@ -59,10 +60,9 @@ def main():
             if isinstance(result, Block):
                 print(f"\n{result.text}", flush=True)
     goals = [each for each in results if isinstance(each, Goal)]
-    results.append(setting((time.monotonic() - began) / 60))
-    print("", *(goal.text for goal in goals), "", results[-1].text, sep="\n")
+    print("", *(goal.text for goal in goals), sep="\n")
     if not chosen:
-        publish(results)
+        publish([*results, setting((time.monotonic() - began) / 60)])
     sys.exit(not all(goal.is_met for goal in goals))
 
 

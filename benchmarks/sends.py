@@ -61,8 +61,9 @@ def measure():
     yield Chart("sends.svg", bar_chart("Blocking sends a second, in one process", charted))
     yield Block(
         "headline-sends",
-        f"With default settings, which are SQLite with fsync and an idempotency key on each send, `envoi serve` answers"
-        f" {number(times(DEFAULT, SDK))} times as many sends a second as a2a-sdk does in memory, and"
+        "By default `envoi serve` commits to SQLite with fsync, and Envoi's client gives each send an idempotency key."
+        " Of such sends, the server answers"
+        f" {number(times(DEFAULT, SDK))} times as many a second as a2a-sdk does in memory, and"
         f" {number(times(DEFAULT, JS))} times as many as the JavaScript SDK.",
     )
     yield Goal("Keyed sends on SQLite, times the JavaScript SDK's", times(DEFAULT, JS), at_least=1.5)

@@ -62,4 +62,3 @@ class Bench(envoi.AgentExecutor):
 
 agent = envoi.Agent(Bench(), envoi.AgentCard(name="bench"))
 guarded = envoi.Server(agent, auth=envoi.auth.ApiKey({"bench-key": "bench"}))
-hosted = envoi.Server(agent, store="sqlite:///tasks.db", files="files")  # For other ASGI servers.
