@@ -34,7 +34,7 @@ class Goal(NamedTuple):
     @property
     def text(self):
         bound = f"at least {self.at_least}" if self.at_most is None else f"at most {self.at_most}"
-        return f"{self.label:72}{number(self.value):>8}   {'meets' if self.is_met else 'MISSES'} {bound}"
+        return f"{self.label:72}{self.value:8.2f}   {'meets' if self.is_met else 'MISSES'} {bound}"
 
 
 def table(name, header, rows):

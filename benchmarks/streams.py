@@ -13,10 +13,10 @@ from services import Postgres
 ROUNDS = 3
 
 
-def crowd(servers, size, chunks, names, laggards):
-    """The laggards fall so far behind that one round is all there is time for."""
+def crowd(servers, size, chunks, names, once):
+    """There is time for only one round of the servers in `once`."""
     takes = {name: partial(paced, server, size, chunks) for name, server in servers.items()}
-    samples = in_turns(ROUNDS, {name: takes[name] for name in names}) | {name: [takes[name]()] for name in laggards}
+    samples = in_turns(ROUNDS, {name: takes[name] for name in names}) | {name: [takes[name]()] for name in once}
     figures = [field(samples, name) for name in ("chunks_a_second", "median_ms", "p99_ms", "cpu_us")]
     header = ["Server", "Slowest stream, chunks a second", "Median delay, ms", "p99, ms", "CPU for a chunk, µs"]
     rows = [[name, *(median(each[name]) for each in figures)] for name in samples]
