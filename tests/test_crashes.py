@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import random
 import resource
@@ -9,6 +10,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import apsw
 import pytest
@@ -17,6 +19,7 @@ from support import ROOT, collect, eventually, shown, until
 
 import envoi
 from envoi import TaskState
+from envoi._stores.sqlite.locks import _WRITING
 
 
 def starts(folder):
@@ -144,10 +147,13 @@ async def test_a_waiting_task_goes_on_after_kill_9_given_only_its_id(launch, con
 
 
 def pause_outside_a_write(process, url):
-    """A process that is paused while it holds SQLite's write lock stalls all the others."""
+    """A process that is paused while it holds SQLite's write lock, or Envoi's own around it, stalls all the others."""
     with contextlib.ExitStack() as stack:
         if url.startswith("sqlite"):
-            db = stack.enter_context(contextlib.closing(apsw.Connection(url.removeprefix("sqlite:///"))))
+            path = url.removeprefix("sqlite:///")
+            start, length = _WRITING
+            fcntl.lockf(stack.enter_context(Path(path).open("r+b")), fcntl.LOCK_EX, length, start)
+            db = stack.enter_context(contextlib.closing(apsw.Connection(path)))
             db.set_busy_timeout(10_000)
             db.execute("BEGIN IMMEDIATE")
         process.popen.send_signal(signal.SIGSTOP)
