@@ -83,13 +83,14 @@ def test_the_benchmarks_loads_get_right_replies_from_every_server(monkeypatch):
         with harness.serving(name) as server:
             assert loads.load([server], 1, keyed=name == harness.SQLITE).rate > 0
             assert crowds.paced(server, 2, 3).median_ms > 0
-    with harness.serving(harness.MEMORY) as server:
-        assert loads.load([server], 1, version="0.3").rate > 0
-        for client in "Envoi", "a2a-sdk":
-            with clients.calling(client, server) as cost:
-                assert cost("chunks", 5).cpu_us > 0
-        with loads.open_stream(server.port, 5) as response:
-            body = response.read()
+            if name != harness.BARE:
+                with loads.open_stream(server.port, 5) as response:
+                    body = response.read()
+            if name in (harness.MEMORY, harness.SQLITE):
+                assert loads.load([server], 1, version="0.3").rate > 0
+            for client in ("Envoi", "a2a-sdk") if name == harness.MEMORY else ():
+                with clients.calling(client, server) as cost:
+                    assert cost("chunks", 5).cpu_us > 0
     loads.check_stream(body, 5)
     with pytest.raises(SystemExit, match="A wrong stream"):
         loads.check_stream(body.replace(b"token 3", b"token 4"), 5)
