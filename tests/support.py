@@ -169,6 +169,10 @@ def sse_data(text):
     return [json.loads(line.removeprefix("data: ")) for line in text.split("\n") if line.startswith("data: ")]
 
 
+async def is_held_up(task):
+    return not (await asyncio.wait([task], timeout=0.1))[0]
+
+
 async def eventually(check):
     """For what has no event to wait on. The test's own time limit ends a wait that is in vain."""
     while not (result := await check()):  # noqa: ASYNC110

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from services import sql
-from support import DictStore, Puppet, collect, outline, until
+from support import DictStore, Puppet, collect, is_held_up, outline, until
 
 import envoi
 from envoi import TaskStatus
@@ -54,7 +54,7 @@ class Talker:
         self._one_is_shown.set()
         await self._two_is_made.wait()
         following = asyncio.ensure_future(anext(updates))
-        assert not (await asyncio.wait([following], timeout=0.05))[0]
+        assert await is_held_up(following)
 
         async def remaining():
             yield await following

@@ -6,7 +6,7 @@ import contextlib
 import apsw
 import pytest
 from services import sql
-from support import DictStore, Puppet, asker, echo
+from support import DictStore, Puppet, asker, echo, is_held_up
 
 import envoi
 from envoi import TaskState
@@ -25,10 +25,6 @@ class Gated(DictStore):
             self.waiting.put_nowait(record.id)
             await self.gate.wait()
         await super().save(record)
-
-
-async def is_held_up(task):
-    return not (await asyncio.wait([task], timeout=0.1))[0]
 
 
 async def test_a_task_whose_id_its_handler_passed_on_can_be_canceled_before_it_is_stored(start, connect):
