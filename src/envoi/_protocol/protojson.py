@@ -1,13 +1,19 @@
-"""Reading and writing ProtoJSON.
+"""Reading and writing ProtoJSON, protobuf's JSON form, in which A2A's objects travel.
 
-Canonical input is decoded by msgspec alone. The types forbid unknown fields, so every other spelling fails that
-first pass instead of being dropped, and is rewritten into the canonical one for a second.
+Writing is msgspec's alone: `Model` is set up so that it gives the canonical form, with names in camel case and without
+default values.
+
+Reading must also accept names in snake case, enums as numbers, integers as strings, URL-safe base64, nulls and unknown
+fields, but msgspec knows one spelling for each field. So there are two passes. Canonical input is decoded by msgspec
+alone. The types forbid unknown fields, so every other spelling fails that first pass instead of being dropped, and is
+rewritten into the canonical one for a second.
 """
 
 import binascii
 import codecs
 import functools
 from collections.abc import Mapping
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
@@ -20,10 +26,12 @@ T = TypeVar("T")
 
 encode = msgspec.json.Encoder().encode
 
-# Room for the envelope and the task around the deepest value that a server accepts.
+# A whole document needs room for the envelope and the task around the deepest value that a server accepts.
 DOCUMENT_DEPTH = DEEPEST + 16
+_MAX_PROBLEM_LENGTH = 300  # msgspec's message may quote the value, which can be of any size.
 _URL_SAFE_AS_STANDARD = str.maketrans("-_", "+/")
-_LEAD_TO_PARTS = frozenset(
+# The fields through which a part can be reached. The others may hold a user's own JSON, which must not be touched.
+_FIELDS_LEADING_TO_PARTS = frozenset(
     {
         "task",
         "tasks",
@@ -42,23 +50,38 @@ _LEAD_TO_PARTS = frozenset(
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
     """Base of every protocol type."""
 
-    if TYPE_CHECKING:  # msgspec has it, and calling it directly is several times quicker than `copy.copy`
+    # msgspec defines `__copy__`, and calling it directly is several times quicker than `copy.copy`.
+    if TYPE_CHECKING:
 
         def __copy__(self) -> Self: ...
 
     def to_json(self) -> str:
-        """This object as canonical ProtoJSON."""
+        """Return this object as canonical ProtoJSON."""
         return to_json_text(self, type(self).__name__, DOCUMENT_DEPTH).decode()
 
     @classmethod
     def from_json(cls, source: bytes | str | Mapping[str, Any]) -> Self:
-        """Read any spelling that ProtoJSON allows, from text or from an already parsed object."""
+        """Read an object in any spelling that ProtoJSON allows. Unknown fields are ignored.
+
+        Args:
+            source: JSON text, or an object that is already parsed.
+
+        Raises:
+            JSONParseError: The text is not JSON.
+            InvalidRequestError: The text nests too deeply.
+            InvalidParamsError: A field is missing or has a wrong value.
+        """
         if isinstance(source, Mapping):
             return convert(dict(source), cls)
-        return decode(screened(source.encode() if isinstance(source, str) else source), cls)
+        if isinstance(source, str):
+            source = source.encode()
+        return decode(screened(source), cls)
 
     def keys(self) -> list[str]:
-        """The names in its ProtoJSON. They make `dict(model)` work, by which FastAPI writes what a route returns."""
+        """Return the field names in this object's ProtoJSON.
+
+        With `model[name]`, this makes `dict(model)` work, which is how FastAPI writes what a route returns.
+        """
         return list(_as_dict(self))
 
     def __getitem__(self, name: str) -> Any:
@@ -66,10 +89,10 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaul
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        """Pydantic, and so FastAPI, reads and writes it as ProtoJSON."""
+        """Tell Pydantic, and so FastAPI, to read and write this type as ProtoJSON."""
         from pydantic_core import core_schema
 
-        def read(value: object) -> Model:
+        def validate(value: object) -> Model:
             if isinstance(value, cls):
                 return value
             try:
@@ -79,7 +102,7 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaul
 
         as_object = core_schema.dict_schema()
         return core_schema.no_info_plain_validator_function(
-            read,
+            validate,
             json_schema_input_schema=as_object,
             serialization=core_schema.plain_serializer_function_ser_schema(_as_dict, return_schema=as_object),
         )
@@ -89,30 +112,35 @@ def _as_dict(model: Model) -> dict[str, Any]:
     return msgspec.json.decode(model.to_json(), type=dict)
 
 
-def always_list() -> list[Any]:
-    """Default for a required list, which is written even when empty: msgspec omits `list`'s own default."""
+def required_list() -> list[Any]:
+    """Return the default of a required list, which must be written even when empty.
+
+    msgspec omits an empty list if the default factory is `list` itself, but not if it is another function.
+    """
     return []
 
 
-def always_dict() -> dict[str, Any]:
+def required_dict() -> dict[str, Any]:
+    """Return the default of a required map, for the same reason as `required_list`."""
     return {}
 
 
-def at_most_one(model: Model) -> None:
-    """Enforce a message that is a single `oneof`."""
+def check_oneof(model: Model) -> None:
+    """Raise ValueError if more than one field is set, for a type that is a single protobuf `oneof`."""
     values = msgspec.structs.astuple(model)
     if len(values) - values.count(None) > 1:
         raise ValueError(f"only one of {', '.join(model.__struct_encode_fields__)} may be set")
 
 
 def screened(document: bytes, max_depth: int = DOCUMENT_DEPTH) -> bytes:
-    """Text from outside, made safe for `decode`."""
+    """Make JSON from outside safe to decode: refuse it if it nests too deeply, and remove any byte order mark."""
     if nests_deeper(document, max_depth):
         raise InvalidRequestError(f"The JSON nests more than {max_depth} levels deep (max_json_depth)")
     return document.removeprefix(codecs.BOM_UTF8)
 
 
 def parse(document: bytes | msgspec.Raw) -> Any:
+    """Parse JSON into plain Python values, or raise JSONParseError."""
     try:
         return msgspec.json.decode(document)
     except msgspec.DecodeError as error:
@@ -120,11 +148,15 @@ def parse(document: bytes | msgspec.Raw) -> Any:
 
 
 def decode(document: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """Decode ProtoJSON in any spelling as `kind`."""
     result = decode_canonical(document, kind)
-    return convert(parse(document), kind) if result is None else result
+    if result is None:
+        return convert(parse(document), kind)
+    return result
 
 
 def decode_canonical(document: bytes | msgspec.Raw, kind: type[T]) -> T | None:
+    """Decode canonical ProtoJSON as `kind`, and return None for anything else. This is the quick first pass."""
     try:
         result: T = _decoder(kind).decode(document)
     except msgspec.DecodeError:
@@ -133,40 +165,52 @@ def decode_canonical(document: bytes | msgspec.Raw, kind: type[T]) -> T | None:
 
 
 def convert(value: Any, kind: type[T]) -> T:
+    """Convert parsed ProtoJSON in any spelling to `kind`, or raise InvalidParamsError with the wrong field's path."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError:
         pass
     try:
-        return msgspec.convert(_canonical(value, _schema(kind)), kind)
+        return msgspec.convert(_canonicalize(value, _type_info(kind)), kind)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$")
-        raise invalid_field(place.strip(".`"), problem[:300].replace(" | null", "")) from None
+        # The message has the form "Expected `str | null`, got `int` - at `$.parts[0].text`".
+        problem, _, path = str(error).partition(" - at `$")
+        problem = problem[:_MAX_PROBLEM_LENGTH].replace(" | null", "")
+        raise invalid_field(path.strip(".`"), problem) from None
 
 
 def with_url_safe_files(value: Any) -> Any:
-    """Respells parsed ProtoJSON in place, for protobuf's parser, which makes Python 3.15 warn of standard base64."""
+    """Rewrite the files in parsed ProtoJSON as URL-safe base64, in place, and return it.
+
+    This is for protobuf's parser, which makes Python 3.15 warn of standard base64.
+    """
     if isinstance(value, list):
         for item in value:
             with_url_safe_files(item)
     elif isinstance(value, dict):
         if isinstance(value.get("raw"), str):
             value["raw"] = value["raw"].replace("+", "-").replace("/", "_")
-        for name in value.keys() & _LEAD_TO_PARTS:
+        for name in value.keys() & _FIELDS_LEADING_TO_PARTS:
             with_url_safe_files(value[name])
     return value
 
 
 def copied(model: T) -> T:
+    """Return a deep copy of a protocol object, made by encoding and decoding it."""
     return decode(encode(model), type(model))
 
 
 def validated(model: T, name: str, max_depth: int = DEEPEST) -> T:
-    """A checked copy of an object that a user built: msgspec checks no types in constructors."""
-    return validated_with_size(model, name, max_depth)[0]
+    """Return a checked copy of an object that a user built, since msgspec checks no types in constructors.
+
+    `name` is what an error's message calls the object.
+    """
+    copy, _ = validated_with_size(model, name, max_depth)
+    return copy
 
 
 def validated_with_size(model: T, name: str, max_depth: int) -> tuple[T, int]:
+    """Return what `validated` does, and the number of bytes in its JSON."""
     document = to_json_text(model, name, max_depth)
     try:
         return _decoder(type(model)).decode(document), len(document)
@@ -175,54 +219,71 @@ def validated_with_size(model: T, name: str, max_depth: int) -> tuple[T, int]:
 
 
 _decoder: Any = functools.cache(msgspec.json.Decoder)
-_schema: Any = functools.cache(schema.type_info)
+_type_info: Any = functools.cache(schema.type_info)
 
 
-def _canonical(value: Any, expected: schema.Type) -> Any:
-    """Respell what can be respelled. What is plainly wrong stays, for msgspec to report with its path."""
+def _canonicalize(value: Any, expected: schema.Type) -> Any:
+    """Return the value in its canonical spelling. What is plainly wrong stays, for msgspec to report with its path."""
     match expected, value:
-        case schema.UnionType(types=options), _:
-            return _canonical(value, options[0])
+        case schema.UnionType(types=[main_type, *_]), _:  # The only unions in the protocol's types are `X | None`.
+            return _canonicalize(value, main_type)
         case schema.StructType(fields=fields), dict():
-            return _canonical_fields(value, fields)
+            return _canonicalize_fields(value, fields)
         case schema.ListType(item_type=item_type), list():
-            return [_canonical(item, item_type) for item in value]
+            return [_canonicalize(item, item_type) for item in value]
         case schema.DictType(value_type=value_type), dict():
-            return {key: _canonical(item, value_type) for key, item in value.items()}
+            return {key: _canonicalize(item, value_type) for key, item in value.items()}
         case schema.EnumType(cls=members), int() | float() | str():
-            number = _integer(value)
-            return list(members)[number].value if type(number) is int and 0 <= number < len(members) else value
+            return _canonicalize_enum(value, members)
         case schema.IntType(), float() | str():
-            return _integer(value)
+            return _canonicalize_integer(value)
         case schema.BytesType(), str():
-            return _base64(value)
+            return _decode_base64(value)
     return value
 
 
-def _canonical_fields(source: dict[str, Any], fields: tuple[schema.Field, ...]) -> dict[str, Any]:
+def _canonicalize_fields(source: dict[str, Any], fields: tuple[schema.Field, ...]) -> dict[str, Any]:
+    """Return an object's known fields under their camel case names."""
     result: dict[str, Any] = {}
     for field in fields:
-        # null means unset, except where the field is a JSON value and null is one of its values.
-        nullable = isinstance(field.type, schema.AnyType)
+        # A null means unset, except where the field is a JSON value and null is one of its values.
+        keeps_null = isinstance(field.type, schema.AnyType)
         for name in {field.encode_name, field.name}:
-            if name in source and (source[name] is not None or nullable):
-                value = _canonical(source[name], field.type)
-                if result.setdefault(field.encode_name, value) != value:
-                    raise invalid_field(field.encode_name, f"is also given as {field.name}, with another value")
+            if name not in source:
+                continue
+            if source[name] is None and not keeps_null:
+                continue
+            value = _canonicalize(source[name], field.type)
+            first_value = result.setdefault(field.encode_name, value)
+            if first_value != value:
+                raise invalid_field(field.encode_name, f"is also given as {field.name}, with another value")
     return result
 
 
-def _integer(value: float | str) -> Any:
+def _canonicalize_enum(value: float | str, members: type[Enum]) -> Any:
+    """Return the name of the member that a protobuf number stands for, and any other value as it is."""
+    number = _canonicalize_integer(value)
+    if type(number) is int and 0 <= number < len(members):
+        return list(members)[number].value
+    return value
+
+
+def _canonicalize_integer(value: float | str) -> Any:
+    """Return 12 for "12" or 12.0, and anything that is not a whole number as it is."""
     try:
         number = float(value)
     except (ValueError, OverflowError):
         return value
-    return int(number) if number.is_integer() and not isinstance(value, bool) else value
+    if number.is_integer() and not isinstance(value, bool):
+        return int(number)
+    return value
 
 
-def _base64(text: str) -> bytes | str:
+def _decode_base64(text: str) -> bytes | str:
+    """Decode standard or URL-safe base64, with or without padding and line breaks. Other text is returned as it is."""
     digits = text.translate(_URL_SAFE_AS_STANDARD).replace("\n", "").replace("\r", "").rstrip("=")
+    padding = "=" * (-len(digits) % 4)
     try:
-        return binascii.a2b_base64(digits + "=" * (-len(digits) % 4), strict_mode=True)
+        return binascii.a2b_base64(digits + padding, strict_mode=True)
     except ValueError:
         return text
