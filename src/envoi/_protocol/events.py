@@ -8,15 +8,22 @@ from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, Tas
 
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
-_STATUS, _ARTIFACT, _MESSAGE = b'{"statusUpdate":', b'{"artifactUpdate":', b'{"message":'
+# Envoi writes every event itself, so the first bytes tell its kind without decoding it.
+_STATUS_PREFIX = b'{"statusUpdate":'
+_ARTIFACT_PREFIX = b'{"artifactUpdate":'
+_MESSAGE_PREFIX = b'{"message":'
 
 
 def write_event(change: Change) -> bytes:
+    """Encode a status or artifact update."""
     return encode(wrapped(change))
 
 
 def write_more_text(task_id: str, context_id: str, artifact_id: str, text: str) -> bytes:
-    """The event that appends plain text to an artifact. Most events are of this kind, so no objects are made for it."""
+    """Encode the event that appends plain text to an artifact.
+
+    Most events are of this kind, so no protocol objects are made for it. The bytes are those of `write_event`.
+    """
     artifact = {"artifactId": artifact_id, "parts": ({"text": text},)}
     return encode(
         {"artifactUpdate": {"taskId": task_id, "contextId": context_id, "artifact": artifact, "append": True}}
@@ -24,6 +31,7 @@ def write_more_text(task_id: str, context_id: str, artifact_id: str, text: str) 
 
 
 def read_event(event: bytes) -> Change:
+    """Decode a status or artifact update."""
     response = decode(event, StreamResponse)
     change = response.artifact_update or response.status_update
     if change is None:
@@ -32,23 +40,28 @@ def read_event(event: bytes) -> Change:
 
 
 def is_status(event: bytes) -> bool:
-    return event.startswith(_STATUS)
+    """Whether the encoded event is a status update."""
+    return event.startswith(_STATUS_PREFIX)
 
 
 def is_artifact(event: bytes) -> bool:
-    return event.startswith(_ARTIFACT)
+    """Whether the encoded event is an artifact update."""
+    return event.startswith(_ARTIFACT_PREFIX)
 
 
 def state_in(event: bytes) -> TaskState | None:
-    change = read_event(event) if is_status(event) else None
+    """Return the state that an encoded status update sets, or None for any other event."""
+    if not is_status(event):
+        return None
+    change = read_event(event)
     return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
 
 
 def replayed(task: Task, tail: Iterable[bytes]) -> LiveTask:
-    """The task after a record's tail, which may have callers' messages among its events."""
+    """Bring a snapshot up to date, in place, with the entries after it: events, and the messages of callers."""
     live = LiveTask(task)
     for entry in tail:
-        if entry.startswith(_MESSAGE) and (message := decode(entry, StreamResponse).message):
+        if entry.startswith(_MESSAGE_PREFIX) and (message := decode(entry, StreamResponse).message):
             live.task.history.append(message)
         else:
             live.apply(read_event(entry))

@@ -1,4 +1,9 @@
-"""The task state machine: which state may follow which, and what an event does to a task."""
+"""The task state machine: which state may follow which, and what an event does to a task.
+
+`TRANSITIONS` has the states. `LiveTask` folds events into a task: a status update replaces the status and may add to
+the history, and an artifact update adds, replaces or extends an artifact. This runs for every chunk of every stream,
+so it changes the task in place and copies only what an event still shares.
+"""
 
 from msgspec.structs import replace
 
@@ -7,22 +12,24 @@ from .drafts import is_draft, mark
 from .questions import is_repeated
 from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 
-_ONWARD = ENDS_TURN | {TaskState.WORKING}
-_FROM_A_PAUSE = frozenset({TaskState.WORKING, TaskState.CANCELED})
+_AFTER_ACTIVE = ENDS_TURN | {TaskState.WORKING}
+_AFTER_INTERRUPTED = frozenset({TaskState.WORKING, TaskState.CANCELED})
 
-# A state that is not a key has no way out.
+# The states that may follow each state. One that is not a key has no way out.
 TRANSITIONS = {
-    TaskState.SUBMITTED: _ONWARD,
-    TaskState.WORKING: _ONWARD,
-    TaskState.INPUT_REQUIRED: _FROM_A_PAUSE,
-    TaskState.AUTH_REQUIRED: _FROM_A_PAUSE,
+    TaskState.SUBMITTED: _AFTER_ACTIVE,
+    TaskState.WORKING: _AFTER_ACTIVE,
+    TaskState.INPUT_REQUIRED: _AFTER_INTERRUPTED,
+    TaskState.AUTH_REQUIRED: _AFTER_INTERRUPTED,
 }
 
-# Questions and replies are dialogue. Progress notes and failure notices are not.
+# The states whose message goes into the history. Questions and replies are dialogue, whereas progress notes and
+# failure notices are not.
 _KEPT_IN_HISTORY = INTERRUPTED | {TaskState.COMPLETED, TaskState.REJECTED}
 
 
 def may_follow(current: TaskState, following: TaskState) -> bool:
+    """Whether a task may go from the state `current` to `following`."""
     return following in TRANSITIONS.get(current, ())
 
 
@@ -33,55 +40,59 @@ class LiveTask:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._positions: dict[str, int] = {}
-        for at, artifact in enumerate(task.artifacts):
-            self._positions[artifact.artifact_id] = at
+        self._positions: dict[str, int] = {}  # The index of each artifact in `task.artifacts`, by its id.
+        for position, artifact in enumerate(task.artifacts):
+            self._positions[artifact.artifact_id] = position
 
     def artifact(self, artifact_id: str) -> Artifact | None:
-        at = self._positions.get(artifact_id)
-        return None if at is None else self.task.artifacts[at]
+        """Return the task's artifact with this id, or None."""
+        position = self._positions.get(artifact_id)
+        return None if position is None else self.task.artifacts[position]
 
     def set_status(self, status: TaskStatus) -> None:
-        """What a status update does."""
+        """Replace the status, and add its message to the history if that is a new question or a reply."""
         self.task.status = status
         if status.message is not None and status.state in _KEPT_IN_HISTORY and not is_repeated(status.message):
             self.task.history.append(status.message)
 
     def apply(self, event: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> None:
-        """Change the task. The event stays as it is, since someone else may hold it."""
+        """Change the task as the event says. The event stays as it is, since someone else may hold it."""
         if isinstance(event, TaskStatusUpdateEvent):
-            return self.set_status(event.status)
-        task, incoming = self.task, event.artifact
-        at = self._positions.get(incoming.artifact_id)
-        if at is not None and event.append:
-            extend_artifact(task.artifacts[at], incoming)
-        elif at is not None:
-            task.artifacts[at] = _own(incoming)
+            self.set_status(event.status)
+            return
+        artifacts = self.task.artifacts
+        incoming = event.artifact
+        position = self._positions.get(incoming.artifact_id)
+        if position is None:
+            position = len(artifacts)
+            self._positions[incoming.artifact_id] = position
+            artifacts.append(_copy_artifact(incoming))
+        elif event.append:
+            extend_artifact(artifacts[position], incoming)
         else:
-            at = self._positions[incoming.artifact_id] = len(task.artifacts)
-            task.artifacts.append(_own(incoming))
-        if event.metadata and is_draft(event):
-            mark(task.artifacts[at], draft=not event.last_chunk)
+            artifacts[position] = _copy_artifact(incoming)
+        if event.metadata and is_draft(event):  # Most events have no metadata, and are spared the call.
+            mark(artifacts[position], draft=not event.last_chunk)
 
     def add_text(self, artifact_id: str, text: str) -> bool:
-        """What a chunk of plain text does to an artifact that ends in plain text. False if there is no such one."""
-        at = self._positions.get(artifact_id)
-        parts = [] if at is None else self.task.artifacts[at].parts
-        return bool(parts) and _grown(parts[-1], text)
+        """Append plain text to an artifact, as `apply` would, but without an event object.
+
+        Returns:
+            False, with nothing changed, unless the artifact exists and ends in plain text.
+        """
+        artifact = self.artifact(artifact_id)
+        if artifact is None or not artifact.parts:
+            return False
+        return _append_text(artifact.parts[-1], text)
 
 
 def detached(task: Task) -> Task:
-    """A copy that events can be applied to."""
-    return replace(task, artifacts=list(map(_own, task.artifacts)), history=list(task.history))
-
-
-def _own(artifact: Artifact) -> Artifact:
-    own = artifact.__copy__()
-    own.parts = [*map(Part.__copy__, artifact.parts)]
-    return own
+    """Return a copy of the task that events can be applied to without changing the original."""
+    return replace(task, artifacts=list(map(_copy_artifact, task.artifacts)), history=list(task.history))
 
 
 def extend_artifact(artifact: Artifact, chunk: Artifact) -> None:
+    """Add a chunk's parts, metadata and extensions to the artifact, and take over its name and description if set."""
     artifact.name = chunk.name or artifact.name
     artifact.description = chunk.description or artifact.description
     if chunk.metadata:
@@ -89,24 +100,37 @@ def extend_artifact(artifact: Artifact, chunk: Artifact) -> None:
     if chunk.extensions:
         artifact.extensions = list(dict.fromkeys(artifact.extensions + chunk.extensions))
     for part in chunk.parts:
-        if not (artifact.parts and _merged(artifact.parts[-1], part)):
-            artifact.parts.append(part.__copy__())
+        if artifact.parts and _merge_text(artifact.parts[-1], part):
+            continue
+        artifact.parts.append(part.__copy__())
 
 
-def _merged(last: Part, part: Part) -> bool:
-    """Add a plain text chunk to the text before it: many clients read only an artifact's first part."""
+def _copy_artifact(artifact: Artifact) -> Artifact:
+    """Copy an artifact and its parts, which later chunks change in place."""
+    copy = artifact.__copy__()
+    copy.parts = [*map(Part.__copy__, artifact.parts)]
+    return copy
+
+
+def _merge_text(last: Part, part: Part) -> bool:
+    """Append the text of `part` to `last` if both are plain text of one kind, and return whether it did.
+
+    Chunks are merged because many clients read only an artifact's first part.
+    """
     if part.text is None or part.metadata:
         return False
     if part.media_type not in ("", last.media_type) or part.filename not in ("", last.filename):
         return False
-    return _grown(last, part.text)
+    return _append_text(last, part.text)
 
 
-def _grown(part: Part, more: str) -> bool:
+def _append_text(part: Part, more: str) -> bool:
+    """Append to a part if it is text without metadata, and return whether it did."""
     text = part.text
     if text is None or part.metadata:
         return False
-    # CPython grows a string in place when a local holds the only reference. That keeps a stream linear.
+    # CPython grows a string in place when a local holds the only reference, so the part lets go of its own first.
+    # That keeps the cost of a stream linear.
     part.text = ""
     text += more
     part.text = text

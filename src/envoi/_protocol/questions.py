@@ -1,16 +1,20 @@
-"""What Envoi adds to the metadata of a question. The protocol has no field for either."""
+"""The two keys that Envoi adds to the metadata of a question. The protocol has no field for either."""
 
 from typing import Any
 
 from .content import Message
 
-SCHEMA = "envoiSchema"  # The JSON Schema of the answer.
-REPEATED = "envoiRepeated"  # The task did other work meanwhile, and the history has this question already.
+# The JSON Schema that the answer must fit.
+SCHEMA = "envoiSchema"
+# The question is shown again after the task did other work, and the history has it already.
+REPEATED = "envoiRepeated"
 
 
 def schema_in(message: Message | None) -> dict[str, Any] | None:
-    """The schema of the answer to this message, if it has one."""
-    schema = message.metadata.get(SCHEMA) if message and message.metadata else None
+    """Return the schema of the answer to this message, or None if it has none."""
+    if message is None or not message.metadata:
+        return None
+    schema = message.metadata.get(SCHEMA)
     return schema if isinstance(schema, dict) else None
 
 
@@ -20,6 +24,8 @@ def is_repeated(message: Message) -> bool:
 
 
 def choices_in(schema: dict[str, Any]) -> list[Any]:
-    """The values that the schema allows, if it lists them."""
-    listed = [schema["const"]] if "const" in schema else schema.get("enum")
-    return listed if isinstance(listed, list) else []
+    """Return the values that the schema allows, or an empty list if it does not list them."""
+    if "const" in schema:
+        return [schema["const"]]
+    choices = schema.get("enum")
+    return choices if isinstance(choices, list) else []
