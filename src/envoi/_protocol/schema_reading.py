@@ -1,4 +1,9 @@
-"""Telling a person or a program what a JSON Schema asks for. It may be another agent's, so it may be anything."""
+"""Reading a JSON Schema, to say what it asks for and to interpret what a person types in answer.
+
+The schema may be another agent's, so it may have any shape, and may refer to itself. What cannot be understood is
+passed over, and the search through references and unions is limited. `root` is always the whole schema, in whose
+`$defs` references are looked up.
+"""
 
 import re
 from typing import Any, NamedTuple
@@ -24,8 +29,10 @@ _FORMATS_IN_WORDS = {
     "uuid": "a UUID",
 }
 _YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False}
-_DEEPEST = 4
-_MOST_OPTIONS = 32
+_MAX_DEPTH = 4
+_MAX_OPTIONS = 32
+# One step of a path: either ".name", or an index such as "[0]".
+_PATH_STEP = re.compile(r"\.([^.\[]+)|(\[[^]]*\])")
 
 
 class Field(NamedTuple):
@@ -37,25 +44,37 @@ class Field(NamedTuple):
 
 
 def fields_of(schema: Schema) -> list[Field]:
-    """In their order."""
-    properties, required = schema.get("properties"), schema.get("required")
-    return [
-        Field(name, each if isinstance(each, dict) else {}, isinstance(required, list) and name in required)
-        for name, each in (properties.items() if isinstance(properties, dict) else ())
-    ]
+    """Return the properties of an object's schema, in their order."""
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
+        return []
+    required = schema.get("required")
+    if not isinstance(required, list):
+        required = []
+    fields = []
+    for name, given in properties.items():
+        field_schema = given if isinstance(given, dict) else {}
+        fields.append(Field(name, field_schema, name in required))
+    return fields
 
 
-def options_in(schema: Any, root: Schema, depth: int = _DEEPEST) -> list[Schema]:
-    """The schemas of which a value must fit one, with references followed."""
+def options_in(schema: Any, root: Schema, depth: int = _MAX_DEPTH) -> list[Schema]:
+    """Return the schemas of which a value must fit one, with references followed and unions flattened."""
     if not isinstance(schema, dict) or not depth:
         return []
-    if isinstance(reference := schema.get("$ref"), str) and isinstance(root.get("$defs"), dict):
-        return options_in(root["$defs"].get(reference.rpartition("/")[2]), root, depth - 1)
-    listed = schema.get("anyOf", schema.get("oneOf"))
-    if not isinstance(listed, list) or "type" in schema or schema.get("format") == "decimal":
+    reference = schema.get("$ref")
+    definitions = root.get("$defs")
+    if isinstance(reference, str) and isinstance(definitions, dict):
+        _, _, name = reference.rpartition("/")
+        return options_in(definitions.get(name), root, depth - 1)
+    members = schema.get("anyOf", schema.get("oneOf"))
+    # A file and a decimal are written with these keywords too, but each is one kind of value.
+    if not isinstance(members, list) or "type" in schema or schema.get("format") == "decimal":
         return [schema]
-    options = [option for each in listed[:_MOST_OPTIONS] for option in options_in(each, root, depth - 1)]
-    return options[:_MOST_OPTIONS]
+    options = []
+    for member in members[:_MAX_OPTIONS]:
+        options += options_in(member, root, depth - 1)
+    return options[:_MAX_OPTIONS]
 
 
 def is_file(schema: Schema) -> bool:
@@ -64,40 +83,53 @@ def is_file(schema: Schema) -> bool:
 
 
 def in_words(schema: Any, root: Schema) -> str:
-    """Such as "a whole number or null". It is empty if anything will do."""
-    return " or ".join(dict.fromkeys(filter(None, map(_option_in_words, options_in(schema, root)))))
+    """Describe a schema in a phrase such as "a whole number or null", which is empty if anything will do."""
+    phrases = []
+    for option in options_in(schema, root):
+        phrase = _describe_option(option)
+        if phrase and phrase not in phrases:
+            phrases.append(phrase)
+    return " or ".join(phrases)
 
 
 def field_in_words(field: Field, root: Schema) -> str:
-    """A line with its name, its kind and its description."""
-    line = f"{field.name}: {in_words(field.schema, root) or 'anything'}{'' if field.is_required else ' (optional)'}"
-    description = field.schema.get("description")
-    return f"{line}. {description}" if description else line
+    """Describe a field in a line with its name, its kind and its description."""
+    kind = in_words(field.schema, root) or "anything"
+    line = f"{field.name}: {kind}"
+    if not field.is_required:
+        line += " (optional)"
+    if description := field.schema.get("description"):
+        line += f". {description}"
+    return line
 
 
 def schema_at(path: str, root: Schema) -> Schema:
-    """The part of a schema for a path such as ".items[0].name". It is empty if there is none."""
+    """Return the part of a schema for a path such as ".items[0].name", or an empty schema if there is none."""
     schema = root
-    for name, index in re.findall(r"\.([^.\[]+)|(\[[^]]*\])", path):
+    for name, index in _PATH_STEP.findall(path):
         options = options_in(schema, root)
-        found: list[Any] = [field.schema for option in options for field in fields_of(option) if field.name == name]
-        found += [option.get("items", option.get("additionalProperties")) for option in options if index]
-        schema = next((each for each in found if isinstance(each, dict)), {})
+        schema = _item_schema(options) if index else _property_schema(options, name)
     return schema
 
 
 def value_typed_as(text: str, options: list[Schema]) -> Any:
-    """What a person means by the text. One that fits no option stays as it is, so that the agent says what it wants."""
-    kinds = {str(each.get("type")) for each in options}
-    if "string" in kinds or any(each.get("format") == "decimal" for each in options):
-        return None if text == "null" and "null" in kinds else text
-    if "boolean" in kinds and text.lower() in _YES_OR_NO:
+    """Return the value that a person means by the text, given the schemas of which it should fit one.
+
+    Text that fits none stays as it is, so that the agent says what it wants.
+    """
+    types = {str(option.get("type")) for option in options}
+    takes_decimal = any(option.get("format") == "decimal" for option in options)
+    if "string" in types or takes_decimal:
+        if text == "null" and "null" in types:
+            return None
+        return text
+    if "boolean" in types and text.lower() in _YES_OR_NO:
         return _YES_OR_NO[text.lower()]
     return json_or_text(text)
 
 
 def json_or_text(text: str) -> Any:
-    """The value that the text has as JSON, or else the text."""
+    """Return the value that the text has as JSON, or else the text."""
     try:
         return protojson.parse(protojson.screened(text.encode()))
     except A2AError:
@@ -105,17 +137,42 @@ def json_or_text(text: str) -> Any:
 
 
 def as_typed(choice: Any) -> str:
-    """One of a schema's choices, as a person would type it. gRPC turns whole numbers into doubles."""
-    return str(int(choice) if isinstance(choice, float) and choice.is_integer() else choice)
+    """Format one of a schema's choices as a person would type it."""
+    if isinstance(choice, float) and choice.is_integer():  # gRPC turns whole numbers into doubles.
+        return str(int(choice))
+    return str(choice)
 
 
-def _option_in_words(schema: Schema) -> str:
+def _property_schema(options: list[Schema], name: str) -> Schema:
+    """Return the schema of the property `name`, from the first option that has it."""
+    for option in options:
+        for field in fields_of(option):
+            if field.name == name:
+                return field.schema
+    return {}
+
+
+def _item_schema(options: list[Schema]) -> Schema:
+    """Return the schema of a list's items or of a dict's values, from the first option that has one."""
+    for option in options:
+        items = option.get("items", option.get("additionalProperties"))
+        if isinstance(items, dict):
+            return items
+    return {}
+
+
+def _describe_option(schema: Schema) -> str:
+    """Describe a schema that is not a union, or return "" if nothing is known of it."""
     if choices := choices_in(schema):
         return f"one of: {', '.join(map(as_typed, choices))}"
     if is_file(schema):
         return "a file"
     if names := [field.name for field in fields_of(schema)]:
         return f"an object with {', '.join(names)}"
-    if isinstance(items := schema.get("items"), dict) and "items" not in items and (each := _option_in_words(items)):
-        return f"a list, each {each}"
-    return _FORMATS_IN_WORDS.get(str(schema.get("format"))) or _TYPES_IN_WORDS.get(str(schema.get("type")), "")
+    items = schema.get("items")
+    is_flat_list = isinstance(items, dict) and "items" not in items
+    if is_flat_list and (item_phrase := _describe_option(schema["items"])):
+        return f"a list, each {item_phrase}"
+    if format_phrase := _FORMATS_IN_WORDS.get(str(schema.get("format"))):
+        return format_phrase
+    return _TYPES_IN_WORDS.get(str(schema.get("type")), "")
