@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as schema
 from msgspec.structs import replace
 
-from .._protocol.card_reading import document_of
+from .._protocol.card_reading import source_json_of
 from .._protocol.cards import AgentCard, AgentCardSignature
 from .._protocol.errors import A2AError, InvalidResponseError
 from .._protocol.protojson import convert, validated
@@ -52,7 +52,7 @@ def verify_with(card: AgentCard, trusted: Sequence[Any]) -> None:
 
 def _forms_of(card: AgentCard) -> Iterator[Json]:
     """The JSON that its signer may have had. Each form covers all that Envoi has read from the card."""
-    received = document_of(card)
+    received = source_json_of(card)
     # A signer may leave out fields that are not 1.0's, as Envoi does with those that it adds for older callers.
     if received is None or _is_all_in_fields_of_10(card, received):
         yield msgspec.to_builtins(card)
