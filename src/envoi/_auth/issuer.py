@@ -10,6 +10,7 @@ import math
 import re
 import time
 from collections.abc import Collection
+from http import HTTPStatus
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,10 +21,13 @@ from .._logs import logger
 from .._protocol.errors import UnavailableError
 from . import keys
 
+# Keys older than this are fetched again in the background.
 _FRESH_SECONDS = 600
-_USABLE_SECONDS = 86_400  # while the issuer is down
-_BETWEEN_FETCHES_SECONDS = 5  # or anyone could make us hammer the issuer
-_FETCH_SECONDS = 5
+# While the issuer is down, its old keys serve for this long.
+_USABLE_SECONDS = 86_400
+# Without a pause between fetches, anyone could make the server hammer the issuer.
+_BETWEEN_FETCHES_SECONDS = 5
+_FETCH_TIMEOUT_SECONDS = 5
 
 # Microsoft Entra's addresses for every tenant. Their metadata and keys name an issuer with a placeholder in it.
 _ANY_TENANT = re.compile(r"(?<=/)(?:common|organizations)(?=/|$)")
@@ -31,86 +35,123 @@ _TENANT_ID = "{tenantid}"
 
 
 class Issuer:
+    """One issuer of tokens, with a cache of its public keys.
+
+    Args:
+        url: The issuer's address, as the user gave it.
+        jwks_url: Where its keys are, or None to find that in its metadata.
+    """
+
     def __init__(self, url: str, jwks_url: str | None) -> None:
-        check_secure(jwks_url or url)
+        _require_https(jwks_url or url)
         self.url = url
         self.discovery_url = f"{url.rstrip('/')}/.well-known/openid-configuration"
-        self._name = url  # until its metadata gives the exact one
+        self._name = url  # Discovery replaces this with the exact name from the metadata.
         self._name_for_any_tenant = _ANY_TENANT.sub(_TENANT_ID, url)
         self._jwks_url = jwks_url
         self._keys: list[Any] = []
-        self._fetched = self._forced = self._failed = -math.inf
+        self._fetched_at = -math.inf
+        self._failed_at = -math.inf
+        self._forced_at = -math.inf  # When a token that no key had signed last brought on a fetch.
         self._fetching: asyncio.Task[None] | None = None
 
     @property
-    def has_many_tenants(self) -> bool:
+    def is_multi_tenant(self) -> bool:
+        """Whether the issuer's name has a placeholder, which each token fills with its own tenant."""
         return _TENANT_ID in self._name
 
     def may_have_issued(self, claims: dict[str, Any]) -> bool:
-        """Goes by claims that are not verified yet, so that another issuer's callers never wait for this one's keys."""
-        possible = [*_spellings(self.url, claims), *_spellings(self._name_for_any_tenant, claims)]
-        return str(claims.get("iss")).rstrip("/") in [name.rstrip("/") for name in possible]
+        """Whether the token names this issuer, going by claims that are not verified yet.
 
-    def names(self, claims: dict[str, Any]) -> list[str]:
-        """What the `iss` of a token with these claims may be."""
-        return _spellings(self._name, claims)
+        It needs no keys, so another issuer's callers never wait for this one's.
+        """
+        claimed = str(claims.get("iss")).rstrip("/")
+        possible = [*_name_variants(self.url, claims), *_name_variants(self._name_for_any_tenant, claims)]
+        return any(claimed == name.rstrip("/") for name in possible)
+
+    def accepted_names(self, claims: dict[str, Any]) -> list[str]:
+        """Return what the `iss` of a token with these claims may be."""
+        return _name_variants(self._name, claims)
 
     async def has_signed(self, token: str, claims: dict[str, Any], algorithms: Collection[str]) -> bool:
-        """Raises UnavailableError if there are no keys to tell by."""
-        age = time.monotonic() - self._fetched
-        if age > _USABLE_SECONDS:
-            await self._refresh()
-            if time.monotonic() - self._fetched > _USABLE_SECONDS:
+        """Whether one of the issuer's keys signed the token. The keys are fetched if need be.
+
+        Raises:
+            UnavailableError: There are no keys to tell by.
+        """
+        if self._age_of_keys() > _USABLE_SECONDS:
+            self._start_fetch()
+            await self._wait_for_fetch()
+            if self._age_of_keys() > _USABLE_SECONDS:
                 raise UnavailableError("The keys of the token's issuer cannot be fetched")
-            return self._verifies(token, claims, algorithms)
-        if age > _FRESH_SECONDS:
-            self._start_fetching()
-        if self._verifies(token, claims, algorithms):
+            return self._verify(token, claims, algorithms)
+
+        if self._age_of_keys() > _FRESH_SECONDS:
+            self._start_fetch()
+        if self._verify(token, claims, algorithms):
             return True
-        if time.monotonic() - self._forced > _BETWEEN_FETCHES_SECONDS:
-            self._forced = time.monotonic()
-            self._start_fetching()
+
+        # The issuer may have a new key.
+        if time.monotonic() - self._forced_at > _BETWEEN_FETCHES_SECONDS:
+            self._forced_at = time.monotonic()
+            self._start_fetch()
         if self._fetching is None:
             return False
-        await self._refresh()
-        return self._verifies(token, claims, algorithms)
+        await self._wait_for_fetch()
+        return self._verify(token, claims, algorithms)
 
-    def _verifies(self, token: str, claims: dict[str, Any], algorithms: Collection[str]) -> bool:
+    def _age_of_keys(self) -> float:
+        """Return the seconds since the keys were fetched, which is infinite if they never were."""
+        return time.monotonic() - self._fetched_at
+
+    def _verify(self, token: str, claims: dict[str, Any], algorithms: Collection[str]) -> bool:
+        """Whether one of the cached keys signed the token."""
         usable = self._keys
-        if self.has_many_tenants:  # some of the keys are good for one tenant only
-            usable = [key for key in usable if claims["iss"] in _spellings(key.get("issuer") or self._name, claims)]
-        return keys.verified(token, usable, algorithms) is not None
+        if self.is_multi_tenant:
+            usable = [key for key in usable if self._is_for_tenant(key, claims)]
+        return keys.verify(token, usable, algorithms) is not None
 
-    async def _refresh(self) -> None:
-        self._start_fetching()
-        if self._fetching is not None:
-            await asyncio.shield(self._fetching)
+    def _is_for_tenant(self, key: Any, claims: dict[str, Any]) -> bool:
+        """Whether the key may sign for the token's tenant. Some keys are good for one tenant only, and name it."""
+        key_issuer = key.get("issuer") or self._name
+        return claims["iss"] in _name_variants(key_issuer, claims)
 
-    def _start_fetching(self) -> None:
-        if self._fetching is None and time.monotonic() - self._failed > _BETWEEN_FETCHES_SECONDS:
+    def _start_fetch(self) -> None:
+        """Begin to fetch the keys in the background, unless a fetch is under way or has just failed."""
+        if self._fetching is None and time.monotonic() - self._failed_at > _BETWEEN_FETCHES_SECONDS:
             self._fetching = asyncio.ensure_future(self._fetch())
 
+    async def _wait_for_fetch(self) -> None:
+        if self._fetching is not None:
+            # Others may wait for the same fetch, so a request that is canceled must not cancel it.
+            await asyncio.shield(self._fetching)
+
     async def _fetch(self) -> None:
+        """Replace the cached keys. A failure is logged, and the old keys stay."""
         try:
-            trust = await asyncio.to_thread(httpx2.create_ssl_context)  # reading certificates would hold up the loop
-            http = httpx2.AsyncClient(verify=trust, follow_redirects=True, event_hooks={"request": [_check_request]})
-            async with asyncio.timeout(_FETCH_SECONDS), http:
+            # Reading the certificates would hold up the event loop.
+            ssl_context = await asyncio.to_thread(httpx2.create_ssl_context)
+            http = httpx2.AsyncClient(
+                verify=ssl_context, follow_redirects=True, event_hooks={"request": [_check_request]}
+            )
+            async with asyncio.timeout(_FETCH_TIMEOUT_SECONDS), http:
                 url = self._jwks_url or await self._discover(http)
-                found = []
-                for key in (await http.get(url)).raise_for_status().json()["keys"]:
-                    with contextlib.suppress(ValueError):  # a kind of key that is not for us
-                        found.append(keys.imported(key))
-            self._keys, self._fetched = found, time.monotonic()
+                fetched = await _download_keys(http, url)
+            self._keys = fetched
+            self._fetched_at = time.monotonic()
         except Exception as error:
-            self._failed = time.monotonic()
+            self._failed_at = time.monotonic()
             logger.error("The keys of %s cannot be fetched: %r", self.url, error)
         finally:
             self._fetching = None
 
     async def _discover(self, http: httpx2.AsyncClient) -> str:
-        """The URL of the keys, by OpenID Connect's metadata or else by OAuth's (RFC 8414)."""
+        """Return the URL of the keys, and note the issuer's exact name.
+
+        Both are in OpenID Connect's metadata, or else in OAuth's (RFC 8414).
+        """
         response = await http.get(self.discovery_url)
-        if response.status_code == 404:
+        if response.status_code == HTTPStatus.NOT_FOUND:
             url = httpx2.URL(self.url)
             path = "/.well-known/oauth-authorization-server" + url.path.rstrip("/")
             response = await http.get(url.copy_with(path=path))
@@ -122,22 +163,43 @@ class Issuer:
         return str(metadata["jwks_uri"])
 
 
-def check_secure(url: str) -> None:
-    parts = urlsplit(url)
-    with contextlib.suppress(ValueError):
-        if parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback:
-            return
-    raise ValueError(f"An issuer's address must start with https://, unless it is loopback: {url!r}")
+async def _download_keys(http: httpx2.AsyncClient, url: str) -> list[Any]:
+    """Return the keys of the JWK Set at the URL, without those of a kind that Envoi does not accept."""
+    response = await http.get(url)
+    found = []
+    for jwk in response.raise_for_status().json()["keys"]:
+        with contextlib.suppress(ValueError):
+            found.append(keys.imported(jwk))
+    return found
 
 
 async def _check_request(request: httpx2.Request) -> None:
-    check_secure(str(request.url))
+    """Hold every request to `_require_https`, also one that a redirect or the metadata has led to."""
+    _require_https(str(request.url))
 
 
-def _spellings(name: str, claims: dict[str, Any]) -> list[str]:
+def _require_https(url: str) -> None:
+    """Raise ValueError unless the URL uses HTTPS or stays on this machine."""
+    parts = urlsplit(url)
+    if parts.scheme != "https" and not _is_loopback(parts.hostname or ""):
+        raise ValueError(f"An issuer's address must start with https://, unless it is loopback: {url!r}")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _name_variants(name: str, claims: dict[str, Any]) -> list[str]:
+    """Return the ways in which a token with these claims may write an issuer's name."""
     if _TENANT_ID in name:
-        return [name.replace(_TENANT_ID, claims["tid"])] if isinstance(claims.get("tid"), str) else []
-    host = name.partition("://")[2]
+        tenant = claims.get("tid")
+        if not isinstance(tenant, str):
+            return []
+        return [name.replace(_TENANT_ID, tenant)]
+    _, _, host = name.partition("://")
     if host and "/" not in host:
-        return [name, host]  # Google's tokens have its name with or without the scheme
+        return [name, host]  # Google's tokens have its name with or without the scheme.
     return [name]
