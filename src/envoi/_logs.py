@@ -4,17 +4,24 @@ import logging
 
 logger = logging.getLogger("envoi")
 
+# The ids travel under a name of Envoi's own, since logging raises if `extra` has one that a host's records have too.
+_IDS_KEY = "_envoi_ids"
+
 
 def about(task_id: str, context_id: str = "") -> dict[str, tuple[str, str]]:
-    """As `extra`. Under a name of our own, since logging raises if a host's records have the same one."""
-    return {"_envoi_ids": (task_id, context_id)}
+    """Return the `extra` argument that ties a log record to a task."""
+    return {_IDS_KEY: (task_id, context_id)}
 
 
 def _add_ids(record: logging.LogRecord) -> bool:
-    task_id, context_id = vars(record).pop("_envoi_ids", ("", ""))
-    vars(record).setdefault("task_id", task_id)
-    # A caller chose it, and a format may put it into a line.
-    vars(record).setdefault("context_id", context_id if context_id.isprintable() else ascii(context_id))
+    """Give the record a `task_id` and a `context_id`, unless the host has. As a filter, this lets every record pass."""
+    attributes = vars(record)
+    task_id, context_id = attributes.pop(_IDS_KEY, ("", ""))
+    # A caller chose the context's id, and a format may put it into a line, so it must not bring a line break along.
+    if not context_id.isprintable():
+        context_id = ascii(context_id)
+    attributes.setdefault("task_id", task_id)
+    attributes.setdefault("context_id", context_id)
     return True
 
 

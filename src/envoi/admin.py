@@ -1,4 +1,4 @@
-"""What `envoi.Admin` returns."""
+"""The types of the results that `envoi.Admin` returns."""
 
 from ._admin.results import Child, Erasure, Moment, Stats, Story, TaskSummary, Wait, Webhook
 
