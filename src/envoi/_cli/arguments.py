@@ -1,4 +1,7 @@
-"""From words such as `amount=12.50` to a skill's arguments. The schema says which are text, so `id=007` stays so."""
+"""Parsing words such as `amount=12.50` as a skill's arguments.
+
+The skill's schema says what type each has, so `id=007` stays text if the skill takes it as text.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,35 +9,42 @@ from typing import Any
 
 from .._protocol.schema_reading import is_file, json_or_text, options_in, schema_at, value_typed_as
 from .._protocol.schema_writing import Schema
-from .files import attachment
+from .files import parse_attachment
 
-_ARGUMENT = re.compile(r"([^\W\d][\w-]*)=(.*)", re.DOTALL)
+_ARGUMENT = re.compile(r"(?P<name>[^\W\d][\w-]*)=(?P<value>.*)", re.DOTALL)
 
 
-def split_arguments(words: Sequence[str], schema: Schema) -> tuple[dict[str, Any], list[str]]:
+def parse_arguments(words: Sequence[str], schema: Schema) -> tuple[dict[str, Any], list[str]]:
     """The arguments, and the words that are plain text. A name that is repeated makes a list. A file is a Path."""
-    given: dict[str, list[str]] = {}
+    values_by_name: dict[str, list[str]] = {}
     texts = []
     for word in words:
         if match := _ARGUMENT.fullmatch(word):
-            given.setdefault(match[1], []).append(match[2])
+            values_by_name.setdefault(match["name"], []).append(match["value"])
         else:
             texts.append(word)
-    return {name: _argument(name, values, schema) for name, values in given.items()}, texts
+    arguments = {name: _parse_argument(name, values, schema) for name, values in values_by_name.items()}
+    return arguments, texts
 
 
-def _argument(name: str, values: list[str], root: Schema) -> Any:
+def _parse_argument(name: str, values: list[str], root: Schema) -> Any:
+    """One argument, from each value that was given for it. A list may also be given whole, as JSON."""
     options = options_in(schema_at(f".{name}", root), root)
-    if not any(each.get("type") == "array" for each in options):
+    is_list = any(option.get("type") == "array" for option in options)
+    if not is_list:
         if len(values) > 1:
             raise ValueError(f"{name} is given {len(values)} times, and is no list.")
-        return _value(values[0], options)
-    if len(values) == 1 and isinstance(whole := json_or_text(values[0]), list):
-        return whole
-    return [_value(each, options_in(schema_at(f".{name}[0]", root), root)) for each in values]
+        return _parse_value(values[0], options)
+    if len(values) == 1:
+        whole = json_or_text(values[0])
+        if isinstance(whole, list):
+            return whole
+    item_options = options_in(schema_at(f".{name}[0]", root), root)
+    return [_parse_value(value, item_options) for value in values]
 
 
-def _value(text: str, options: list[Schema]) -> Any:
-    if any(map(is_file, options)):
-        return attachment(text.removeprefix("@"))
+def _parse_value(text: str, options: list[Schema]) -> Any:
+    """The value that `text` stands for. `options` are the schemas of which it may fit any."""
+    if any(is_file(option) for option in options):
+        return parse_attachment(text.removeprefix("@"))
     return value_typed_as(text, options)

@@ -1,8 +1,10 @@
-"""Serving the web console and the operator's view."""
+"""`envoi console`, and serving a page for `envoi serve --console` and `envoi admin console`.
+
+The pages are imported only when one is served, since they load Starlette, which would slow down every command.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
@@ -14,18 +16,13 @@ from .._server.lifecycle import on_stop_signal
 from .._server.ports import Ports, bind, reachable_at
 from .._server.server import Server
 from .._terminal import fail, note
+from .options import port_option
+from .output import ExitCode
 
 if TYPE_CHECKING:
     from .._console.app import PageApp
 
-_REQUEST_SECONDS = 60
-
-
-def port_option(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """The port of a page on loopback."""
-    return click.option(
-        "--port", default=default, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one."
-    )
+_REQUEST_TIMEOUT_SECONDS = 60
 
 
 @click.command()
@@ -34,52 +31,57 @@ def port_option(default: int) -> Callable[[Callable[..., None]], Callable[..., N
 @click.option("--allow-credentials-to", multiple=True, metavar="ORIGIN", help="Trust another origin on the card.")
 def console(url: str, port: int, allow_credentials_to: tuple[str, ...]) -> None:
     """Serve a web console for the agent at URL, on loopback."""
-    from .._console.chat import console_for  # These load Starlette, which would slow down every command.
+    from .._console.chat import console_app
     from .._console.targets import Target
 
     try:
-        found = locate(url)
+        location = locate(url)
     except (ValueError, OSError) as error:
-        fail(str(error), 2)
-    target = Target(found if isinstance(found, str) else url, allow_credentials_to)
-    with contextlib.closing(loopback_port(port)) as ports:
-        asyncio.run(serve_page(console_for(target, "/", loopback_names()), ports, "the console"))
+        fail(str(error), ExitCode.USAGE)
+    if isinstance(location, str):  # Otherwise `url` names the file of a card, and stays as it is.
+        url = location
+    app = console_app(Target(url, allow_credentials_to), "/", loopback_addresses())
+    serve_on_loopback(app, port, "the console")
 
 
 def add_console(server: Server) -> None:
-    """In front of the server's CORS, which must not open it to other sites."""
-    from .._console.chat import console_for
+    """Serve the console at the server's /console/. It goes in front of CORS, which must not open it to other sites."""
+    from .._console.chat import console_app
     from .._console.targets import OwnServer
 
-    agent = server._http
-    page = console_for(OwnServer(server), f"{server._app.base_path}/console/", server._app.addresses)
+    agent_app = server._http
+    page = console_app(OwnServer(server), f"{server._app.base_path}/console/", server._app.addresses)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        await (page if f"{scope['path']}/".startswith(page.prefix) else agent)(scope, receive, send)
+        is_for_page = f"{scope['path']}/".startswith(page.prefix)
+        app = page if is_for_page else agent_app
+        await app(scope, receive, send)
 
     server._http = route
     server._has_console = True
 
 
-def loopback_port(port: int) -> Ports:
-    """It ends the command if the port is taken."""
-    try:
-        return bind("127.0.0.1", port, None)
-    except OSError as error:
-        fail(str(error), 2)
-
-
-def loopback_names() -> Addresses:
-    """Only this machine's own names, so that no site can point a name of its own at the page."""
+def loopback_addresses() -> Addresses:
+    """Addresses that accept only this machine's own names, so that no site can point a name of its own at a page."""
     return Addresses(None, (), ["localhost"])
 
 
-async def serve_page(app: "PageApp", ports: Ports, name: str) -> None:
-    """Until SIGINT or SIGTERM."""
+def serve_on_loopback(app: "PageApp", port: int, name: str) -> None:
+    """Serve a page until SIGINT or SIGTERM. The command fails if the port is taken."""
+    try:
+        ports = bind("127.0.0.1", port, None)
+    except OSError as error:
+        fail(str(error), ExitCode.USAGE)
+    with contextlib.closing(ports):
+        asyncio.run(_serve(app, ports, name))
+
+
+async def _serve(app: "PageApp", ports: Ports, name: str) -> None:
     from .._server.listener import Listener
 
     assert ports.http is not None
-    listener, stopping = Listener(app, None, _REQUEST_SECONDS), asyncio.Event()
+    listener = Listener(app, None, _REQUEST_TIMEOUT_SECONDS)
+    stopping = asyncio.Event()
     with on_stop_signal(stopping.set, share=False):
         await listener.listen(ports.http)
         note(f"Serving {name} at http://{reachable_at(ports.http)}/")

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point, which gathers the commands."""
 
 import io
 import sys
@@ -7,12 +7,13 @@ import click
 from click.shell_completion import get_completion_class
 
 from .admin import admin
+from .card import card
+from .check import check
 from .consoles import console
-from .inspecting import card, check
 from .mcp import mcp
 from .send import chat, send
 from .serve import serve
-from .tasks import task
+from .task import task
 
 
 @click.group(
@@ -23,7 +24,7 @@ from .tasks import task
 def main() -> None:
     """Serve an agent, or call one, over the A2A protocol."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # an answer may be in any script, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8")  # An answer may be in any script, whatever the locale.
 
 
 @main.command()

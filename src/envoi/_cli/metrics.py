@@ -22,13 +22,14 @@ from .._logs import logger
 from .._server.addresses import authority
 from .._server.process import set_up_logging
 
-_PATIENCE_SECONDS = 2.0
+_ANSWER_TIMEOUT_SECONDS = 2.0
+_MAX_UNANSWERED = 2  # More questions could fill the connection of a worker that is stuck.
 # Every other gauge is about the store as a whole, so all workers say the same.
 _GAUGES_THAT_ADD_UP = {"envoi_turns_running"}
 
 
 def of_this_process() -> CollectorRegistry:
-    """Begin to measure. Call it before the server starts."""
+    """Begin to measure this process, and return the registry of its metrics. Call it before the server starts."""
     registry = CollectorRegistry()
     reader = PrometheusMetricReader(disable_target_info=True, scope_info_enabled=False, registry=registry)
     telemetry = _telemetry.current()
@@ -39,7 +40,7 @@ def of_this_process() -> CollectorRegistry:
 
 @contextlib.contextmanager
 def serving(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
-    """From a thread, so that it answers even while a handler blocks the event loop."""
+    """Serve the metrics during the block, from a thread, which answers even while a handler blocks the event loop."""
     try:
         server, _ = start_http_server(port, host, registry)
     except OSError as error:
@@ -66,7 +67,7 @@ def answer_supervisor(registry: CollectorRegistry, line: socket.socket) -> None:
 
 
 class _Worker:
-    """The supervisor's end of one worker's line."""
+    """The supervisor's connection to one worker, and the metrics that the worker has last reported."""
 
     def __init__(self, line: socket.socket) -> None:
         self.connection = Connection(line.detach())
@@ -74,16 +75,18 @@ class _Worker:
         self._unanswered = 0
 
     def ask(self) -> None:
-        if self._unanswered < 2:  # One that stands still must not fill its line.
+        """Ask for the worker's metrics, without waiting for them."""
+        if self._unanswered < _MAX_UNANSWERED:
             self._unanswered += 1
             with contextlib.suppress(OSError):
                 self.connection.send_bytes(b"?")
 
     def read_answer(self, deadline: float) -> bool:
-        """False if the worker has died. One that is late keeps its last answer."""
+        """Wait for the worker's metrics, and return whether it is alive. One that is late keeps its last answer."""
         try:
             while self._unanswered and self.connection.poll(max(0, deadline - time.monotonic())):
-                self.families = list(text_string_to_metric_families(self.connection.recv_bytes().decode()))
+                text = self.connection.recv_bytes().decode()
+                self.families = list(text_string_to_metric_families(text))
                 self._unanswered -= 1
         except (EOFError, OSError):
             return False
@@ -91,35 +94,44 @@ class _Worker:
 
 
 class Workers:
-    """A collector of the sum of all workers' metrics."""
+    """A Prometheus collector that reports the sum of all workers' metrics."""
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.registry.register(self)
         self._alive: list[_Worker] = []
-        self._of_the_dead: list[Metric] = []
+        self._dead_workers_total: list[Metric] = []
         self._scraping = threading.Lock()
 
     def add(self, line: socket.socket) -> None:
-        """A worker is about to start with the other end of `line`."""
+        """Include a worker that is about to start with the other end of `line`."""
         self._alive.append(_Worker(line))
 
     def collect(self) -> list[Metric]:
-        """It is called on the threads of the HTTP server."""
+        """Ask every worker, and add up the answers. It is called on the threads of the HTTP server."""
         with self._scraping:
             workers = list(self._alive)
             for worker in workers:
                 worker.ask()
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            for worker in [each for each in workers if not each.read_answer(deadline)]:
-                counts = [family for family in worker.families if family.type != "gauge"]
-                self._of_the_dead = _added_up([*self._of_the_dead, *counts])
-                self._alive.remove(worker)
-                worker.connection.close()
-            return _added_up([*self._of_the_dead, *(family for each in self._alive for family in each.families)])
+            deadline = time.monotonic() + _ANSWER_TIMEOUT_SECONDS
+            for worker in workers:
+                if not worker.read_answer(deadline):
+                    self._remove_dead(worker)
+            families = list(self._dead_workers_total)
+            for worker in self._alive:
+                families += worker.families
+            return _add_up(families)
+
+    def _remove_dead(self, worker: _Worker) -> None:
+        """Forget a worker and its gauges, but keep what it has counted."""
+        counts = [family for family in worker.families if family.type != "gauge"]
+        self._dead_workers_total = _add_up([*self._dead_workers_total, *counts])
+        self._alive.remove(worker)
+        worker.connection.close()
 
 
-def _added_up(families: Iterable[Metric]) -> list[Metric]:
+def _add_up(families: Iterable[Metric]) -> list[Metric]:
+    """One family for each name, with the sum of each series. A gauge that all workers share has their maximum."""
     totals: dict[str, Metric] = {}
     values: dict[tuple[str, str, frozenset[tuple[str, str]]], float] = {}
     for family in families:
@@ -127,7 +139,8 @@ def _added_up(families: Iterable[Metric]) -> list[Metric]:
         adds_up = family.type != "gauge" or family.name in _GAUGES_THAT_ADD_UP
         for sample in family.samples:
             # To Prometheus a label that is empty is the same as one that is missing.
-            series = family.name, sample.name, frozenset(label for label in sample.labels.items() if label[1])
+            labels = frozenset((label, text) for label, text in sample.labels.items() if text)
+            series = (family.name, sample.name, labels)
             before = values.get(series, 0.0)
             values[series] = before + sample.value if adds_up else max(before, sample.value)
     for (family_name, name, labels), value in values.items():

@@ -1,4 +1,4 @@
-"""envoi send and envoi chat"""
+"""`envoi send` and `envoi chat`, which send messages to an agent."""
 
 import asyncio
 import contextlib
@@ -11,28 +11,27 @@ from typing import Any
 
 import click
 
+from .._client.client import Client
 from .._client.reply import Reply
 from .._protocol import protojson
 from .._protocol.content import Part
 from .._protocol.errors import A2AError
 from .._protocol.skills import input_schemas
-from .._protocol.tasks import TaskState
 from .._terminal import note, one_line
-from .arguments import split_arguments
-from .calling import Remote, calls_an_agent, explained, print_json
-from .files import attachment, showing_uploads, with_file_parts
-from .showing import Spinner, show_rest, show_stream, write
+from .arguments import parse_arguments
+from .files import Attachment, parse_attachment, upload_file_arguments, with_upload_progress
+from .options import fail_option, save_option
+from .output import print_json, write
+from .progress import Spinner
+from .remote import Remote, explain, remote_command
+from .replies import exit_if_failed, finish_reply, print_stream
 
-_COMMANDS = "/file PATH, /new, /quit"
-
-save_option = click.option(
-    "--save", type=click.Path(file_okay=False, path_type=Path), help="A folder for the files returned."
-)
-fail_option = click.option("--fail", is_flag=True, help="Exit with 1 if the task failed, was rejected or was canceled.")
+_CHAT_COMMANDS = "/file PATH, /new, /quit"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 @click.command()
-@calls_an_agent
+@remote_command
 @click.argument("text", nargs=-1, metavar="[TEXT] [NAME=VALUE]...")
 @click.option("--skill", metavar="ID", help="Call this skill, with each NAME=VALUE as an argument.")
 @click.option("--text", "texts", multiple=True, help="More text. May be repeated.")
@@ -55,118 +54,160 @@ async def send(
     files: tuple[str, ...],
     data: tuple[str, ...],
     metadata: str | None,
+    task_id: str,
+    context_id: str,
     stream: bool,
     detach: bool,
     save: Path | None,
     fail: bool,
-    **ids: Any,
 ) -> None:
     """Send TEXT to the agent at URL and print its answer. A TEXT of - is read from standard input."""
     if skill is None and len(text) > 1:
         raise ValueError("Give one TEXT, in quotes. NAME=VALUE needs --skill.")
-    attached: list[Part | Path] = [*map(attachment, files), *(Part(data=_json(each, "--data")) for each in data)]
-    if not (text or texts or attached or skill):
+    attachments = [parse_attachment(file) for file in files]
+    attachments += [Part(data=_read_json(value, "--data")) for value in data]
+    if not (text or texts or attachments or skill):
         raise ValueError("Give TEXT, --file or --data.")
     if stream and detach:
         raise ValueError("Give either --stream or --async.")
-    if metadata is not None and not isinstance(ids.setdefault("metadata", _json(metadata, "--metadata")), dict):
-        raise ValueError("--metadata takes a JSON object.")
-    async with showing_uploads(remote.client()) as client:
-        plain = list(text)
+    options: dict[str, Any] = {"task_id": task_id, "context_id": context_id}
+    if metadata is not None:
+        options["metadata"] = _read_metadata(metadata)
+    if sys.stdout.isatty() and not detach and not remote.as_json:
+        stream = True
+
+    async with with_upload_progress(remote.client()) as client:
+        words = list(text)
         if skill is not None:
-            ids["skill"] = skill
-            arguments, plain = split_arguments(text, input_schemas(await client.card()).get(skill, {}))
-            attached = _with_arguments(attached, await with_file_parts(client, arguments))
-        parts = [*map(_text, (*plain, *texts)), *attached]
-        if stream or (sys.stdout.isatty() and not (detach or remote.as_json)):
-            reply = await show_stream(client.stream(parts, **ids), as_json=remote.as_json)
+            options["skill"] = skill
+            arguments, words = await _skill_arguments(client, skill, words)
+            attachments = _with_arguments(attachments, arguments)
+        parts = [*map(_text_part, [*words, *texts]), *attachments]
+
+        if stream:
+            reply = await print_stream(client.stream(parts, **options), as_json=remote.as_json)
         else:
-            with Spinner().turning():
-                reply = await client.send(parts, wait=not detach, **ids)
-            if remote.as_json:
-                print_json({"task": reply.task} if reply.task else {"message": reply.message})
-            elif detach and reply.task:
+            with Spinner():
+                reply = await client.send(parts, wait=not detach, **options)
+            if detach and reply.task and not remote.as_json:
                 write(one_line(reply.task.id) + "\n")
                 return
-            else:
-                write(reply.text)
-        await show_rest(reply, remote, client, save)
-    exit_if_failed(reply, fail)
+            _print_reply(reply, as_json=remote.as_json)
+        await finish_reply(reply, remote, client, save)
+    if fail:
+        exit_if_failed(reply)
 
 
 @click.command()
-@calls_an_agent
+@remote_command
 @click.option("--context-id", default="", help="Continue this conversation.")
 @click.option("--skill", metavar="ID", help="Send each line to this skill.")
 @save_option
 async def chat(remote: Remote, context_id: str, skill: str | None, save: Path | None) -> None:
     """Talk with the agent at URL, a line at a time. /file PATH attaches, /new starts afresh and /quit ends."""
-    async with showing_uploads(remote.client()) as client:
-        note(f"{one_line((await client.card()).name)}: {_COMMANDS}")
-        conversation, parts = client.conversation(context_id), list[Part | Path]()
-        while (line := await _next_line()) not in (None, "/quit"):
-            assert line is not None
+    async with with_upload_progress(remote.client()) as client:
+        card = await client.card()
+        note(f"{one_line(card.name)}: {_CHAT_COMMANDS}")
+        conversation = client.conversation(context_id)
+        attachments: list[Attachment] = []
+        while True:
+            line = await _read_line()
+            if line is None or line == "/quit":
+                return
             try:
                 if line == "/new":
-                    conversation, parts = client.conversation(), []
+                    conversation = client.conversation()
+                    attachments = []
                 elif line.startswith("/file "):
-                    parts.append(attachment(line.removeprefix("/file ").strip()))
+                    attachments.append(parse_attachment(line.removeprefix("/file ").strip()))
                 elif re.fullmatch(r"/[a-z]+", line):
-                    note(f"The commands are {_COMMANDS}")
-                elif line or parts:
-                    updates = conversation.stream([line] * bool(line), parts, skill=skill)
-                    reply = await show_stream(updates, as_json=remote.as_json)
-                    parts = []
-                    await show_rest(reply, remote, client, save, hint=False)
-            except (A2AError, OSError, ValueError) as error:
-                note(f"Error: {explained(error) if isinstance(error, A2AError) else error}")
+                    note(f"The commands are {_CHAT_COMMANDS}")
+                elif line or attachments:
+                    texts = [line] if line else []
+                    updates = conversation.stream(texts, attachments, skill=skill)
+                    reply = await print_stream(updates, as_json=remote.as_json)
+                    attachments = []
+                    await finish_reply(reply, remote, client, save, in_chat=True)
+            except A2AError as error:
+                note(f"Error: {explain(error)}")
+            except (OSError, ValueError) as error:
+                note(f"Error: {error}")
 
 
-def exit_if_failed(reply: Reply, asked: bool) -> None:
-    if asked and reply.state.is_terminal and reply.state is not TaskState.COMPLETED:
-        raise SystemExit(1)
+async def _skill_arguments(client: Client, skill: str, words: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The skill's arguments among the words, ready to be sent, and the words that are plain text."""
+    schema = input_schemas(await client.card()).get(skill, {})
+    arguments, texts = parse_arguments(words, schema)
+    return await upload_file_arguments(client, arguments), texts
 
 
-async def _next_line() -> str | None:
-    """On a thread that cannot hold the process open after Ctrl-C."""
-    line: Future[str | None] = Future()
-    line.set_running_or_notify_cancel()
-
-    def read() -> None:
-        try:
-            line.set_result(input("> " if sys.stdout.isatty() else "").removeprefix("\ufeff").strip())
-        except (EOFError, UnicodeError):
-            line.set_result(None)
-
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401 (it gives `input` its editing and history)
-    threading.Thread(target=read, daemon=True).start()
-    return await asyncio.wrap_future(line)
-
-
-def _standard_input() -> bytes:
-    return sys.stdin.buffer.read()
-
-
-def _text(given: str) -> Part:
-    return Part(text=_standard_input().decode("utf-8-sig") if given == "-" else given)
-
-
-def _with_arguments(parts: list[Part | Path], arguments: dict[str, Any]) -> list[Part | Path]:
-    """A skill reads one data part, so they are added to what --data has given."""
+def _with_arguments(attachments: list[Attachment], arguments: dict[str, Any]) -> list[Attachment]:
+    """Add a skill's arguments. A skill reads one data part, so they are merged into an object that --data has given."""
     if not arguments:
-        return parts
-    if parts and isinstance(parts[-1], Part) and isinstance(parts[-1].data, dict):
-        return [*parts[:-1], Part(data=parts[-1].data | arguments)]
-    return [*parts, Part(data=arguments)]
+        return attachments
+    last = attachments[-1] if attachments else None
+    if isinstance(last, Part) and isinstance(last.data, dict):
+        return [*attachments[:-1], Part(data=last.data | arguments)]
+    return [*attachments, Part(data=arguments)]
 
 
-def _json(given: str, flag: str) -> Any:
-    is_file = given.startswith("@") or (given.lower().endswith(".json") and not given.startswith('"'))
-    document = (
-        _standard_input() if given == "-" else Path(given.removeprefix("@")).read_bytes() if is_file else given.encode()
-    )
+def _text_part(text: str) -> Part:
+    """The part for a TEXT, which is read from standard input if it is `-`."""
+    if text == "-":
+        text = sys.stdin.buffer.read().decode("utf-8-sig")
+    return Part(text=text)
+
+
+def _read_json(value: str, flag: str) -> Any:
+    """Parse the value of a flag: JSON itself, `-` for standard input, or a file as `@PATH` or `NAME.json`."""
+    names_a_json_file = value.lower().endswith(".json") and not value.startswith('"')
+    if value == "-":
+        document = sys.stdin.buffer.read()
+    elif value.startswith("@") or names_a_json_file:
+        document = Path(value.removeprefix("@")).read_bytes()
+    else:
+        document = value.encode()
     try:
         return protojson.parse(protojson.screened(document))
     except A2AError as error:
         raise ValueError(f"{flag} takes JSON in UTF-8, or @FILE. {error.message}") from None
+
+
+def _read_metadata(value: str) -> dict[str, Any]:
+    metadata = _read_json(value, "--metadata")
+    if not isinstance(metadata, dict):
+        raise ValueError("--metadata takes a JSON object.")
+    return metadata
+
+
+def _print_reply(reply: Reply, *, as_json: bool) -> None:
+    """Print the text of a reply that was not streamed, or else the protocol's response."""
+    if not as_json:
+        write(reply.text)
+    elif reply.task:
+        print_json({"task": reply.task})
+    else:
+        print_json({"message": reply.message})
+
+
+async def _read_line() -> str | None:
+    """The next line of standard input, or None at its end.
+
+    It is read on a daemon thread, since one from `asyncio.to_thread` would hold the process open after Ctrl-C.
+    """
+    result: Future[str | None] = Future()
+    result.set_running_or_notify_cancel()
+    prompt = "> " if sys.stdout.isatty() else ""
+
+    def read() -> None:
+        try:
+            line = input(prompt)
+        except (EOFError, UnicodeError):
+            result.set_result(None)
+        else:
+            result.set_result(line.removeprefix(_BYTE_ORDER_MARK).strip())
+
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (Loading it gives `input` its editing and history.)
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(result)

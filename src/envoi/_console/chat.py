@@ -68,7 +68,7 @@ class _List(Parameters):
     page_token: str = ""
 
 
-def console_for(target: Target, prefix: str, addresses: Addresses) -> PageApp:
+def console_app(target: Target, prefix: str, addresses: Addresses) -> PageApp:
     """The console's ASGI app."""
     routes = {
         "card": route_for(target, overview.Check, overview.check),

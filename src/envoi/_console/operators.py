@@ -61,7 +61,7 @@ class _AboutTask(msgspec.Struct, rename="camel"):
     value: str = ""
 
 
-def operators_view_of(new_admin: Callable[[], Admin], addresses: Addresses) -> PageApp:
+def operators_app(new_admin: Callable[[], Admin], addresses: Addresses) -> PageApp:
     """The view's ASGI app. Each call opens the store afresh, so that one which was replaced is not shown any more."""
 
     def route(kind: type[T], handler: Callable[[Admin, T], Awaitable[object]]) -> Route:

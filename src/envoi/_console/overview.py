@@ -7,7 +7,7 @@ import msgspec
 
 from .._engine import idempotency
 from .._inspect.card import Defect
-from .._inspect.checking import card_defects, published_card
+from .._inspect.check import check_card, published_card
 from .._inspect.tap import Tap
 from .._protocol.cards import AgentCard
 from .._protocol.errors import (
@@ -50,7 +50,7 @@ async def check(session: Session, given: Check) -> None:
     session.target.card = card
     overview = _overview_of(card, session)
     overview["published"] = published_card(session.url, tap).decode("utf-8-sig")
-    await session.tell({"agent": overview | {"defects": _masked(session, card_defects(session.url, tap))}})
+    await session.tell({"agent": overview | {"defects": _masked(session, check_card(session.url, tap))}})
     if given.probes or not tap.exchanges:  # A card in a file shows nothing about the agent.
         await _probe(session)
 

@@ -1,20 +1,26 @@
-"""The defects in how an agent behaves on one interface."""
+"""Finding the defects in how an agent behaves on one interface.
+
+A probe is a request whose answer the specification prescribes. The probes use an ordinary Client, so each is written
+once for all bindings and versions. Where one needs a request that the Client would never make, an interceptor changes
+the call on its way out. Where the Client would repair the answer, the probe reads the bytes from the tap.
+"""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 import httpx2
 
 from .._client.client import Client
 from .._client.gate import Call
+from .._client.reply import Reply
 from .._protocol import errors, protojson
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.content import Message
 from .._protocol.errors import A2AError, HTTPError, TransportError
 from .._protocol.skills import typed_skills
 from .._protocol.stamps import new_id
-from .._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, in_words
+from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState, in_words
 from .._wire.operations import GRPC, JSONRPC, SEND
 from .._wire.versions import V01, V10, family
 from .card import Defect
@@ -22,219 +28,279 @@ from .tap import Tap
 
 _Defects = AsyncIterator[Defect]
 
+_POST_TIMEOUT_SECONDS = 10
+_MAX_MESSAGE_CHARACTERS = 100
+_UNKNOWN_METHOD = b'{"jsonrpc":"2.0","id":"1","method":"NoSuchMethod","params":{}}'
+_MAKE_THEM_AGREE = "Make the card and the server agree"
+
 
 class Probes:
-    """`connect` makes a client for the interface, with the user's credentials unless it is told otherwise."""
+    """The probes of one interface.
+
+    Args:
+        card: The agent's card.
+        interface: The interface to probe.
+        connect: Makes a Client for that interface. Its keyword arguments take the place of the user's options.
+        tap: On the HTTP client that those Clients use.
+    """
 
     def __init__(self, card: AgentCard, interface: AgentInterface, connect: Callable[..., Client], tap: Tap) -> None:
         self._card = card
-        self._binding, self._version = interface.protocol_binding, family(interface.protocol_version)
+        self._binding = interface.protocol_binding
+        self._version = family(interface.protocol_version)
         self._connect = connect
         self._tap = tap
         self._change: Callable[[Call], None] | None = None
-        self._operations: list[str] = []
+        self._operations_called: list[str] = []
         self._client = connect(interceptors=[self._intercept])
-        self._open_tasks: set[str] = set()
+        self._unfinished_tasks: set[str] = set()
 
     async def run(self, text: str | None) -> _Defects:
-        """With a `text`, also the probes that send it and so create tasks."""
+        """Run the probes. With a `text`, that includes those which send it; tasks they leave open are canceled."""
         async with self._client:
             try:
                 error = await _error_of(self._client.get_task(new_id()))
-                if isinstance(error, HTTPError) and error.status_code in (401, 403):
+                if error is not None and _is_access_denied(error):
                     raise error
                 if isinstance(error, TransportError | errors.MethodNotFoundError | errors.VersionNotSupportedError):
-                    yield Defect(
-                        "8.3.1", f"It does not answer as the card says: {error}", "Correct the card or the server"
-                    )
+                    problem = f"It does not answer as the card says: {error}"
+                    yield Defect("8.3.1", problem, "Correct the card or the server")
                     return
-                for defects in self._errors(error), self._capabilities(), self._tasks(text), self._streams(text):
-                    async for defect in defects:
+                for probe in self._probes(error, text):
+                    async for defect in probe:
                         yield defect
             finally:
-                for task_id in self._open_tasks:
+                for task_id in self._unfinished_tasks:
                     await _error_of(self._client.cancel_task(task_id))
 
-    def _intercept(self, call: Call) -> None:
-        self._operations.append(call.operation)
-        if self._change is not None and call.request is not None:
-            self._change(call)
-
-    async def _changed(self, change: Callable[[Call], None], call: Awaitable[object]) -> A2AError | None:
-        self._change = change
-        try:
-            return await _error_of(call)
-        finally:
-            self._change = None
-
-    async def _errors(self, unknown_task: A2AError | None) -> _Defects:
-        client, code = self._client, self._last_answer().get("error", {})
-        if self._binding == JSONRPC and isinstance(code, dict) and isinstance(code.get("code"), int):
-            unknown_task = errors.error_for(code["code"], str(code.get("message")))  # before the client mends it
-        request = self._tap.exchanges[-1].request if self._binding == JSONRPC else None
-        for defect in (
-            *_expecting(unknown_task, errors.TaskNotFoundError, "3.1.3", "Getting an unknown task"),
-            *_expecting(
-                await _error_of(client.cancel_task(new_id())),
-                errors.TaskNotFoundError,
-                "3.1.5",
-                "Canceling an unknown task",
-            ),
-        ):
-            yield defect
+    def _probes(self, get_error: A2AError | None, text: str | None) -> Iterator[_Defects]:
+        """The probes that apply, in order. `get_error` is the answer to the last request, for an unknown task."""
+        jsonrpc_request = self._tap.exchanges[-1].request if self._binding == JSONRPC else None
+        yield self._probe_unknown_task(get_error)
         if self._version == V10:
-            future = await self._changed(
-                lambda call: call.headers.update({"a2a-version": "99.0"}), client.get_task(new_id())
-            )
-            for defect in _expecting(future, errors.VersionNotSupportedError, "3.6.2", "A2A-Version 99.0"):
-                yield defect
-            if error := await _error_of(anext(client.list_tasks(page_size=1), None)):
-                yield Defect("3.1.4", f"ListTasks fails: {error}", "Implement it")
-        for body, kind, what in (
-            (
-                (b"{", errors.JSONParseError, "Bad JSON"),
-                (
-                    b'{"jsonrpc":"2.0","id":"1","method":"NoSuchMethod","params":{}}',
-                    errors.MethodNotFoundError,
-                    "An unknown method",
-                ),
-            )
-            if request
-            else ()
-        ):
-            assert request is not None
-            for defect in _expecting(await self._post(request, body), kind, "9.5", what):
-                yield defect
+            yield self._probe_unknown_version()
+            yield self._probe_list_tasks()
+        if jsonrpc_request is not None:
+            yield self._probe_bad_requests(jsonrpc_request)
+        yield self._probe_authentication()
+        if self._version != V01:
+            yield self._probe_push_notifications()
+            yield self._probe_extended_card()
+        if text is not None:
+            yield self._probe_empty_message(text)
+            yield self._probe_send(text)
+            if self._card.capabilities.streaming:
+                yield self._probe_stream(text)
 
-    async def _capabilities(self) -> _Defects:
-        client, offered = self._client, self._card.capabilities
-        if self._card.security_requirements and all(each.schemes for each in self._card.security_requirements):
-            async with self._connect(api_key=None, token=None, headers=None) as stranger:
-                error = await _error_of(stranger.get_task(new_id()))
-            if not (isinstance(error, HTTPError) and error.status_code in (401, 403)):
-                yield Defect(
-                    "7.4", "The card requires credentials, but a request without any gets through", "Enforce them"
-                )
-        if self._version == V01:
+    async def _probe_unknown_task(self, get_error: A2AError | None) -> _Defects:
+        if self._binding == JSONRPC:
+            match self._last_response():  # It has the code as it was sent, which the client may have repaired.
+                case {"error": {"code": int(code)} as sent}:
+                    get_error = errors.error_for(code, str(sent.get("message")))
+        if not isinstance(get_error, errors.TaskNotFoundError):
+            yield _wrong_answer("3.1.3", "Getting an unknown task", get_error, errors.TaskNotFoundError)
+        cancel_error = await _error_of(self._client.cancel_task(new_id()))
+        if not isinstance(cancel_error, errors.TaskNotFoundError):
+            yield _wrong_answer("3.1.5", "Canceling an unknown task", cancel_error, errors.TaskNotFoundError)
+
+    async def _probe_unknown_version(self) -> _Defects:
+        with self._changing_calls(_use_unknown_version):
+            error = await _error_of(self._client.get_task(new_id()))
+        if not isinstance(error, errors.VersionNotSupportedError):
+            yield _wrong_answer("3.6.2", "A2A-Version 99.0", error, errors.VersionNotSupportedError)
+
+    async def _probe_list_tasks(self) -> _Defects:
+        tasks = self._client.list_tasks(page_size=1)
+        if error := await _error_of(anext(tasks, None)):
+            yield Defect("3.1.4", f"ListTasks fails: {error}", "Implement it")
+
+    async def _probe_bad_requests(self, valid_request: httpx2.Request) -> _Defects:
+        error = await self._post(b"{", like=valid_request)
+        if not isinstance(error, errors.JSONParseError):
+            yield _wrong_answer("9.5", "Bad JSON", error, errors.JSONParseError)
+        error = await self._post(_UNKNOWN_METHOD, like=valid_request)
+        if not isinstance(error, errors.MethodNotFoundError):
+            yield _wrong_answer("9.5", "An unknown method", error, errors.MethodNotFoundError)
+
+    async def _probe_authentication(self) -> _Defects:
+        requirements = self._card.security_requirements
+        if not requirements or not all(requirement.schemes for requirement in requirements):
+            return  # The card allows anonymous callers.
+        async with self._connect(api_key=None, token=None, headers=None) as anonymous:
+            error = await _error_of(anonymous.get_task(new_id()))
+        if not _is_access_denied(error):
+            yield Defect("7.4", "The card requires credentials, but a request without any gets through", "Enforce them")
+
+    async def _probe_push_notifications(self) -> _Defects:
+        error = await _error_of(self._client.get_webhook(new_id(), "any"))
+        is_declared = self._card.capabilities.push_notifications
+        is_refused = isinstance(error, errors.PushNotificationNotSupportedError)
+        if is_declared and is_refused:
+            yield Defect("3.3.4", "Push notifications are declared but refused", _MAKE_THEM_AGREE)
+        elif not is_declared and not is_refused:
+            yield Defect("3.3.4", "Push notifications are not declared, yet not refused with -32003", _MAKE_THEM_AGREE)
+
+    async def _probe_extended_card(self) -> _Defects:
+        if not self._card.capabilities.extended_agent_card:
             return
-        webhooks = await _error_of(client.get_webhook(new_id(), "any"))
-        if bool(offered.push_notifications) == isinstance(webhooks, errors.PushNotificationNotSupportedError):
-            problem = (
-                "declared but refused" if offered.push_notifications else "not declared, yet not refused with -32003"
-            )
-            yield Defect("3.3.4", f"Push notifications are {problem}", "Make the card and the server agree")
-        if (
-            offered.extended_agent_card
-            and (error := await _error_of(client.extended_card()))
-            and not isinstance(error, HTTPError)
-        ):
+        error = await _error_of(self._client.extended_card())
+        if error is not None and not isinstance(error, HTTPError):
             yield Defect("3.1.11", f"The extended card is declared, but: {error}", "Serve one, or do not declare it")
 
-    async def _tasks(self, text: str | None) -> _Defects:
-        if text is None:
-            return
-        client = self._client
-        empty = await self._changed(lambda call: call.request.message.parts.clear(), client.send(text, wait=False))
-        for defect in _expecting(empty, errors.InvalidParamsError, "3.3.2", "A message with no parts"):
-            yield defect
+    async def _probe_empty_message(self, text: str) -> _Defects:
+        with self._changing_calls(_remove_parts):
+            error = await _error_of(self._client.send(text, wait=False))
+        if not isinstance(error, errors.InvalidParamsError):
+            yield _wrong_answer("3.3.2", "A message with no parts", error, errors.InvalidParamsError)
+
+    async def _probe_send(self, text: str) -> _Defects:
         try:
             # Any state will do, so that what is seen is the server's answer and not the result of polling.
-            self._change = lambda call: setattr(call.request.configuration, "return_immediately", False)
-            reply = await client.send(text, until=list(TaskState))
+            with self._changing_calls(_make_blocking):
+                reply = await self._client.send(text, until=list(TaskState))
         except A2AError as error:
-            if self._wants_arguments(error):
-                yield Defect("3.1.1", "Its skills take no plain text, so no task was probed", "None is needed", False)
+            if self._needs_arguments(error):
+                problem = "Its skills take no plain text, so no task was probed"
+                yield Defect("3.1.1", problem, "None is needed", is_error=False)
             else:
                 yield Defect("3.1.1", f"A send fails: {error}", "See the agent's log, or check it with another --text")
             return
-        finally:
-            self._change = None
-        answer = self._last_answer()
-        if self._version == V10 and answer and not answer.get("result", answer).keys() & {"task", "message"}:
+        self._track(reply)
+        if self._version == V10 and _lacks_wrapper(self._last_response()):
             yield Defect("3.1.1", "The result of a send has no wrapper", 'Answer {"task": ...} or {"message": ...}')
-        if (task := reply.task) is None:
-            return
-        state = task.status.state
-        if not state.is_terminal:
-            self._open_tasks.add(task.id)
-        if state not in ENDS_TURN and self._version == V10:
-            yield Defect(
-                "3.2.2", f"A blocking send returns a task that is {in_words(state)}", "Wait until it ends or asks"
-            )
-        if not task.context_id:
-            yield Defect("3.4.1", "A task has no contextId", "Give each one")
-        if not all(each.parts and each.artifact_id for each in task.artifacts):
-            yield Defect("4.1.7", "An artifact has no id or no parts", "Give it both")
-        if missing := await _error_of(client.get_task(task.id)):
-            yield Defect("3.1.3", f"A task that was just returned cannot be got: {missing}", "Store tasks")
-        elif state.is_terminal:
-            for defect in _expecting(
-                await _error_of(client.cancel_task(task.id)),
-                errors.TaskNotCancelableError,
-                "3.1.5",
-                "Canceling a finished task",
-            ):
+        if reply.task is not None:
+            async for defect in self._probe_task(reply.task):
                 yield defect
 
-    async def _streams(self, text: str | None) -> _Defects:
-        if text is None or not self._card.capabilities.streaming:
-            return
-        self._operations.clear()
-        events, opened, fix = [], set(), "Send every event up to the status that ends the turn"
+    async def _probe_task(self, task: Task) -> _Defects:
+        """Check the task that a blocking send has returned, and how the server has kept it."""
+        state = task.status.state
+        if state not in ENDS_TURN and self._version == V10:
+            problem = f"A blocking send returns a task that is {in_words(state)}"
+            yield Defect("3.2.2", problem, "Wait until it ends or asks")
+        if not task.context_id:
+            yield Defect("3.4.1", "A task has no contextId", "Give each one")
+        if not all(artifact.parts and artifact.artifact_id for artifact in task.artifacts):
+            yield Defect("4.1.7", "An artifact has no id or no parts", "Give it both")
+        if error := await _error_of(self._client.get_task(task.id)):
+            yield Defect("3.1.3", f"A task that was just returned cannot be got: {error}", "Store tasks")
+        elif state.is_terminal:
+            error = await _error_of(self._client.cancel_task(task.id))
+            if not isinstance(error, errors.TaskNotCancelableError):
+                yield _wrong_answer("3.1.5", "Canceling a finished task", error, errors.TaskNotCancelableError)
+
+    async def _probe_stream(self, text: str) -> _Defects:
+        self._operations_called.clear()
+        events = []
         try:
             async for update in self._client.stream(text):
                 events.append(update.event)
-                if update.task is not None:
-                    (self._open_tasks.discard if update.reply.state.is_terminal else self._open_tasks.add)(
-                        update.task.id
-                    )
+                self._track(update.reply)
         except A2AError as error:
-            if not self._wants_arguments(error):
+            if not self._needs_arguments(error):
+                fix = "Send every event up to the status that ends the turn"
                 yield Defect("3.1.2", f"A stream fails: {error}", fix)
-        if SEND.name in self._operations:
-            yield Defect("3.3.4", "Streaming is declared but refused", "Make the card and the server agree")
-        if events and not isinstance(events[0], Task | Message):
-            yield Defect("3.1.2", "A stream does not open with a task or a message", "Send the task first")
-        if sum(isinstance(event, Message) for event in events) > isinstance(events[0] if events else None, Message):
-            yield Defect(
-                "3.1.2", "A stream has a message beside other events", "Send one message, or a task and updates"
-            )
-        for event in events:
-            if isinstance(event, TaskArtifactUpdateEvent):
-                if event.append and event.artifact.artifact_id not in opened:
-                    yield Defect("4.2.2", "An artifact's first chunk has append set", "Leave it off there", False)
-                opened.add(event.artifact.artifact_id)
+        if SEND.name in self._operations_called:  # The client has fallen back to a plain send.
+            yield Defect("3.3.4", "Streaming is declared but refused", _MAKE_THEM_AGREE)
+        for defect in _check_events(events):
+            yield defect
 
-    async def _post(self, like: httpx2.Request, body: bytes) -> A2AError | None:
+    def _intercept(self, call: Call) -> None:
+        self._operations_called.append(call.operation)
+        if self._change is not None and call.request is not None:
+            self._change(call)
+
+    @contextlib.contextmanager
+    def _changing_calls(self, change: Callable[[Call], None]) -> Iterator[None]:
+        """Apply `change` to each call that the client makes in the block."""
+        self._change = change
+        try:
+            yield
+        finally:
+            self._change = None
+
+    def _track(self, reply: Reply) -> None:
+        """Note whether the reply's task has to be canceled at the end."""
+        if reply.task is None:
+            return
+        if reply.state.is_terminal:
+            self._unfinished_tasks.discard(reply.task.id)
+        else:
+            self._unfinished_tasks.add(reply.task.id)
+
+    async def _post(self, body: bytes, *, like: httpx2.Request) -> A2AError:
+        """Post a body with the URL and headers of another request, and return the error that it gets."""
         headers = {name: value for name, value in like.headers.items() if name != "content-length"}
         try:
-            await self._tap.http.post(like.url, content=body, headers=headers, timeout=10)
+            await self._tap.http.post(like.url, content=body, headers=headers, timeout=_POST_TIMEOUT_SECONDS)
         except httpx2.HTTPError as error:
             return TransportError(str(error))
-        match self._last_answer():
+        match self._last_response():
             case {"error": {"code": int(code)}}:
                 return errors.error_for(code, "")
         return HTTPError(f"HTTP {self._tap.exchanges[-1].status} with no JSON-RPC error")
 
-    def _wants_arguments(self, error: A2AError) -> bool:
+    def _needs_arguments(self, error: A2AError) -> bool:
+        """Whether the agent may rightly have refused plain text, because its skills take arguments."""
         return isinstance(error, errors.InvalidParamsError) and bool(typed_skills(self._card))
 
-    def _last_answer(self) -> dict[str, Any]:
-        if self._binding != GRPC and self._tap.exchanges:
-            with contextlib.suppress(A2AError):
-                answer = protojson.parse(protojson.screened(bytes(self._tap.exchanges[-1].body)))
-                return answer if isinstance(answer, dict) else {}
-        return {}
+    def _last_response(self) -> dict[str, Any]:
+        """The JSON object of the last response, as it was sent. It is empty if there is none, as over gRPC."""
+        if self._binding == GRPC or not self._tap.exchanges:
+            return {}
+        try:
+            response = protojson.parse(protojson.screened(bytes(self._tap.exchanges[-1].body)))
+        except A2AError:
+            return {}
+        return response if isinstance(response, dict) else {}
 
 
-def _expecting(error: A2AError | None, kind: type[A2AError], section: str, what: str) -> list[Defect]:
-    if isinstance(error, kind):
-        return []
-    got = "succeeds" if error is None else f"gets {error.code} ({error.message[:100]})"
-    return [Defect(section, f"{what} {got}", f"Answer with {kind.__name__} ({kind.code})")]
+def _use_unknown_version(call: Call) -> None:
+    call.headers["a2a-version"] = "99.0"
+
+
+def _remove_parts(call: Call) -> None:
+    call.request.message.parts.clear()
+
+
+def _make_blocking(call: Call) -> None:
+    call.request.configuration.return_immediately = False
+
+
+def _lacks_wrapper(response: dict[str, Any]) -> bool:
+    """Whether the response to a send is a bare task or message, as in 0.3."""
+    if not response:
+        return False
+    result = response.get("result", response)  # Only JSON-RPC has an envelope.
+    return "task" not in result and "message" not in result
+
+
+def _check_events(events: list[Event]) -> Iterator[Defect]:
+    """The defects in the order of a stream's events."""
+    if events and not isinstance(events[0], Task | Message):
+        yield Defect("3.1.2", "A stream does not open with a task or a message", "Send the task first")
+    if any(isinstance(event, Message) for event in events[1:]):
+        yield Defect("3.1.2", "A stream has a message beside other events", "Send one message, or a task and updates")
+    artifact_ids = set()
+    for event in events:
+        if isinstance(event, TaskArtifactUpdateEvent):
+            if event.append and event.artifact.artifact_id not in artifact_ids:
+                yield Defect("4.2.2", "An artifact's first chunk has append set", "Leave it off there", is_error=False)
+            artifact_ids.add(event.artifact.artifact_id)
+
+
+def _wrong_answer(section: str, request: str, error: A2AError | None, expected: type[A2AError]) -> Defect:
+    """The defect of a request that got another error than the expected one, or none."""
+    outcome = "succeeds" if error is None else f"gets {error.code} ({error.message[:_MAX_MESSAGE_CHARACTERS]})"
+    return Defect(section, f"{request} {outcome}", f"Answer with {expected.__name__} ({expected.code})")
+
+
+def _is_access_denied(error: A2AError | None) -> bool:
+    return isinstance(error, HTTPError) and error.status_code in (401, 403)
 
 
 async def _error_of(call: Awaitable[object]) -> A2AError | None:
+    """The error that a call raises, or None if it succeeds."""
     try:
         await call
     except A2AError as error:
