@@ -13,7 +13,7 @@ from .._protocol.content import Artifact, Part
 
 
 class Draft:
-    """Use it in a `with` block, which withdraws the text if the framework fails.
+    """The artifact with one turn's text. Use it in a `with` block, which withdraws the text if the framework fails.
 
     Without `stream`, nothing is sent or stored until `finish`.
     """
@@ -27,7 +27,7 @@ class Draft:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, Exception) and not self._turn.ended and self._shown():
+        if isinstance(error, Exception) and not self._turn.ended and self._sent_text():
             self._send("", append=False)
 
     async def extend(self, text: str) -> None:
@@ -38,22 +38,22 @@ class Draft:
 
     async def revise(self, text: str) -> None:
         """Make the draft read `text`. It is replaced only if what was sent is not how `text` begins."""
-        shown = self._shown()
-        if text.startswith(shown):
-            await self.extend(text.removeprefix(shown))
+        sent = self._sent_text()
+        if text.startswith(sent):
+            await self.extend(text.removeprefix(sent))
         else:
             self._send(text, append=False)
             await self._turn.pace()
 
     def finish(self, text: str) -> None:
         """Close the artifact, with the framework's final result in it."""
-        shown = self._shown()
-        if shown and text.startswith(shown):
-            self._send(text.removeprefix(shown), append=True, last_chunk=True)
-        elif shown or text:
+        sent = self._sent_text()
+        if sent and text.startswith(sent):
+            self._send(text.removeprefix(sent), append=True, last_chunk=True)
+        elif sent or text:
             self._turn.add_artifact(self._artifact(text), append=False, last_chunk=True)
 
-    def _shown(self) -> str:
+    def _sent_text(self) -> str:
         artifact = self._turn.artifact(self.artifact_id)
         return "" if artifact is None else artifact.text
 

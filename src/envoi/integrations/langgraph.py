@@ -1,4 +1,10 @@
-"""A compiled LangGraph graph as an agent."""
+"""A compiled LangGraph graph as an agent. It needs the `langgraph` extra.
+
+Each context is a thread of the graph, and each turn one run of it. An interrupt becomes the task's question, and the
+answer resumes the graph. The graph's checkpoints and the task are stored apart, so a crash may leave the graph ahead.
+A turn therefore notes where the graph stands before it runs. A rerun that finds it elsewhere lets it go on from there,
+and does not give it the input again.
+"""
 
 import base64
 import contextlib
@@ -30,17 +36,20 @@ from ._langgraph.threads import (
     TASK_KEY,
     Start,
     awaits_input,
-    beginning_of_task,
-    id_in_the_thread,
+    first_checkpoints,
+    original_task_id,
     saved_state,
     start_of_task,
     task_of,
 )
-from ._langgraph.transcript import Transcript, ai_message_ids, paragraphs
+from ._langgraph.transcript import Path, Transcript, ai_message_ids, join_messages
 
 __all__ = ["agent", "thread_id"]
 
 _FromContext = Callable[[Context], Any]
+
+_RETRIES_WITH_CHECKPOINTER = 3
+_OVERTAKEN = "A later task of this context has moved the conversation on. Send this one again."
 
 
 def agent(
@@ -52,48 +61,68 @@ def agent(
     retries: int | None = None,
     **card: Unpack[AgentOptions],
 ) -> Agent:
-    """An Agent that runs the graph for each message. Its answer is what the graph's state holds at the end.
+    """Make an Agent that runs the graph for each message. Its answer is what the graph's state holds at the end.
 
     Args:
-        graph: With a checkpointer it remembers, can be interrupted, and resumes after a crash.
+        graph: The compiled graph. With a checkpointer it remembers, can be interrupted, and resumes after a crash.
         input: Makes the graph's input. By default it is a human message or, if it keeps no `messages`, `ctx.data`.
         context: Makes the value of the graph's `context_schema` for each turn, such as from `ctx.caller`.
         stream: Whether text is streamed while the graph runs. Turn it off if a later node removes text that callers
             must never see.
         retries: As for an Agent. By default it is 3 with a checkpointer, and else 0.
-        **card: As for `envoi.agent`. `when_busy` is "queue".
+        **card: As for `envoi.agent`. `when_busy` is "queue" by default.
     """
     if retries is None:
-        retries = 3 if graph.checkpointer else 0
+        retries = _RETRIES_WITH_CHECKPOINTER if graph.checkpointer else 0
     if "card" not in card:
-        card.setdefault("description", card.setdefault("name", graph.name))
+        name = card.setdefault("name", graph.name)
+        card.setdefault("description", name)
     card.setdefault("when_busy", "queue")
     bridge = _Bridge(graph, input, context, stream)
-    made = _decorator(retries=retries, **card)(bridge.run)
-    bridge.name = made.card.name
-    return made
+    new_agent = _decorator(retries=retries, **card)(bridge.run)
+    bridge.agent_name = new_agent.card.name
+    return new_agent
 
 
 def thread_id(agent_name: str, context_id: str, caller_id: str = "", tenant: str = "") -> str:
-    """A context's thread. Callers choose their context ids, so the id alone would let them into each other's."""
+    """Return the id of the LangGraph thread that a context runs on, such as to read its state.
+
+    Callers choose their context ids, so a thread that went by that id alone would let them into each other's.
+
+    Args:
+        agent_name: The name on the agent's card.
+        context_id: The context's id.
+        caller_id: The id of its caller. It is empty for an anonymous one.
+        tenant: Its tenant, if it has one.
+    """
     return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([agent_name, caller_id, tenant, context_id])))
 
 
 @dataclasses.dataclass
 class _Outcome:
-    """What a run of the graph has come to, apart from its text."""
+    """What a run of the graph has come to, apart from its text.
 
-    written: set[str]  # the keys of the state that the task has written
+    Attributes:
+        written: The keys of the state that the task has written.
+        values: The graph's latest state.
+        is_paused: Whether it has stopped at an interrupt or a breakpoint.
+        interrupts: What it asks. A pause at a breakpoint has none.
+    """
+
+    written: set[str]
     values: Any = None
     is_paused: bool = False
-    interrupts: list[Any] = dataclasses.field(default_factory=list)  # a pause at a breakpoint has none
+    interrupts: list[Any] = dataclasses.field(default_factory=list)
 
-    def take(self, mode: str, item: Any) -> None:
+    def update(self, mode: str, item: Any) -> None:
+        """Take an event of the graph itself, as opposed to a subgraph's."""
         if mode == "updates" and "__interrupt__" in item:
             self.is_paused = True
             self.interrupts.extend(item["__interrupt__"])
         elif mode == "updates":
-            self.written.update(*(each for each in item.values() if isinstance(each, dict)))
+            for writes in item.values():
+                if isinstance(writes, dict):
+                    self.written.update(writes)
         elif mode == "values" and not _is_interrupted(item):
             self.values = item
 
@@ -111,7 +140,7 @@ class _Bridge:
         written: The keys of the graph's state that the task has written.
     """
 
-    name = ""
+    agent_name = ""
 
     def __init__(
         self,
@@ -121,61 +150,68 @@ class _Bridge:
         stream: bool,
     ) -> None:
         self._graph = graph
-        self._chats = "messages" in graph.channels
-        self._speaks = self._chats and "messages" in graph.output_channels  # an output schema may keep them private
+        self._has_messages = "messages" in graph.channels
+        # An output schema may keep the messages private.
+        self._outputs_messages = self._has_messages and "messages" in graph.output_channels
         self._make_input = make_input
         self._make_context = make_context
         self._stream = stream
 
+    # This is the agent's handler. It has no docstring, since that would become the description on a card without one.
     async def run(self, ctx: Context) -> AsyncIterator[Any]:
-        thread = thread_id(self.name, ctx.context_id, ctx.caller.id, ctx.tenant)
-        task_id = await id_in_the_thread(ctx)
+        thread = thread_id(self.agent_name, ctx.context_id, ctx.caller.id, ctx.tenant)
+        task_id = await original_task_id(ctx)
         config = RunnableConfig(configurable={"thread_id": thread}, metadata={TASK_KEY: task_id})
-        now = await saved_state(self._graph, config) if self._graph.checkpointer else None
-        is_under_way = now is not None and await self._is_under_way(ctx, now, task_id)
-        is_continued = is_under_way or "asked" in ctx.state
-        if now is not None and is_continued and task_of(now) != task_id:
-            yield TaskStatus.failed("A later task of this context has moved the conversation on. Send this one again.")
-        start = Start(None, []) if now is None or is_continued else await start_of_task(self._graph, now, ctx)
-        given = None if is_under_way else self._input(ctx, start.messages)
+        start = Start(None, [])
+        crashed = None  # If an earlier attempt got the graph going, this is where it stopped.
+        if self._graph.checkpointer:
+            now = await saved_state(self._graph, config)
+            if await self._is_under_way(ctx, now, task_id):
+                crashed = now
+            if crashed is None and "asked" not in ctx.state:
+                start = await start_of_task(self._graph, now, ctx)
+            elif task_of(now) != task_id:
+                yield TaskStatus.failed(_OVERTAKEN)
+        is_rerun = crashed is not None
+        graph_input = None if is_rerun else self._graph_input(ctx, start.messages)
 
-        transcript = await self._transcript(ctx, now if is_under_way else None)
+        transcript = await self._new_transcript(ctx, crashed)
         outcome = _Outcome(written=set(ctx.state.get("written", ())))
         with Draft(ctx, stream=self._stream) as draft:
-            async with contextlib.aclosing(self._events(ctx, given, config, start)) as events:
+            async with contextlib.aclosing(self._run_graph(ctx, graph_input, config, start)) as events:
                 async for path, mode, item in events:
                     if mode == "custom":
-                        yield TaskStatus.working(_content(item))
+                        yield TaskStatus.working(_text_or_data(item))
                     elif not path:
-                        outcome.take(mode, item)
-                    if mode == "messages" and self._speaks:
-                        await draft.extend(transcript.take_token(path, *item))
-                    elif mode == "values" and self._speaks and not (outcome.is_paused or _is_interrupted(item)):
-                        transcript.take_state(path, item)
-                        await draft.revise(transcript.text)
+                        outcome.update(mode, item)
+                    if self._outputs_messages:
+                        await _update_text(draft, transcript, outcome, path, mode, item)
             paused = await self._paused_state(config) if outcome.is_paused else None
-            if paused is not None and self._speaks:
-                transcript.take_paused(paused)
+            if paused is not None and self._outputs_messages:
+                transcript.update_from_paused(paused)
             _correct_earlier_turns(ctx, transcript.messages())
             if paused is None or self._stream:
                 draft.finish(transcript.text)
 
         if paused is not None:
-            ctx.state = self._for_next_turn(ctx, outcome, transcript, draft)
+            ctx.state = self._state_for_next_turn(ctx, outcome, transcript, draft)
             ctx.state["paused_at"] = await self._position(await saved_state(self._graph, config))
             yield TaskStatus.input_required(_question(outcome.interrupts, paused))
-        result = self._result(outcome.values, None if is_under_way else outcome.written)
-        if result is not None:
-            yield Part(data=to_jsonable_python(result))
+        written = None if is_rerun else outcome.written
+        data = self._data_output(outcome.values, written)
+        if data is not None:
+            yield Part(data=to_jsonable_python(data))
 
-    async def _transcript(self, ctx: Context, crashed: StateSnapshot | None) -> Transcript:
+    async def _new_transcript(self, ctx: Context, crashed: StateSnapshot | None) -> Transcript:
         earlier = set(ctx.state.get("said", ()))
-        if crashed is not None and "asked" not in ctx.state:  # the input may have AI messages, such as examples
-            _, with_input = await beginning_of_task(self._graph, crashed)
+        if crashed is not None and "asked" not in ctx.state:  # The input may have AI messages, such as examples.
+            _, with_input = await first_checkpoints(self._graph, crashed)
             earlier |= ai_message_ids(with_input.values)
         return Transcript(earlier, ctx.state.get("held", ()), rerun=crashed is not None)
 
-    def _for_next_turn(self, ctx: Context, outcome: _Outcome, transcript: Transcript, draft: Draft) -> dict[str, Any]:
+    def _state_for_next_turn(
+        self, ctx: Context, outcome: _Outcome, transcript: Transcript, draft: Draft
+    ) -> dict[str, Any]:
         state: dict[str, Any] = {
             "asked": outcome.interrupts[0].id if outcome.interrupts else None,
             "said": sorted({*ctx.state["said"], *transcript.messages()}),
@@ -188,11 +224,12 @@ class _Bridge:
             state["held"] = list(transcript.new_messages())
         return state
 
-    def _events(self, ctx: Context, given: Any, config: RunnableConfig, start: Start) -> Any:
+    def _run_graph(self, ctx: Context, graph_input: Any, config: RunnableConfig, start: Start) -> Any:
+        """The events of one run, each as the path of its graph, its stream mode and its item."""
         if start.checkpoint_id is not None:
             config = config | {"configurable": config["configurable"] | {"checkpoint_id": start.checkpoint_id}}
         return self._graph.astream(
-            given,
+            graph_input,
             config,
             context=self._make_context(ctx) if self._make_context else None,
             stream_mode=["messages", "custom", "updates", "values"],
@@ -201,7 +238,10 @@ class _Bridge:
         )
 
     async def _is_under_way(self, ctx: Context, now: StateSnapshot, task_id: str) -> bool:
-        """Whether an earlier attempt got the graph going. The graph's checkpoints alone decide."""
+        """Whether an earlier attempt got the graph going. The graph's checkpoints alone decide.
+
+        A first attempt stores the position that later ones compare with.
+        """
         position = await self._position(now)
         if "began" not in ctx.state and task_id != ctx.task_id and task_of(now) == task_id:
             # A retry has the state that the failed turn began with, and the graph may have gone on since.
@@ -210,63 +250,91 @@ class _Bridge:
             said = {*ctx.state.get("said", ()), *ai_message_ids(now.values)}
             ctx.state |= {"began": position, "said": sorted(said)}
             await ctx.checkpoint()
-        if awaits_input(now) and task_of(now) == task_id:  # nothing has run, so it can as well begin again
+        if awaits_input(now) and task_of(now) == task_id:  # Nothing has run, so it can as well begin again.
             return False
         return bool(position != ctx.state["began"])
 
     async def _position(self, state: StateSnapshot) -> list[Any]:
-        """An answer that a node took makes no checkpoint, but given again it would answer the next question."""
+        """Where a graph stands: its checkpoint's id, how many answers it has taken since, and each subgraph's position.
+
+        The answers count because one that a node took makes no checkpoint. Given again, it would answer the next
+        question.
+        """
         assert isinstance(self._graph.checkpointer, BaseCheckpointSaver)
         saved = await self._graph.checkpointer.aget_tuple(state.config)
-        answers = [value for _, channel, value in (saved and saved.pending_writes) or () if channel == "__resume__"]
-        inner = [await self._position(task.state) for task in state.tasks if isinstance(task.state, StateSnapshot)]
-        return [saved and saved.checkpoint["id"], sum(map(len, answers)), *inner]
+        checkpoint_id = None
+        answers = 0
+        if saved is not None:
+            checkpoint_id = saved.checkpoint["id"]
+            answers = sum(len(value) for _, channel, value in saved.pending_writes or () if channel == "__resume__")
+        subgraphs = [await self._position(task.state) for task in state.tasks if isinstance(task.state, StateSnapshot)]
+        return [checkpoint_id, answers, *subgraphs]
 
-    def _input(self, ctx: Context, carried_over: list[Any]) -> Any:
+    def _graph_input(self, ctx: Context, carried_over: list[Any]) -> Any:
+        """What to run the graph with: the answer to its interrupt, or new input after the messages `carried_over`."""
         if "asked" in ctx.state:
-            answer = ctx.text if ctx.data is None else ctx.data
-            return ctx.state["asked"] and Command(resume={ctx.state["asked"]: answer})
+            return _resume_command(ctx)
         if self._make_input is not None:
-            given = self._make_input(ctx)
-        elif self._chats:
-            given = {"messages": [_human(ctx)]}
+            graph_input = self._make_input(ctx)
+        elif self._has_messages:
+            graph_input = {"messages": [_human_message(ctx)]}
         elif ctx.data is None:
             raise InvalidParamsError("This agent takes its input as a data part")
         else:
             return ctx.data
-        if carried_over and isinstance(given, dict) and "messages" in given:
-            own = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
-            return given | {"messages": [*carried_over, *own]}
-        return given
+        if carried_over and isinstance(graph_input, dict) and "messages" in graph_input:
+            messages = graph_input["messages"]
+            if not isinstance(messages, list):
+                messages = [messages]
+            return graph_input | {"messages": [*carried_over, *messages]}
+        return graph_input
 
     async def _paused_state(self, config: RunnableConfig) -> StateSnapshot:
         if not self._graph.checkpointer:
             raise RuntimeError("The graph was interrupted, and cannot go on: compile it with a checkpointer")
         return await self._graph.aget_state(config, subgraphs=True)
 
-    def _result(self, values: Any, written: set[str] | None) -> Any:
-        """A chat's state is private, but for its output, which counts if this task wrote it. A rerun cannot tell."""
+    def _data_output(self, values: Any, written: set[str] | None) -> Any:
+        """The value of the task's data artifact, or None.
+
+        The state of a graph with messages is private, but for its declared output or its `structured_response`. Those
+        count only if this task has `written` them. That is None in a rerun, which cannot tell.
+        """
         outputs = self._graph.output_channels
         if isinstance(outputs, str) or values is None:
             return values
         result = {name: values[name] for name in outputs if name in values and name != "messages"}
-        if not self._chats:
+        if not self._has_messages:
             return result
-        result = {name: value for name, value in result.items() if written is None or name in written}
-        if "structured_response" in result or outputs == self._graph.stream_channels:
+        if written is not None:
+            result = {name: value for name, value in result.items() if name in written}
+        has_output_schema = outputs != self._graph.stream_channels
+        if "structured_response" in result or not has_output_schema:
             return result.get("structured_response")
         return result or None
 
 
+async def _update_text(
+    draft: Draft, transcript: Transcript, outcome: _Outcome, path: Path, mode: str, item: Any
+) -> None:
+    """Bring the transcript and the draft up to date with one event of the graph."""
+    if mode == "messages":
+        message, origin = item
+        await draft.extend(transcript.add_token(path, message, origin))
+    elif mode == "values" and not outcome.is_paused and not _is_interrupted(item):
+        transcript.update_state(path, item)
+        await draft.revise(transcript.text)
+
+
 def _is_interrupted(values: Any) -> bool:
-    """Such a state is sent in the middle of a step, so it lacks what the subgraphs of that step have said."""
+    """Whether a state was sent for an interrupt. That is in mid-step, so it lacks what the step's subgraphs said."""
     return isinstance(values, dict) and "__interrupt__" in values
 
 
 def _correct_earlier_turns(ctx: Context, messages: dict[str, str]) -> None:
-    """After a question, the graph may change or remove what it said before it."""
-    for artifact_id, names in ctx.state.get("artifacts", {}).items():
-        text = paragraphs(messages.get(name, "") for name in names)
+    """Update the text of the task's earlier turns. After a question, the graph may change what it said before it."""
+    for artifact_id, message_ids in ctx.state.get("artifacts", {}).items():
+        text = join_messages(messages.get(message_id, "") for message_id in message_ids)
         stored = ctx._turn.artifact(artifact_id)
         if stored is not None and stored.text != text:
             corrected = Artifact(artifact_id=artifact_id, parts=[Part(text=text)])
@@ -275,23 +343,38 @@ def _correct_earlier_turns(ctx: Context, messages: dict[str, str]) -> None:
 
 def _question(interrupts: list[Any], paused: StateSnapshot) -> str | Part:
     if interrupts:
-        return _content(interrupts[0].value)
+        return _text_or_data(interrupts[0].value)
     return f"Paused before {', '.join(paused.next)}. Any message goes on with that. To stop here, cancel the task."
 
 
-def _human(ctx: Context) -> HumanMessage:
+def _resume_command(ctx: Context) -> Command[Any] | None:
+    """The input that answers the graph's interrupt. After a breakpoint it is None, which just goes on."""
+    interrupt_id = ctx.state["asked"]
+    if not interrupt_id:
+        return None
+    answer = ctx.text if ctx.data is None else ctx.data
+    return Command(resume={interrupt_id: answer})
+
+
+def _human_message(ctx: Context) -> HumanMessage:
     parts = ctx.message.parts
-    return HumanMessage(ctx.text if all(part.kind == "text" for part in parts) else [_block(part) for part in parts])
+    if all(part.kind == "text" for part in parts):
+        return HumanMessage(ctx.text)
+    return HumanMessage([_content_block(part) for part in parts])
 
 
-def _block(part: Part) -> dict[str, Any]:
-    if part.kind in ("text", "data"):
-        return {"type": "text", "text": json.dumps(part.data, ensure_ascii=False) if part.text is None else part.text}
+def _content_block(part: Part) -> dict[str, Any]:
+    """A part as one of LangChain's content blocks. Data goes as the text of its JSON."""
+    if part.kind == "text":
+        return {"type": "text", "text": part.text}
+    if part.kind == "data":
+        return {"type": "text", "text": json.dumps(part.data, ensure_ascii=False)}
+    kind, _, _ = part.media_type.partition("/")
+    if kind not in ("image", "audio", "video"):
+        kind = "file"
     source = {"url": part.url} if part.raw is None else {"base64": base64.b64encode(part.raw).decode()}
-    kind = part.media_type.partition("/")[0]
-    media_type = part.media_type or "application/octet-stream"
-    return {"type": kind if kind in ("image", "audio", "video") else "file", "mime_type": media_type, **source}
+    return {"type": kind, "mime_type": part.media_type or "application/octet-stream", **source}
 
 
-def _content(value: Any) -> str | Part:
+def _text_or_data(value: Any) -> str | Part:
     return value if isinstance(value, str) else Part(data=to_jsonable_python(value))

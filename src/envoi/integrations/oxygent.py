@@ -1,10 +1,11 @@
-"""A drop-in for OxyGent's A2AClientAgent, which calls agents of any A2A version."""
+"""A drop-in for OxyGent's A2AClientAgent, which calls agents of any A2A version. It needs the `oxygent` extra."""
 
 import contextlib
 import json
 import sys
 import time
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
@@ -12,6 +13,7 @@ import msgspec
 
 from .. import _extras
 from .._client.client import Client
+from .._client.conversation import Conversation
 from .._client.gate import Call
 from .._client.options import SendOptions
 from .._client.reply import Reply
@@ -26,7 +28,7 @@ from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
 _extras.require("oxygent")
 
-from oxygent.oxy.agents.a2a_client_agent import A2AClientAgent as _Original
+from oxygent.oxy.agents.a2a_client_agent import A2AClientAgent as _OxyClientAgent
 from oxygent.oxy.agents.remote_agent import RemoteAgent as _OxyRemoteAgent
 from oxygent.schemas import OxyRequest, OxyResponse, OxyState
 from oxygent.utils.common_utils import EXCLUDED_HEADERS
@@ -34,13 +36,27 @@ from pydantic import PrivateAttr
 
 __all__ = ["A2AClientAgent"]
 
-# These describe the request that came in, not ours.
-_NOT_PASSED_ON = ("a2a-", "x-a2a-", "content-", "idempotency-", "transfer-", "origin", "expect", "upgrade")
+# Headers that begin with these describe the request that came in, and not ours.
+_NOT_FORWARDED = ("a2a-", "x-a2a-", "content-", "idempotency-", "transfer-", "origin", "expect", "upgrade")
 _STATES = {in_words(state): state for state in TaskState}
+_MIN_SECONDS = 0.001  # OxyGent allows a wait or a pause of zero, and a Client does not.
 
 
-class A2AClientAgent(_Original):  # type: ignore[misc]
-    """Takes the parameters of OxyGent's class and, as a Client does, `allow_credentials_to`."""
+@dataclass
+class _Progress:
+    """How far one call has come. It is filled in along the way, so that a call that fails still reports it."""
+
+    reply: Reply | None = None
+    stream_deltas: list[str] = field(default_factory=list)
+    polling: dict[str, Any] = field(default_factory=dict)
+
+
+class A2AClientAgent(_OxyClientAgent):  # type: ignore[misc]
+    """An OxyGent agent that passes each request on to an A2A agent. It takes the parameters of OxyGent's own class.
+
+    Attributes:
+        allow_credentials_to: As for a Client: other origins on the card that `headers` may be sent to.
+    """
 
     allow_credentials_to: list[str] = []
 
@@ -48,79 +64,134 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
     _polls: Counter[str] = PrivateAttr(default_factory=Counter)
 
     async def init(self) -> None:
-        self._envoi = await self._connected()
+        """Fetch the agent's card, whose description is the default for `desc`. OxyGent calls this as it starts."""
+        self._envoi = await self._new_client()
         card = await self._envoi.card()
         self.desc: str = self.desc or card.description
-        await _OxyRemoteAgent.init(self)  # only now, since it describes the agent to models by `desc`
+        await _OxyRemoteAgent.init(self)  # It comes only now, since it describes the agent to models by `desc`.
         self.org = {"children": [{"name": self.name, "type": "agent", "desc": self.desc or self.name, "children": []}]}
 
     async def cleanup(self) -> None:
+        """Close the connections to the agent."""
         if client := getattr(self, "_envoi", None):
             await client.close()
 
     async def get_task(
         self, task_id: str, metadata: dict[str, Any] | None = None, oxy_request: OxyRequest | None = None
     ) -> dict[str, Any]:
-        return _in_03(await self._envoi.get_task(task_id, metadata=metadata, headers=self._passed_on(oxy_request)))
+        """Get a task as it stands.
+
+        Args:
+            task_id: The task's id.
+            metadata: The request's metadata.
+            oxy_request: A request whose inbound headers are passed on, without credentials.
+
+        Returns:
+            The task, as the JSON of A2A 0.3.
+
+        Raises:
+            A2AError: The call has failed.
+        """
+        task = await self._envoi.get_task(task_id, metadata=metadata, headers=self._forwarded_headers(oxy_request))
+        return _as_v03_json(task)
 
     async def cancel_task(self, task_id: str, oxy_request: OxyRequest | None = None) -> dict[str, Any]:
-        return _in_03(await self._envoi.cancel_task(task_id, headers=self._passed_on(oxy_request)))
+        """Cancel a task.
+
+        Args:
+            task_id: The task's id.
+            oxy_request: A request whose inbound headers are passed on, without credentials.
+
+        Returns:
+            The task, as the JSON of A2A 0.3.
+
+        Raises:
+            A2AError: The call has failed.
+        """
+        task = await self._envoi.cancel_task(task_id, headers=self._forwarded_headers(oxy_request))
+        return _as_v03_json(task)
 
     async def resubscribe(self, task_id: str, oxy_request: OxyRequest | None = None) -> list[dict[str, Any]]:
-        updates = self._envoi.subscribe(task_id, until=ENDS_TURN, headers=self._passed_on(oxy_request))
-        return [_in_03(update.event) async for update in updates]
+        """Follow a task until it has ended or waits for its caller.
+
+        Args:
+            task_id: The task's id.
+            oxy_request: A request whose inbound headers are passed on, without credentials.
+
+        Returns:
+            Its events, as the JSON of A2A 0.3.
+
+        Raises:
+            A2AError: The call has failed.
+        """
+        updates = self._envoi.subscribe(task_id, until=ENDS_TURN, headers=self._forwarded_headers(oxy_request))
+        return [_as_v03_json(update.event) async for update in updates]
 
     async def _execute(self, oxy_request: OxyRequest) -> OxyResponse:
-        """A failure is returned, not raised: OxyGent would send the message again."""
-        extra: dict[str, Any] = {"polling": {}, "stream_deltas": [], "final_task": None}
-        key, arguments = f"_session_{self.name}", oxy_request.arguments
-        known = oxy_request.shared_data.get(key) or oxy_request.group_data.get(key) or {}
-        context_id = arguments.get("context_id") or known.get("context_id") or ""
-        goes_on = context_id == known.get("context_id") and not known.get("finished")
-        chat = self._envoi.conversation(context_id, arguments.get("task_id") or (known["task_id"] if goes_on else ""))
-        message, reply, failure = self._message(oxy_request), None, None
-        options = SendOptions(metadata=message.metadata, headers=self._passed_on(oxy_request))
+        """Run one turn. A failure is returned and not raised, since OxyGent would then send the message again."""
+        conversation = self._load_conversation(oxy_request)
+        message = self._message(oxy_request)
+        options = SendOptions(metadata=message.metadata, headers=self._forwarded_headers(oxy_request))
+        progress = _Progress()
+        failure = None
         try:
             if self.streaming:
-                async for update in chat.stream(message, **options):
-                    reply = update.reply
-                    if update.replaced:
-                        extra["stream_deltas"].clear()
-                    if update.text:
-                        extra["stream_deltas"].append(update.text)
-                        _show(update.text)
+                await _stream(conversation, message, options, progress)
             else:
-                options["until"] = list(TaskState)  # whatever the agent answers
-                reply = await chat.send(message, **options)
+                options["until"] = list(TaskState)  # Whatever the agent answers will do, since polling comes next.
+                progress.reply = await conversation.send(message, **options)
+            reply = progress.reply
             if reply is not None and reply.task is not None and self.enable_task_polling:
-                reply = await self._polled(reply, reply.task.id, oxy_request, extra["polling"])
+                progress.reply = await self._poll(reply, reply.task.id, oxy_request, progress.polling)
         except Exception as error:
             failure = error
 
-        task = reply.task if reply else None
-        extra["context_id"], extra["task_id"] = chat.context_id or None, task.id if task else None
-        if task is not None:
-            extra["final_task"], extra["state"] = _in_03(task), in_words(task.status.state)
-        session = {"context_id": chat.context_id, "task_id": task.id if task else chat.save()["task_id"]}
-        # The second outlasts this request: OxyGent carries it along `from_trace_id`.
-        session_now = {**session, "finished": bool(task and task.status.state.is_terminal)}
-        oxy_request.shared_data[key] = oxy_request.group_data[key] = session_now
-        if failure is not None or reply is None:
+        extra = _extra(conversation, progress)
+        self._save_conversation(oxy_request, conversation, progress.reply)
+        if failure is not None or progress.reply is None:
             return OxyResponse(state=OxyState.FAILED, output=f"The call to {self.name} failed: {failure}", extra=extra)
-        state, output = _outcome(reply)
+        state, output = _outcome(progress.reply)
         return OxyResponse(state=state, output=output, extra=extra)
 
-    async def _polled(self, reply: Reply, task_id: str, oxy_request: OxyRequest, report: dict[str, Any]) -> Reply:
-        until = INTERRUPTED | {_STATES[name] for name in map(str.lower, self.task_terminal_states) if name in _STATES}
-        began, report["poll_state"], self._polls[task_id] = time.monotonic(), in_words(reply.state), 0
+    def _session_key(self) -> str:
+        return f"_session_{self.name}"
+
+    def _load_conversation(self, oxy_request: OxyRequest) -> Conversation:
+        """The conversation that the request's arguments name, or else that of this agent's last call."""
+        key = self._session_key()
+        session = oxy_request.shared_data.get(key) or oxy_request.group_data.get(key) or {}
+        context_id = oxy_request.arguments.get("context_id") or session.get("context_id") or ""
+        task_id = oxy_request.arguments.get("task_id") or ""
+        if not task_id and context_id == session.get("context_id") and not session.get("finished"):
+            task_id = session["task_id"]
+        return self._envoi.conversation(context_id, task_id)
+
+    def _save_conversation(self, oxy_request: OxyRequest, conversation: Conversation, reply: Reply | None) -> None:
+        task = reply.task if reply else None
+        session = {
+            "context_id": conversation.context_id,
+            "task_id": task.id if task else conversation.save()["task_id"],
+            "finished": task is not None and task.status.state.is_terminal,
+        }
+        key = self._session_key()
+        oxy_request.shared_data[key] = session
+        oxy_request.group_data[key] = session  # It outlasts this request: OxyGent carries it along `from_trace_id`.
+
+    async def _poll(self, reply: Reply, task_id: str, oxy_request: OxyRequest, report: dict[str, Any]) -> Reply:
+        """Wait for the task to ask or to reach one of `task_terminal_states`. `report` is told how that went."""
+        state_names = [name.lower() for name in self.task_terminal_states]
+        until = INTERRUPTED | {_STATES[name] for name in state_names if name in _STATES}
+        began = time.monotonic()
+        report["poll_state"] = in_words(reply.state)
+        self._polls[task_id] = 0
         try:
             if reply.message is None and not reply.state.is_terminal and reply.state not in until:
                 reply = await self._envoi.wait(
                     reply,
                     until=until,
-                    timeout=max(self.task_poll_max_wait_seconds, 0.001),
-                    poll_interval=max(self.task_poll_interval_seconds, 0.001),
-                    headers=self._passed_on(oxy_request),
+                    timeout=max(self.task_poll_max_wait_seconds, _MIN_SECONDS),
+                    poll_interval=max(self.task_poll_interval_seconds, _MIN_SECONDS),
+                    headers=self._forwarded_headers(oxy_request),
                 )
             report["poll_state"] = in_words(reply.state)
             return reply
@@ -132,83 +203,138 @@ class A2AClientAgent(_Original):  # type: ignore[misc]
             report["poll_wait_seconds"] = round(time.monotonic() - began, 3)
 
     def _intercept(self, call: Call) -> None:
+        """Make a plain send block although any state will do, and count the polls for each task."""
         if call.operation == SEND.name and not self.streaming:
-            call.request.configuration.return_immediately = False  # it blocks, although any state will do
+            call.request.configuration.return_immediately = False
         if call.operation == GET.name and call.request.id in self._polls:
             self._polls[call.request.id] += 1
 
-    async def _connected(self) -> Client:
+    async def _new_client(self) -> Client:
         options: dict[str, Any] = {
             "binding": [JSONRPC, HTTP_JSON],
-            "headers": _sendable(self.headers),
+            "headers": _clean_headers(self.headers),
             "metadata": self.metadata,
             "timeout": self.timeout,
             "stream_suffix": "/stream" if self.append_stream_suffix_to_url else "",
             "allow_credentials_to": self.allow_credentials_to,
             "interceptors": [self._intercept],
         }
-        if not self.agent_card_url:
-            usual = f"/{(self.card_path or '').lstrip('/')}" in (*CARD_PATHS, "/")  # then each of them is tried
-            return Client(str(self.server_url), card_path=None if usual else self.card_path, **options)
-        # Calls go where the card was found, with its query.
-        url = urlsplit(self.agent_card_url)
-        base, marker, _ = url.path.partition("/.well-known/")
-        if not marker:
-            async with Client(self.agent_card_url, **options) as finder:
-                base = urlsplit((await finder.card()).supported_interfaces[0].url).path
-        endpoint = urlunsplit(url._replace(path=base + "/" if marker else base, fragment=""))
-        return Client(self.agent_card_url, endpoint=endpoint, **options)
+        if self.agent_card_url:
+            endpoint = await _endpoint_for(self.agent_card_url, options)
+            return Client(self.agent_card_url, endpoint=endpoint, **options)
+        card_path = self.card_path
+        if f"/{(card_path or '').lstrip('/')}" in (*CARD_PATHS, "/"):
+            card_path = None  # It is one of the usual places, so each of them is tried.
+        return Client(str(self.server_url), card_path=card_path, **options)
 
     def _message(self, oxy_request: OxyRequest) -> Message:
         arguments = oxy_request.arguments
-        own, references = (
-            arguments.get("metadata"),
-            arguments.get("reference_task_ids") or arguments.get("referenceTaskIds"),
-        )
+        metadata = dict(self.metadata)
+        if isinstance(arguments.get("metadata"), dict):
+            metadata |= arguments["metadata"]
+        references = arguments.get("reference_task_ids") or arguments.get("referenceTaskIds")
+        if not isinstance(references, list):
+            references = []
         return Message(
             parts=[Part(text=oxy_request.get_query() or json.dumps(arguments, ensure_ascii=False))],
-            metadata={**self.metadata, **(own if isinstance(own, dict) else {})} or None,
-            reference_task_ids=[str(each) for each in references if each] if isinstance(references, list) else [],
+            metadata=metadata or None,
+            reference_task_ids=[str(task_id) for task_id in references if task_id],
         )
 
-    def _passed_on(self, oxy_request: OxyRequest | None) -> dict[str, str]:
+    def _forwarded_headers(self, oxy_request: OxyRequest | None) -> dict[str, str]:
         """The headers that OxyGent's own caller sent, less credentials and those that `headers` sets."""
-        inbound = _sendable(oxy_request and oxy_request.get_shared_data("_headers", {}))
-        own = set(map(str.lower, self.headers))
-        return {
-            name: value
-            for name, value in inbound.items()
-            if value.isascii()
-            and not (looks_secret(name.lower()) or name.lower().startswith(_NOT_PASSED_ON) or name.lower() in own)
-        }
+        if oxy_request is None:
+            return {}
+        inbound = _clean_headers(oxy_request.get_shared_data("_headers", {}))
+        own_names = {name.lower() for name in self.headers}
+        forwarded = {}
+        for name, value in inbound.items():
+            lowered = name.lower()
+            is_withheld = looks_secret(lowered) or lowered.startswith(_NOT_FORWARDED) or lowered in own_names
+            if value.isascii() and not is_withheld:
+                forwarded[name] = value
+        return forwarded
 
 
-def _sendable(headers: Any) -> dict[str, str]:
-    """As text, and without those that OxyGent never passes on."""
-    pairs = headers.items() if isinstance(headers, dict) else ()
-    present = {str(name): str(value) for name, value in pairs if name and value is not None}
+async def _endpoint_for(card_url: str, options: dict[str, Any]) -> str:
+    """Where calls go: to the host that has the card, with the query of the card's URL.
+
+    The path is the one above `/.well-known/` or, for a card that is elsewhere, that of its first interface.
+    """
+    url = urlsplit(card_url)
+    base, well_known, _ = url.path.partition("/.well-known/")
+    if well_known:
+        path = base + "/"
+    else:
+        async with Client(card_url, **options) as client:
+            card = await client.card()
+        path = urlsplit(card.supported_interfaces[0].url).path
+    return urlunsplit(url._replace(path=path, fragment=""))
+
+
+async def _stream(conversation: Conversation, message: Message, options: SendOptions, progress: _Progress) -> None:
+    async for update in conversation.stream(message, **options):
+        progress.reply = update.reply
+        if update.replaced:
+            progress.stream_deltas.clear()
+        if update.text:
+            progress.stream_deltas.append(update.text)
+            _echo(update.text)
+
+
+def _clean_headers(headers: Any) -> dict[str, str]:
+    """The headers as text, without those that OxyGent never passes on."""
+    if not isinstance(headers, dict):
+        return {}
+    present = {str(name): str(value) for name, value in headers.items() if name and value is not None}
     return {name: value for name, value in present.items() if name.lower() not in EXCLUDED_HEADERS}
 
 
-def _show(text: str) -> None:
-    with contextlib.suppress(UnicodeError, OSError):  # only an echo, which must not cost the answer
+def _echo(text: str) -> None:
+    """Print streamed text. A failure to print is ignored, since it must not cost the answer."""
+    with contextlib.suppress(UnicodeError, OSError):
         print(inert(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
+def _extra(conversation: Conversation, progress: _Progress) -> dict[str, Any]:
+    """The `extra` of the response."""
+    extra: dict[str, Any] = {
+        "polling": progress.polling,
+        "stream_deltas": progress.stream_deltas,
+        "final_task": None,
+        "context_id": conversation.context_id or None,
+        "task_id": None,
+    }
+    task = progress.reply.task if progress.reply else None
+    if task is not None:
+        extra.update(final_task=_as_v03_json(task), task_id=task.id, state=in_words(task.status.state))
+    return extra
+
+
 def _outcome(reply: Reply) -> tuple[OxyState, str]:
-    text = reply.text.strip() or ("" if reply.data is None else json.dumps(reply.data, ensure_ascii=False))
-    said = words_of(reply.message) if reply.message else ""
-    if reply.state.is_interrupted or (reply.state is TaskState.COMPLETED and reply.task is not None):
-        return OxyState.COMPLETED, "\n".join(dict.fromkeys(filter(None, [text, said.strip()])))
-    if reply.state is TaskState.COMPLETED or (reply.message and not reply.state.is_terminal):
+    """The state and the output of the response. A question counts as completed, and is part of the output."""
+    text = reply.text.strip()
+    if not text and reply.data is not None:
+        text = json.dumps(reply.data, ensure_ascii=False)
+    closing_text = words_of(reply.message) if reply.message else ""
+    if reply.task is None:
         return OxyState.COMPLETED, text
+    if reply.state.is_interrupted or reply.state is TaskState.COMPLETED:
+        lines = [text]
+        if closing_text.strip() != text:
+            lines.append(closing_text.strip())
+        return OxyState.COMPLETED, "\n".join(line for line in lines if line)
     if not reply.state.is_terminal:
+        if reply.message:
+            return OxyState.COMPLETED, text
         return OxyState.RUNNING, f"The task is still {in_words(reply.state)}."
     state = OxyState.CANCELED if reply.state is TaskState.CANCELED else OxyState.FAILED
-    return state, f"The task ended as {in_words(reply.state)}" + (f": {said}" if said else ".")
+    ending = f": {closing_text}" if closing_text else "."
+    return state, f"The task ended as {in_words(reply.state)}{ending}"
 
 
-def _in_03(event: Event) -> dict[str, Any]:
-    """OxyGent's methods return 0.3's JSON."""
+def _as_v03_json(event: Event) -> dict[str, Any]:
+    """An event as the JSON of A2A 0.3, which is what OxyGent's methods return."""
     status = getattr(event, "status", None)
-    return TAGGED.event(msgspec.to_builtins(wrapped(event)), final=bool(status and status.state in ENDS_TURN))
+    is_final = status is not None and status.state in ENDS_TURN
+    return TAGGED.event(msgspec.to_builtins(wrapped(event)), final=is_final)

@@ -21,9 +21,10 @@ from ..._agents.context import Context
 from ..._engine.dialogue import retried_by
 from ..._protocol.tasks import TaskState
 
-TASK_KEY = "a2a_task_id"  # in the metadata of each checkpoint
+TASK_KEY = "a2a_task_id"  # Each checkpoint's metadata has its task's id under this key.
 
 _LEFT_OUT = "(This message was left out, because the tasks that had it failed.)"
+_NO_RESULT = "The task ended before it could use this call's result. The call may have taken effect."
 
 
 class Start(NamedTuple):
@@ -41,14 +42,16 @@ async def saved_state(graph: Pregel[Any, Any, Any, Any], config: RunnableConfig)
     history = [state async for state in graph.aget_state_history(config, limit=1)]
     if not history:
         return await graph.aget_state(config)
-    tasks = [
-        task._replace(state=await saved_state(graph, task.state)) if isinstance(task.state, dict) else task
-        for task in history[0].tasks
-    ]
-    return history[0]._replace(tasks=tuple(tasks))
+    (latest,) = history
+    tasks = []
+    for task in latest.tasks:
+        if isinstance(task.state, dict):  # It is the config of a subgraph's checkpoint.
+            task = task._replace(state=await saved_state(graph, task.state))
+        tasks.append(task)
+    return latest._replace(tasks=tuple(tasks))
 
 
-async def id_in_the_thread(ctx: Context) -> str:
+async def original_task_id(ctx: Context) -> str:
     """The id that this task's checkpoints have. For a retry it is that of the task which came first."""
     task_id = retried_by(ctx.task)
     if not task_id:
@@ -60,15 +63,12 @@ async def id_in_the_thread(ctx: Context) -> str:
 
 
 async def start_of_task(graph: Pregel[Any, Any, Any, Any], now: StateSnapshot, ctx: Context) -> Start:
+    """Where a new task starts: at the latest checkpoint `now`, or before the last task if that has failed."""
     if not await _has_failed(now, ctx):
         return Start(None, _results_for_open_calls(_messages(now)))
-    before, with_input = await beginning_of_task(graph, now)
+    before, with_input = await first_checkpoints(graph, now)
     await _rewind_subgraphs(graph, now)
-    carried_before = {getattr(each, "id", None) for each in _up_to_last_tool_call(_added(before, with_input))}
-    kept = [
-        HumanMessage(_LEFT_OUT, id=each.id) if isinstance(each, HumanMessage) and each.id in carried_before else each
-        for each in _up_to_last_tool_call(_added(before, now))
-    ]
+    kept = _messages_to_carry_over(before, with_input, now)
     closing = _results_for_open_calls([*_messages(before), *kept])
     # Providers want each result right after its call, and the calls that `before` left open come first.
     earlier_calls = _call_ids(_messages(before))
@@ -89,7 +89,7 @@ def awaits_input(state: StateSnapshot) -> bool:
     return state.next == (START,)
 
 
-async def beginning_of_task(
+async def first_checkpoints(
     graph: Pregel[Any, Any, Any, Any], state: StateSnapshot
 ) -> tuple[StateSnapshot, StateSnapshot]:
     """For the task that made `state`: the checkpoint from before its input, and the first one that has the input."""
@@ -104,25 +104,41 @@ async def beginning_of_task(
     return state, with_input
 
 
+def _messages_to_carry_over(before: StateSnapshot, with_input: StateSnapshot, now: StateSnapshot) -> list[Any]:
+    """The failed task's messages up to its last tool call. A caller's message is carried over only once."""
+    carried_before = _ids_of(_up_to_last_tool_call(_messages_added(before, with_input)))
+    kept = []
+    for message in _up_to_last_tool_call(_messages_added(before, now)):
+        if isinstance(message, HumanMessage) and message.id in carried_before:
+            message = HumanMessage(_LEFT_OUT, id=message.id)
+        kept.append(message)
+    return kept
+
+
 async def _has_failed(now: StateSnapshot, ctx: Context) -> bool:
     """Whether the thread's last task failed halfway. A canceled one did nothing wrong, so its messages stay."""
     if not now.tasks or task_of(now) is None:
         return False
-    task_id, state = task_of(now), None
+    task_id = task_of(now)
+    state = None
     for task in await ctx.conversation():
         if task_id in (task.id, retried_by(task)):  # Of a task and its retries, the last one counts.
-            task_id, state = task.id, task.status.state
+            task_id = task.id
+            state = task.status.state
     if state is not None:
         return state is TaskState.FAILED
-    return any(each.error for each in now.tasks)  # the store no longer has the task
+    return any(each.error for each in now.tasks)  # The store no longer has the task, so the checkpoint decides.
 
 
 async def _rewind_subgraphs(graph: Pregel[Any, Any, Any, Any], state: StateSnapshot) -> None:
-    """A subgraph with a memory of its own goes on from its latest checkpoint, even when its parent is forked."""
+    """Take each subgraph back to where it stood before the task that made `state`.
+
+    A subgraph with a memory of its own goes on from its latest checkpoint, even when its parent is forked.
+    """
     for task in state.tasks:
         if isinstance(task.state, StateSnapshot) and task_of(task.state) == task_of(state):
             await _rewind_subgraphs(graph, task.state)
-            before, _ = await beginning_of_task(graph, task.state)
+            before, _ = await first_checkpoints(graph, task.state)
             await graph.aupdate_state(before.config, None, as_node="__copy__")
 
 
@@ -130,29 +146,38 @@ def _messages(state: StateSnapshot) -> list[Any]:
     return list(state.values.get("messages", ())) if isinstance(state.values, dict) else []
 
 
-def _added(before: StateSnapshot, after: StateSnapshot) -> list[Any]:
-    known = {getattr(each, "id", None) for each in _messages(before)}
+def _ids_of(messages: list[Any]) -> set[str | None]:
+    return {getattr(message, "id", None) for message in messages}
+
+
+def _messages_added(before: StateSnapshot, after: StateSnapshot) -> list[Any]:
+    known = _ids_of(_messages(before))
     return [each for each in _messages(after) if getattr(each, "id", None) not in known]
 
 
 def _up_to_last_tool_call(messages: list[Any]) -> list[Any]:
-    """With the results of that call only if a model has gone on from them, which shows that it can take them."""
+    """The messages up to the last that calls a tool.
+
+    That call's results are included only if a model has gone on from them, which shows that it can take them.
+    """
     calls = [at for at, each in enumerate(messages) if isinstance(each, AIMessage) and each.tool_calls]
     if not calls:
         return []
-    kept, rest = messages[: calls[-1] + 1], messages[calls[-1] + 1 :]
+    end = calls[-1] + 1
+    kept, rest = messages[:end], messages[end:]
     if any(isinstance(each, AIMessage) for each in rest):
         return kept + [each for each in rest if isinstance(each, ToolMessage)]
     return kept
 
 
 def _results_for_open_calls(messages: Sequence[Any]) -> list[ToolMessage]:
-    """Models refuse a history with a call that has no result, which a canceled or failed task leaves."""
+    """An error result for each tool call that has none.
+
+    A canceled or failed task leaves such calls, and models refuse a history that has them.
+    """
     answered = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
-    notice = "The task ended before it could use this call's result. The call may have taken effect."
-    return [
-        ToolMessage(notice, tool_call_id=each, status="error") for each in _call_ids(messages) if each not in answered
-    ]
+    open_calls = [call_id for call_id in _call_ids(messages) if call_id not in answered]
+    return [ToolMessage(_NO_RESULT, tool_call_id=call_id, status="error") for call_id in open_calls]
 
 
 def _call_ids(messages: Sequence[Any]) -> list[str | None]:

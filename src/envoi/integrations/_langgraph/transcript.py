@@ -19,7 +19,7 @@ _BETWEEN_MESSAGES = "\n\n"
 
 
 class Transcript:
-    """Reads a graph's events.
+    """Builds a turn's text from a graph's events.
 
     Args:
         earlier: The ids of messages from before the turn.
@@ -31,69 +31,86 @@ class Transcript:
         self._held = set(held)
         self._earlier = set(earlier) - self._held
         self._rerun = rerun
-        self._begun: set[Path] = set()
-        self._passed_in: set[str] = set()  # messages that a subgraph was given, such as examples for its model
-        self._states: dict[Path, dict[str, str]] = {}  # the text of each message, by id
-        self._speaker: tuple[Path, str] | None = None  # the node whose tokens are shown
-        self._tokens: dict[str, list[str]] = {}  # by message id
+        self._started_paths: set[Path] = set()
+        self._passed_in: set[str] = set()  # A subgraph was given these messages, such as examples for its model.
+        self._states: dict[Path, dict[str, str]] = {}  # Each state has the text of its messages, by their ids.
+        self._streaming_node: tuple[Path, str] | None = None  # Only this node's tokens are shown.
+        self._tokens: dict[str, list[str]] = {}  # The key is the id of the message that they will make.
 
     @property
     def text(self) -> str:
-        return paragraphs([*self.new_messages().values(), *map("".join, self._tokens.values())])
+        """The turn's finished messages, and then those that are being streamed."""
+        streamed = ["".join(tokens) for tokens in self._tokens.values()]
+        return join_messages([*self.new_messages().values(), *streamed])
 
     def messages(self) -> dict[str, str]:
         """The text of each AI message in the state, by id, whichever turn it is from."""
-        return {name: text for state in self._states.values() for name, text in state.items()}
+        messages: dict[str, str] = {}
+        for state in self._states.values():
+            messages |= state
+        return messages
 
     def new_messages(self) -> dict[str, str]:
-        return {name: text for name, text in self.messages().items() if name not in self._earlier}
+        """The same for this turn's messages alone."""
+        return {message_id: text for message_id, text in self.messages().items() if message_id not in self._earlier}
 
-    def take_token(self, path: Path, message: Any, origin: Mapping[str, Any]) -> str:
-        """What the token adds to the end of `text`."""
+    def add_token(self, path: Path, message: Any, origin: Mapping[str, Any]) -> str:
+        """Take a model's token, and return what it adds to the end of `text`."""
         node = origin.get("langgraph_checkpoint_ns", "")
-        if not (isinstance(message, AIMessageChunk) and message.text) or _is_in_a_tool(node.split("|")):
+        if not isinstance(message, AIMessageChunk) or not message.text or _is_in_a_tool(node.split("|")):
             return ""
-        self._speaker = self._speaker or (path, node)
-        if self._speaker != (path, node):  # it runs beside another node, and is heard when their step ends
-            return ""
-        name = message.id or ""
-        if name not in self._tokens:
+        if self._streaming_node is None:
+            self._streaming_node = (path, node)
+        if self._streaming_node != (path, node):
+            return ""  # It runs beside that node, and its message is shown when their step ends.
+        message_id = message.id or ""
+        if message_id not in self._tokens:
             separator = _BETWEEN_MESSAGES if self.text else ""
-            self._tokens[name] = [message.text]
+            self._tokens[message_id] = [message.text]
             return separator + message.text
-        self._tokens[name].append(message.text)
-        return str(message.text) if name == next(reversed(self._tokens)) else ""
+        self._tokens[message_id].append(message.text)
+        is_last_message = message_id == next(reversed(self._tokens))
+        return str(message.text) if is_last_message else ""
 
-    def take_state(self, path: Path, values: Any) -> None:
-        """The graph at `path` has begun or ended a step, so nothing within it is still running."""
+    def update_state(self, path: Path, values: Any) -> None:
+        """Take the state of the graph at `path`, which has begun or ended a step. Nothing within it still runs."""
         if _is_in_a_tool(path):
             return
         # A first state is only input. In a rerun it also has output, which the task has rolled back.
-        if path not in self._begun and not self._rerun:
+        if path not in self._started_paths and not self._rerun:
             given = ai_message_ids(values) - self.messages().keys() - self._earlier - self._held
-            (self._passed_in if path else self._earlier).update(given)
-        self._begun.add(path)
+            if path:
+                self._passed_in |= given
+            else:
+                self._earlier |= given
+        self._started_paths.add(path)
         self._replace(path, values)
 
-    def take_paused(self, state: StateSnapshot, path: Path = ()) -> None:
-        """The graph has stopped at a question, and so may subgraphs within it."""
+    def update_from_paused(self, state: StateSnapshot, path: Path = ()) -> None:
+        """Take the state of a graph that has stopped at a question, and of the subgraphs that have stopped with it."""
         self._replace(path, state.values)
         for task in state.tasks:
             inner = (*path, f"{task.name}:{task.id}")
             if isinstance(task.state, StateSnapshot) and task.result is None and not _is_in_a_tool(inner):
-                self.take_paused(task.state, inner)
+                self.update_from_paused(task.state, inner)
 
     def _replace(self, path: Path, values: Any) -> None:
-        said = {each.id or "": str(each.text) for each in _ai_messages(values)}
+        """Put a graph's messages in the place of its earlier ones, of its subgraphs' and of their tokens."""
+        texts = {message.id or "": str(message.text) for message in _ai_messages(values)}
         if path:
-            said = {name: text for name, text in said.items() if name not in self._passed_in}
+            texts = {message_id: text for message_id, text in texts.items() if message_id not in self._passed_in}
         self._states = {other: state for other, state in self._states.items() if not _is_below(other, path)}
-        self._states[path] = said
-        if self._speaker and self._speaker[0][: len(path)] == path:
-            self._speaker, self._tokens = None, {}
+        self._states[path] = texts
+        if self._streaming_node is None:
+            return
+        streaming_path, _ = self._streaming_node
+        if streaming_path == path or _is_below(streaming_path, path):
+            self._streaming_node = None
+            self._tokens = {}
 
 
 def ai_message_ids(values: Any) -> set[str]:
+    """The ids of the AI messages in a graph's state."""
     return {each.id or "" for each in _ai_messages(values)}
 
 
@@ -102,7 +119,8 @@ def _ai_messages(values: Any) -> list[AIMessage]:
     return [each for each in messages if isinstance(each, AIMessage)]
 
 
-def paragraphs(texts: Iterable[str]) -> str:
+def join_messages(texts: Iterable[str]) -> str:
+    """The texts as the paragraphs of one. Empty ones are left out."""
     return _BETWEEN_MESSAGES.join(filter(None, texts))
 
 
@@ -111,5 +129,5 @@ def _is_below(path: Path, parent: Path) -> bool:
 
 
 def _is_in_a_tool(path: Iterable[str]) -> bool:
-    """A model that a tool calls speaks to that tool."""
+    """Whether the path leads into a tool. A model that a tool calls speaks to that tool, and not to the caller."""
     return any(step.startswith("tools:") for step in path)

@@ -20,28 +20,29 @@ _PYTHON_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool
 def typed_function(tool: SkillTool, call: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]) -> Tool:
     """A function with the skill's parameters, which passes `call` the arguments as the agent names them."""
     fields: dict[str, Field] = {}
-    for field in sorted(fields_of(tool.schema), key=lambda each: not each.is_required):
+    required_first = sorted(fields_of(tool.schema), key=lambda field: not field.is_required)
+    for field in required_first:
         fields[_python_name(field.name, fields)] = field
     signature = inspect.Signature([_parameter(name, field, tool.schema) for name, field in fields.items()])
 
     async def function(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        given = signature.bind(*args, **kwargs).arguments
-        # A framework fills in the defaults, and None stands for one that the schema does not give.
-        chosen = {name: value for name, value in given.items() if value is not signature.parameters[name].default}
-        return await call({fields[name].name: value for name, value in chosen.items()})
+        arguments = {}
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            # Defaults are not sent: a framework fills them in, and None stands for one that the schema does not give.
+            if value is not signature.parameters[name].default:
+                arguments[fields[name].name] = value
+        return await call(arguments)
 
-    described = [(name, field.schema.get("description")) for name, field in fields.items()]
-    lines = [f"    {name}: {' '.join(str(text).split())}" for name, text in described if text]
     function.__name__ = function.__qualname__ = tool.name
-    function.__doc__ = "\n".join([tool.description, "", "Args:", *lines] if lines else [tool.description])
+    function.__doc__ = _docstring(tool.description, fields)
     function.__signature__ = signature.replace(return_annotation=dict[str, Any])  # type: ignore[attr-defined]
     function.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
     function.__annotations__["return"] = dict[str, Any]
     return function
 
 
-class _Published:
-    """In an `Annotated`, it makes Pydantic give this schema. LangChain and Pydantic AI both ask Pydantic."""
+class _FixedSchema:
+    """In an `Annotated`, it makes Pydantic report this schema. LangChain and Pydantic AI both ask Pydantic."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -50,28 +51,53 @@ class _Published:
         return _without_references(self._schema)
 
 
+def _docstring(description: str, fields: dict[str, Field]) -> str:
+    """A docstring in Google's style, from which frameworks take the description of each parameter."""
+    lines = []
+    for name, field in fields.items():
+        if text := field.schema.get("description"):
+            lines.append(f"    {name}: {' '.join(str(text).split())}")
+    if not lines:
+        return description
+    return "\n".join([description, "", "Args:", *lines])
+
+
 def _parameter(name: str, field: Field, root: Schema) -> inspect.Parameter:
-    kinds = {str(option.get("type")) for option in options_in(field.schema, root)}
-    annotation: Any = _PYTHON_TYPES.get(kinds.pop(), Any) if len(kinds) == 1 else Any
+    annotation = _python_type(field.schema, root)
     default = inspect.Parameter.empty if field.is_required else field.schema.get("default")
+    if default is None:
+        annotation = annotation | None
     return inspect.Parameter(
         name,
         inspect.Parameter.POSITIONAL_OR_KEYWORD,
         default=default,
-        annotation=Annotated[annotation | None if default is None else annotation, _Published(field.schema)],
+        annotation=Annotated[annotation, _FixedSchema(field.schema)],
     )
 
 
+def _python_type(schema: Schema, root: Schema) -> Any:
+    """The plain type of a schema's values, or Any if they may have several."""
+    json_types = {str(option.get("type")) for option in options_in(schema, root)}
+    if len(json_types) != 1:
+        return Any
+    return _PYTHON_TYPES.get(json_types.pop(), Any)
+
+
 def _python_name(name: str, taken: dict[str, Field]) -> str:
+    """A parameter's name that Python and the frameworks allow, and that is not taken."""
     name = re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_")
-    name = name if name.isidentifier() and not name.startswith("model_") else f"argument_{name}"
+    if not name.isidentifier() or name.startswith("model_"):
+        name = f"argument_{name}"
     while keyword.iskeyword(name) or name in _RESERVED or name in taken:
         name += "_"
     return name
 
 
 def _without_references(value: Any) -> Any:
-    """A copy. Pydantic refuses a reference that is not its own, so a class that contains itself is cut off there."""
+    """A copy of a schema without its references, since Pydantic refuses one that is not its own.
+
+    So the schema of a class that contains itself is cut off there.
+    """
     if isinstance(value, list):
         return list(map(_without_references, value))
     if not isinstance(value, dict):
