@@ -1,7 +1,6 @@
 """Testing an agent that waits, in milliseconds: a server with a clock of its own, and a check of its replays."""
 
-from ._check import check_replays
-from ._resources import replace_resources
-from ._server import TestServer
+from ._replays import check_replays
+from ._server import TestServer, replace_resources
 
 __all__ = ["TestServer", "check_replays", "replace_resources"]

@@ -1,4 +1,4 @@
-"""A store in memory whose clock stands still, and that tells of each write."""
+"""The clock and the store of a TestServer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,18 +10,23 @@ from .._stores.records import NEVER, Write
 
 
 class Clock:
-    """The stores of a server and of its children share it."""
+    """A time in microseconds that moves only when it is set. The stores of a server and of its children share one."""
 
     def __init__(self) -> None:
         self.now = clock()
 
 
 class ClockedStore(MemoryStore):
-    """See the module's overview."""
+    """A store in memory that goes by a Clock, and lets a test see its writes and its queues.
+
+    Attributes:
+        visible_writes: How many writes have had events or, as a cancel has, no guard.
+        on_write: Is called with each write once that is committed.
+    """
 
     def __init__(self, time: Clock) -> None:
         super().__init__()
-        self.events = 0  # How many writes have had any.
+        self.visible_writes = 0
         self.on_write: Callable[[Write], None] | None = None
         self._time = time
 
@@ -34,28 +39,32 @@ class ClockedStore(MemoryStore):
     async def commit(self, writes: Sequence[Write]) -> Sequence[Any]:
         outcomes = await super().commit(writes)
         for write in writes:
-            self.events += bool(write.events) or write.guard is None
+            if write.events or write.guard is None:
+                self.visible_writes += 1
             if self.on_write is not None:
                 self.on_write(write)
         return outcomes
 
     def next_timer(self) -> int:
         """When the first paused task is due."""
-        return self._table.sleeping[0][0] if self._table.sleeping else NEVER
+        if not self._table.sleeping:
+            return NEVER
+        wake_at, _ = self._table.sleeping[0]
+        return wake_at
 
     def has_work(self) -> bool:
         """Whether a task could be claimed."""
         return any(any(self._table.queued(caller)) for caller in self._table.queue_lengths)
 
     def held_ids(self) -> set[str]:
-        """Of the tasks that are under this process's name."""
+        """The ids of the tasks that are under this process's name."""
         return set(self._table.held)
 
     def task_ids(self) -> list[str]:
-        """Of all its tasks, the oldest first."""
+        """The ids of all its tasks, the oldest first."""
         return list(self._table.rows)
 
     def wake_all(self) -> None:
-        """Those that have nothing to go on with pause again."""
+        """Wake every paused task. Those that have nothing to go on with pause again."""
         for _, task_id in list(self._table.sleeping):
             self._change_unsaved(task_id, rows.woken)
