@@ -79,7 +79,7 @@ def test_long_code_within_another_block_stays_code_and_ends_where_it_should(befo
 
 
 def test_what_is_beyond_the_limit_stays_text(monkeypatch):
-    monkeypatch.setattr(markdown, "_MOST_CHARACTERS", 10)
+    monkeypatch.setattr(markdown, "_MAX_CHARACTERS", 10)
     first, *_, last = rendered("**a** <b>\n\n" * 1000)
     assert "<strong>a</strong>" in first
     assert "**a** &lt;b&gt;" in last

@@ -31,7 +31,7 @@ async def test_each_task_that_has_ended_is_in_the_bar_of_its_time(oldest, since,
 
 
 async def test_it_says_if_it_has_not_counted_all(monkeypatch):
-    monkeypatch.setattr(outcomes, "MOST_TASKS", 2)
+    monkeypatch.setattr(outcomes, "MAX_TASKS", 2)
     assert (await counted([(0, TaskState.FAILED)] * 2))[1]["cutAt"] is None
     _, chart = await counted([(0, TaskState.FAILED)] * 3)
     assert (chart["cutAt"], sum(bar.total() for bar in chart["bars"])) == (2, 2)

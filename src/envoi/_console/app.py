@@ -55,7 +55,7 @@ class Body:
         return chunk
 
     async def first_line(self, kind: type[T]) -> T:
-        """It raises ValueError if that is not the JSON of a `kind`."""
+        """Read the first line as the JSON of a `kind`. It raises ValueError if it is not."""
         line = bytearray()
         async for chunk in self:
             own, line_break, self._left_over = chunk.partition(b"\n")
@@ -78,8 +78,11 @@ class PageCall:
         self._has_begun = False
         self._unsent: list[bytes] = []
 
-    async def tell(self, line: object) -> None:
-        """Lines are held back until the body has been read, since a browser or a proxy may else stop sending it."""
+    async def emit(self, line: object) -> None:
+        """Send the page one line of JSON.
+
+        Lines are held back until the body has been read, since a browser or a proxy may else stop sending it.
+        """
         self._unsent.append(protojson.encode(line) + b"\n")
         if self.body.is_read.is_set():
             await self._flush(more=True)
@@ -103,17 +106,18 @@ class PageCall:
         try:
             await route(self)
         except (A2AError, ValueError) as error:
-            await self.tell({"error": {"kind": "refused", "message": str(error)}})
-        async for _ in self.body:
+            await self.emit({"error": {"kind": "refused", "message": str(error)}})
+        async for _ in self.body:  # The route may have left some of the body unread.
             pass
 
     async def _until_the_page_leaves(self) -> None:
+        """Wait for a disconnect, and meanwhile keep the answer alive with empty lines."""
         await self.body.is_read.wait()
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
                     return await until_disconnect(self._receive)
-            await self.tell({})
+            await self.emit({})
 
     async def _flush(self, *, more: bool) -> None:
         if not self._has_begun:
@@ -121,7 +125,8 @@ class PageCall:
             headers = {**_HEADERS, "content-type": "application/x-ndjson"}
             listed = [(name.encode(), value.encode()) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": listed})
-        body, self._unsent = b"".join(self._unsent), []
+        body = b"".join(self._unsent)
+        self._unsent = []
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
 
@@ -143,7 +148,8 @@ class PageApp:
                     self._files[f"{folder}/{file.name}"] = file.read_bytes(), media_type
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, name = Request(scope, receive), scope["path"].removeprefix(self.prefix)
+        request = Request(scope, receive)
+        name = scope["path"].removeprefix(self.prefix)
         response = self._plain_answer(request, name)
         if response is None:
             await PageCall(request, send).answer(self._routes[name])
@@ -155,7 +161,8 @@ class PageApp:
         """A file, a redirect or a refusal. None lets the request through to its route."""
         if self._addresses.checks_host and not self._addresses.accepts(request.headers.get("host", "")):
             return PlainTextResponse("This console does not go by that name", 421)
-        if name == self.prefix.rstrip("/") and name:
+        lacks_last_slash = bool(name) and name == self.prefix.rstrip("/")
+        if lacks_last_slash:
             return Response(status_code=307, headers={"location": f"{name.rpartition('/')[2]}/"})
         if request.method == "GET" and name in self._files:
             content, media_type = self._files[name]

@@ -29,7 +29,7 @@ _PREVIEW_CHARACTERS = 200
 
 
 class _File(msgspec.Struct, rename="camel"):
-    """One that was uploaded has a `url`. The bytes of the others follow the parameters, in their order."""
+    """An attached file. One that was uploaded has a `url`. The others' bytes follow the parameters, in order."""
 
     name: str
     size: int
@@ -38,7 +38,7 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 class _Send(Parameters):
-    """A message to a task names the `prompt` that the page was showing. `form` has the text of each field."""
+    """A message to send. One to a task names the `prompt` that the page was showing. `form` has each field's text."""
 
     message_id: str
     text: str = ""
@@ -51,11 +51,16 @@ class _Send(Parameters):
 
 
 class _Upload(Parameters):
+    """A file to upload, whose bytes follow the parameters."""
+
     file: _File
 
 
 class _AboutTask(Parameters):
-    """`version` is that of the task as the page has it, and `message_id` that of a message whose fate it asks for."""
+    """A task to follow or cancel.
+
+    `version` is that of the task as the page has it. With a `message_id`, the page asks whether that has arrived.
+    """
 
     task_id: str
     version: str = ""
@@ -63,6 +68,8 @@ class _AboutTask(Parameters):
 
 
 class _List(Parameters):
+    """Which page of which tasks to list."""
+
     context_id: str = ""
     state: TaskState = TaskState.UNSPECIFIED
     page_token: str = ""
@@ -81,46 +88,49 @@ def console_app(target: Target, prefix: str, addresses: Addresses) -> PageApp:
     return PageApp(prefix, "console", routes, addresses)
 
 
-async def _send(session: Session, given: _Send) -> None:
-    """The page may repeat this after a failure, with the same message id."""
+async def _send(session: Session, params: _Send) -> None:
+    """Send a message and follow its task. The page may repeat this after a failure, with the same message id."""
     card = await session.card()
-    files = await _file_parts(session, card, given.files)
+    files = await _file_parts(session, card, params.files)
     follower = Follower(session, is_envoi=session.target.is_envoi(card))
     task = None
-    if given.task_id:
+    if params.task_id:
         with routine():
-            task = await session.get_task(given.task_id)
-        if _has_message(task, given.message_id):
+            task = await session.get_task(params.task_id)
+        if _has_message(task, params.message_id):
             return await follower.follow(task)
-        if prompt_of(task) != given.prompt:
+        if prompt_of(task) != params.prompt:
             raise ValueError(f"Not sent, since the task has moved on meanwhile. It is {in_words(task.status.state)}.")
-    message = _message_of(given, card, task)
+    message = _message_of(params, card, task)
     message.parts += files
-    await follower.follow_send(session.client.stream(message, idempotency_key=RETRY_PREFIX + given.message_id))
+    await follower.follow_send(session.client.stream(message, idempotency_key=RETRY_PREFIX + params.message_id))
 
 
-def _message_of(given: _Send, card: AgentCard, task: Task | None) -> Message:
-    message = Message(message_id=given.message_id, role=Role.USER, task_id=given.task_id)
-    message.context_id = task.context_id if task else given.context_id
-    if given.text.strip():
-        message.parts.append(Part(text=given.text))
-    if given.skill:
-        if (schema := input_schemas(card).get(given.skill)) is None:
-            raise ValueError(f"The agent no longer has the skill {quoted(given.skill)}")
-        message.parts.append(forms.arguments_from(schema, given.form or {}))
-        set_skill(message, given.skill)
-    elif task is not None and given.form is not None:
-        message.parts.append(forms.answer_from(schema_in(task.status.message) or {}, given.form))
+def _message_of(params: _Send, card: AgentCard, task: Task | None) -> Message:
+    message = Message(message_id=params.message_id, role=Role.USER, task_id=params.task_id)
+    message.context_id = task.context_id if task else params.context_id
+    if params.text.strip():
+        message.parts.append(Part(text=params.text))
+    if params.skill:
+        if (schema := input_schemas(card).get(params.skill)) is None:
+            raise ValueError(f"The agent no longer has the skill {quoted(params.skill)}")
+        message.parts.append(forms.arguments_from(schema, params.form or {}))
+        set_skill(message, params.skill)
+    elif task is not None and params.form is not None:
+        message.parts.append(forms.answer_from(schema_in(task.status.message) or {}, params.form))
     return message
 
 
 async def _file_parts(session: Session, card: AgentCard, files: list[_File]) -> list[Part]:
-    content, limit = bytearray(), overview.inline_limit(card, session.target)
+    """A part for each attached file. The bytes of those that were not uploaded are read from the call's body."""
+    limit = overview.inline_limit(card, session.target)
+    content = bytearray()
     async for chunk in session.body:
         content += chunk
         if len(content) > limit:
             raise ValueError(too_large("What is attached", None, limit))
-    parts, start = [], 0
+    parts = []
+    start = 0
     for file in files:
         described: dict[str, Any] = {"filename": file.name, "media_type": file.media_type or UNKNOWN_TYPE}
         if file.url is None:
@@ -131,45 +141,45 @@ async def _file_parts(session: Session, card: AgentCard, files: list[_File]) -> 
     return parts
 
 
-async def _upload(session: Session, given: _Upload) -> None:
-    """The file passes through as it arrives, so the browser's own progress is that of the whole way."""
+async def _upload(session: Session, params: _Upload) -> None:
+    """Upload a file. It passes through as it arrives, so the browser's own progress is that of the whole way."""
     if UploadLimits.on(await session.card()) is None:
         raise ValueError("This agent takes no uploads")
-    part = await session.client.upload(session.body, name=given.file.name, media_type=given.file.media_type)
-    await session.tell({"url": part.url})
+    part = await session.client.upload(session.body, name=params.file.name, media_type=params.file.media_type)
+    await session.emit({"url": part.url})
 
 
-async def _follow(session: Session, given: _AboutTask) -> None:
+async def _follow(session: Session, params: _AboutTask) -> None:
     follower = Follower(session, is_envoi=session.target.is_envoi(await session.card()))
-    task = await session.get_task(given.task_id)
-    if given.message_id and _has_message(task, given.message_id):
-        await session.tell({"hasMessage": True})
-    await follower.follow(task, given.version)
+    task = await session.get_task(params.task_id)
+    if params.message_id and _has_message(task, params.message_id):
+        await session.emit({"hasMessage": True})
+    await follower.follow(task, params.version)
 
 
 def _has_message(task: Task, message_id: str) -> bool:
     return any(each.message_id == message_id for each in task.history)
 
 
-async def _cancel(session: Session, given: _AboutTask) -> None:
-    """A task that has ended meanwhile is no error, since the page then shows how it has ended."""
+async def _cancel(session: Session, params: _AboutTask) -> None:
+    """Cancel a task. One that has ended meanwhile is no error, since the page then shows how it has ended."""
     await session.card()
     try:
-        await session.client.cancel_task(given.task_id, timeout=ANSWER_SECONDS)
+        await session.client.cancel_task(params.task_id, timeout=ANSWER_SECONDS)
     except TaskNotCancelableError:
         with routine():
-            if not (await session.get_task(given.task_id)).status.state.is_terminal:
-                raise
+            task = await session.get_task(params.task_id)
+        if not task.status.state.is_terminal:
+            raise
 
 
-async def _list(session: Session, given: _List) -> None:
+async def _list(session: Session, params: _List) -> None:
     await session.card()
     request = ListTasksRequest(
-        context_id=given.context_id, status=given.state, page_size=_PAGE_SIZE, page_token=given.page_token
+        context_id=params.context_id, status=params.state, page_size=_PAGE_SIZE, page_token=params.page_token
     )
-    async with contextlib.aclosing(
-        session.client._pages(operations.LIST, request, {"timeout": ANSWER_SECONDS})
-    ) as pages:
+    pages = session.client._pages(operations.LIST, request, {"timeout": ANSWER_SECONDS})
+    async with contextlib.aclosing(pages):
         page = await anext(pages)
     rows = [
         {
@@ -180,4 +190,4 @@ async def _list(session: Session, given: _List) -> None:
         }
         for task in page.tasks
     ]
-    await session.tell({"rows": rows, "next": page.next_page_token, "total": page.total_size})
+    await session.emit({"rows": rows, "next": page.next_page_token, "total": page.total_size})

@@ -18,17 +18,17 @@ from .._protocol.stamps import new_id
 from .masking import Masker
 
 _SHOWN_BYTES = 32 * 1024
-_FIRST_PIECES, _LATEST_PIECES = 20, 80
-_BY_THE_HTTP_CLIENT = "host", "content-length", "connection", "transfer-encoding"
+_FIRST_PIECES = 20
+_LATEST_PIECES = 80
+_AUTOMATIC_HEADERS = "host", "content-length", "connection", "transfer-encoding"
 
 Headers = list[tuple[str, str]]
 
 
 class Exchange:
-    """One request and what has come of it so far."""
+    """One request and what has come of it so far. Its `body` is None if that is streamed."""
 
     def __init__(self, method: str, url: str, headers: Headers, body: bytes | None) -> None:
-        """`body` is None if it is streamed."""
         self.operation = ""
         self.is_routine = False
         self.status = ""
@@ -45,20 +45,20 @@ class Exchange:
         self._count = 0
         self._first: list[tuple[int, bytes]] = []  # These two have only the pieces that are yet to be told.
         self._latest: deque[tuple[int, bytes]] = deque(maxlen=_LATEST_PIECES)
-        self._told: object = None
+        self._reported_state: object = None
 
     def add(self, piece: bytes) -> None:
-        """One more event, or the whole body."""
+        """Record one more event, or the whole body."""
         self._count += 1
         pieces = self._first if self._count <= _FIRST_PIECES else self._latest
         pieces.append((self._count, piece[: _SHOWN_BYTES + 1]))
 
-    def news(self, masker: Masker) -> dict[str, Any] | None:
+    def take_changes(self, masker: Masker) -> dict[str, Any] | None:
         """What has changed since this was last called, if anything. The request is told only once."""
         state = self.status, self.error, self.is_open, self.size, self._count
-        if state == self._told:
+        if state == self._reported_state:
             return None
-        news = {
+        changes = {
             "id": self._id,
             "status": self.status,
             "error": masker.text(self.error),
@@ -68,12 +68,12 @@ class Exchange:
             "responseHeaders": _masked(self.response_headers, masker),
             "pieces": [(number, _shown(piece, masker)) for number, piece in (*self._first, *self._latest)],
         }
-        if self._told is None:
-            news |= self._request(masker)
-        self._told = state
+        if self._reported_state is None:
+            changes |= self._request(masker)
+        self._reported_state = state
         self._first.clear()
         self._latest.clear()
-        return news
+        return changes
 
     def _request(self, masker: Masker) -> dict[str, Any]:
         address, mark, query = self._url.partition("?")
@@ -98,7 +98,7 @@ class Recorder(httpx2.AsyncBaseTransport):
         self._on_request = on_request
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        headers = [(name, value) for name, value in request.headers.multi_items() if name not in _BY_THE_HTTP_CLIENT]
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in _AUTOMATIC_HEADERS]
         body = request.content if isinstance(request.stream, httpx2.ByteStream) else None
         exchange = Exchange(request.method, str(request.url), headers, body)
         self._on_request(exchange)
@@ -112,13 +112,15 @@ class Recorder(httpx2.AsyncBaseTransport):
         exchange.response_headers = response.headers.multi_items()
         if response.is_error:
             exchange.error = response.reason_phrase
-        return httpx2.Response(response.status_code, headers=response.headers, stream=_Copying(response, exchange))
+        return httpx2.Response(
+            response.status_code, headers=response.headers, stream=_RecordingStream(response, exchange)
+        )
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
 
-class _Copying(httpx2.AsyncByteStream):
+class _RecordingStream(httpx2.AsyncByteStream):
     """A response's body, which is copied to its Exchange as it is read."""
 
     def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
@@ -160,7 +162,10 @@ def _noting_failure(exchange: Exchange) -> Iterator[None]:
 
 
 def _error_in(document: bytes) -> str:
-    """JSON-RPC sends its errors with HTTP 200, and so does any binding in the middle of a stream."""
+    """The code and message of an error in a body or an event, or else "".
+
+    JSON-RPC sends its errors with HTTP 200, and so does any binding in the middle of a stream.
+    """
     with contextlib.suppress(A2AError, ValueError):
         match protojson.parse(protojson.screened(document)):
             case {"error": {"code": code, "message": message}}:

@@ -24,27 +24,28 @@ from .._protocol.errors import A2AError, UnsupportedOperationError
 from .._protocol.machine import detached
 from .._protocol.tasks import ENDS_TURN, Task, TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
 from .frames import Frames, version_of
-from .session import Session, kind_of
+from .session import Session, error_kind
 from .traffic import routine
 from .transcript import has_answer
 
 _SHORTEST_PAUSE = 0.05
 _PAUSE_PER_COST = 3
-_QUIET_SECONDS, _LONGEST_QUIET_SECONDS = 3, 60
-_MOST_STATUSES = 100  # Between two frames.
+_QUIET_SECONDS = 3
+_LONGEST_QUIET_SECONDS = 60
+_MAX_STATUSES = 100  # No more than these are kept between two frames.
 
 
 class Follower:
-    """For one task in one call."""
+    """Follows one task for one call from the page."""
 
     def __init__(self, session: Session, *, is_envoi: bool) -> None:
         self._session = session
         self._frames = Frames(is_envoi=is_envoi)
         self._reply: Reply | None = None
         self._ends_with_a_message = False
-        self._history: list[Message] = []  # As last fetched. No event tells of a caller's message.
-        self._statuses: deque[dict[str, Any]] = deque(maxlen=_MOST_STATUSES)
-        self._has_news = asyncio.Event()
+        self._history: list[Message] = []  # This is as last fetched, since no event tells of a caller's message.
+        self._statuses: deque[dict[str, Any]] = deque(maxlen=_MAX_STATUSES)
+        self._has_changed = asyncio.Event()
         self._quiet_seconds = _QUIET_SECONDS
 
     async def follow(self, task: Task, known_version: str = "") -> None:
@@ -71,12 +72,12 @@ class Follower:
             await self._show_stored(stored)
 
     async def _stored_after(self, streamed: Task) -> Task | None:
-        """None if the agent keeps no tasks, or keeps them without what it has answered."""
+        """The stored task after a stream. None if the agent keeps no tasks, or keeps them without its answer."""
         try:
             with routine():
                 stored = await self._session.get_task(streamed.id)
         except A2AError as error:
-            if kind_of(error) in ("unreachable", "credentials"):
+            if error_kind(error) in ("unreachable", "credentials"):
                 raise
             return None
         is_lost = streamed.status.state.is_terminal and not has_answer(stored) and has_answer(streamed)
@@ -85,17 +86,17 @@ class Follower:
     async def _relay(self, updates: AsyncGenerator[Update, None]) -> None:
         """Show frames until the updates end, or until the stored task shows that they should have."""
         reading = asyncio.ensure_future(self._read(updates))
-        reading.add_done_callback(lambda _: self._has_news.set())
+        reading.add_done_callback(lambda _: self._has_changed.set())
         try:
             while not reading.done():
                 try:
                     async with asyncio.timeout(self._quiet_seconds):
-                        await self._has_news.wait()
+                        await self._has_changed.wait()
                 except TimeoutError:
-                    if await self._has_ended_unheard():
+                    if await self._has_ended_silently():
                         return
                     continue
-                self._has_news.clear()
+                self._has_changed.clear()
                 began = time.monotonic()
                 if self._reply is not None and self._reply.task is not None:
                     await self._show(_before_its_question(self._streamed()))
@@ -111,15 +112,17 @@ class Follower:
     async def _read(self, updates: AsyncGenerator[Update, None]) -> None:
         async with contextlib.aclosing(updates):
             async for update in updates:
-                self._reply, event = update.reply, update.event
+                self._reply = update.reply
+                event = update.event
                 self._ends_with_a_message = isinstance(event, Message)
                 if isinstance(event, TaskStatusUpdateEvent):
                     note = event.status.message.text if event.status.message else ""
-                    state, when = in_words(event.status.state), event.status.timestamp
-                    self._statuses.append({"state": state, "time": when, "note": note})
-                self._has_news.set()
+                    state = in_words(event.status.state)
+                    self._statuses.append({"state": state, "time": event.status.timestamp, "note": note})
+                self._has_changed.set()
 
-    async def _has_ended_unheard(self) -> bool:
+    async def _has_ended_silently(self) -> bool:
+        """Whether the stored task has ended its turn although no event has said so. It also refreshes the history."""
         reply = self._reply
         if reply is None or (live := reply.task) is None:
             return False
@@ -132,9 +135,9 @@ class Follower:
             return False
         if len(stored.history) > max(len(live.history), len(self._history)):
             self._history = stored.history
-            self._has_news.set()
+            self._has_changed.set()
         # Some servers go on showing the last question for a while after it was answered.
-        return stored.status.state in ENDS_TURN and stored.status != reply._stale and not self._has_news.is_set()
+        return stored.status.state in ENDS_TURN and stored.status != reply._stale and not self._has_changed.is_set()
 
     def _streamed(self) -> Task:
         """A copy of the task as its events have made it. A bare message stands in a task without an id."""
@@ -158,9 +161,9 @@ class Follower:
     async def _show(self, task: Task, **more: object) -> None:
         statuses = list(self._statuses)
         self._statuses.clear()
-        # In a thread, since the console may share its event loop with the agent.
+        # It is made in a thread, since the console may share its event loop with the agent.
         frame = await asyncio.to_thread(self._frames.next, task)
-        await self._session.tell({"task": {**frame, "statuses": statuses, **more}})
+        await self._session.emit({"task": {**frame, "statuses": statuses, **more}})
 
 
 def _before_its_question(streamed: Task) -> Task:
@@ -177,7 +180,7 @@ def _before_its_question(streamed: Task) -> Task:
 
 
 def _with_text(message: Message, text: str) -> Message:
-    """Some servers stream a reply as several messages, of which the last has only the last piece."""
+    """The message with the reply's whole text, since some servers stream that as a message for each piece."""
     if words_of(message) == text:
         return message
     return replace(message, parts=[Part(text=text), *(part for part in message.parts if part.text is None)])

@@ -19,7 +19,7 @@ from .._protocol.schema_writing import Schema
 Kind = Literal["text", "number", "date", "choice", "lines", "json", "files", "group"]
 
 _DEEPEST_GROUP = 2  # An object within one within the arguments is typed as JSON.
-_MOST_FIELDS = 50  # Of one group. One with more is typed as JSON too.
+_MAX_FIELDS = 50  # A group with more fields is typed as JSON too.
 _ONE_LINE = "text", "number", "date", "choice"
 
 
@@ -43,7 +43,7 @@ def for_skill(schema: Schema) -> Field:
 
 
 def for_question(schema: Schema) -> Field | None:
-    """None if the answer is just a message."""
+    """The form for a question's answer, or None if that is just a message."""
     field = _Form(schema).field(schema)
     return None if field.kind == "text" or not field.hint else field
 
@@ -54,7 +54,7 @@ def arguments_from(schema: Schema, texts: Mapping[str, str]) -> Part:
 
 
 def answer_from(schema: Schema, texts: Mapping[str, str]) -> Part:
-    """A lone value goes as the text that a person would have typed, which reads best in the history."""
+    """The part that answers a question. A lone value goes as typed text, which reads best in the history."""
     form = _Form(schema)
     field = form.field(schema)
     if field.kind in _ONE_LINE:
@@ -66,7 +66,7 @@ def answer_from(schema: Schema, texts: Mapping[str, str]) -> Part:
 
 
 class _Form:
-    """`path` is the names that lead from the root to a part of the schema."""
+    """Maps a schema to fields and back. A `path` is the names that lead from the root to a part of the schema."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -89,7 +89,7 @@ class _Form:
         )
 
     def value(self, schema: Schema, texts: Mapping[str, str], path: tuple[str, ...] = ()) -> Any:
-        """UNSET if nothing is filled in."""
+        """The value that the texts give this part of the schema, or UNSET if nothing is filled in."""
         kind, option = self._kind_of(schema, len(path))
         if kind == "group":
             return self._object(option, texts, path)
@@ -123,21 +123,23 @@ class _Form:
         if self._allows_null(schema):
             return None
         empty: dict[str, Any] = {"group": {}, "lines": []}
-        return empty.get(self._kind_of(schema, depth)[0], msgspec.UNSET)
+        kind, _ = self._kind_of(schema, depth)
+        return empty.get(kind, msgspec.UNSET)
 
     def _allows_null(self, schema: Schema) -> bool:
         return any(each.get("type") == "null" for each in options_in(schema, self._root))
 
     def _kind_of(self, schema: Schema, depth: int) -> tuple[Kind, Schema]:
-        """And the option of the schema that the kind is for."""
+        """The kind of input for a schema, and the option of the schema that it is for."""
         options = [each for each in options_in(schema, self._root) if each.get("type") != "null"]
         if len(options) != 1:
             return "json", {}
         (option,) = options
         items = options_in(option.get("items"), self._root)
         if is_file(option) or any(map(is_file, items)):
-            return "files" if depth == 1 else "json", option
-        if 0 < len(fields_of(option)) <= _MOST_FIELDS and depth < _DEEPEST_GROUP:
+            kind: Kind = "files" if depth == 1 else "json"
+            return kind, option
+        if 0 < len(fields_of(option)) <= _MAX_FIELDS and depth < _DEEPEST_GROUP:
             return "group", option
         if option.get("properties") == {} and not depth:
             return "group", option
@@ -157,7 +159,7 @@ def _scalar_kind_of(schema: Schema) -> Kind | None:
 
 
 def _choices_in(schema: Schema) -> dict[str, Any]:
-    """By what they are shown as."""
+    """The values that a schema allows, by the text that each is shown as."""
     if schema.get("type") == "boolean" and not choices_in(schema):
         return {"yes": True, "no": False}
     return {"none" if choice is None else as_typed(choice): choice for choice in choices_in(schema)}

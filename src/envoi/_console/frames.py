@@ -35,7 +35,7 @@ class Frames:
         self._drawn: list[_Drawn] = []
 
     def next(self, task: Task) -> dict[str, Any]:
-        """It may take long, so call it in a thread, with a task that nothing changes meanwhile."""
+        """The next frame. It may take long, so call it in a thread, with a task that nothing changes meanwhile."""
         entries = entries_of(task, is_envoi=self._is_envoi)
         del self._drawn[len(entries) :]
         self._drawn += [_Drawn() for _ in entries[len(self._drawn) :]]
@@ -69,7 +69,7 @@ def prompt_of(task: Task) -> str:
 
 
 def version_of(task: Task) -> str:
-    """It differs whenever the page has something new to show."""
+    """A digest of the task that differs whenever the page has something new to show."""
 
     def lasting(address: FileAddress) -> str:
         return f"{address.id} {int(address.expires) // _LINK_SECONDS}"
@@ -87,13 +87,15 @@ class _Drawn:
     def __init__(self) -> None:
         self.entry: Entry | None = None
         self._blocks: list[Block] = []
-        self._renderers: dict[int, Renderer] = {}  # By the place of their text in the entry.
+        self._renderers: dict[int, Renderer] = {}  # The key is the place of the text in the entry.
 
     def change_to(self, entry: Entry) -> dict[str, Any]:
+        """Take a new entry, and return the change that the page needs in order to show it."""
         blocks = list(self._blocks_of(entry))
         same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(self._blocks, blocks, strict=False))
         keep = sum(1 for _ in same)
-        self.entry, self._blocks = entry, blocks
+        self.entry = entry
+        self._blocks = blocks
         start = next((part.text[:_SUMMARY_CHARACTERS] for part in entry.parts if part.text), "")
         summary = start.strip().partition("\n")[0]
         return {"kind": entry.kind, "label": entry.label, "summary": summary, "keep": keep, "blocks": blocks[keep:]}
@@ -123,7 +125,7 @@ def _with_chunks_joined(parts: list[Part]) -> Iterator[Part]:
 
 def _attachment(part: Part) -> Block:
     if part.kind == "data":
-        # As text, since a browser's own parser would round large numbers and reorder keys that look like numbers.
+        # It goes as text, since a browser's parser would round large numbers and reorder keys that look like numbers.
         return {"json": encode(part.data).decode()}
     content: Block = {"raw": part.raw} if part.url is None else {"url": part.url}
     return content | {"name": part.filename, "saveAs": part._safe_name(), "mediaType": part.media_type}

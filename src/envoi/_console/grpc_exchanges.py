@@ -33,7 +33,7 @@ class RecordedCall:
         return self._call.initial_metadata()
 
     def cancel(self) -> None:
-        """The client ends every call with this."""
+        """Close the record too, since the client ends every call with this."""
         self._exchange.is_open = False
         self._call.cancel()
 
@@ -42,13 +42,15 @@ class RecordedCall:
         try:
             data = await answer
         except grpc.aio.AioRpcError as error:
-            exchange.status, exchange.error = error.code().name, error.details() or error.code().name
+            exchange.status = error.code().name
+            exchange.error = error.details() or exchange.status
             exchange.response_headers = _as_text(
                 [*(error.initial_metadata() or ()), *(error.trailing_metadata() or ())]
             )
             raise
         if not exchange.status:
-            exchange.status, exchange.response_headers = "OK", _as_text(await self.initial_metadata())
+            exchange.response_headers = _as_text(await self.initial_metadata())
+            exchange.status = "OK"
         if isinstance(data, bytes):
             exchange.size += len(data)
             with contextlib.suppress(A2AError):  # The client says what is wrong with it.

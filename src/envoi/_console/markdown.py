@@ -16,14 +16,14 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 PIECE_CHARACTERS = 8000
-_MOST_CHARACTERS = 500_000  # What follows is shown as plain text, since parsing may take seconds for so many.
+_MAX_CHARACTERS = 500_000  # What follows is shown as plain text, since parsing may take seconds for so many.
 _LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """A relative link would lead into the console, or to whatever shares its origin."""
+        """Allow only absolute links. A relative one would lead into the console, or to whatever shares its origin."""
         return _LINK.match(url) is not None
 
 
@@ -32,7 +32,7 @@ def _link(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
 
 
 def _image(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
-    """It is never fetched unasked: that would tell its host who is looking."""
+    """Render an image as a link. It is never fetched unasked, since that would tell its host who is looking."""
     source = str(tokens[at].attrs["src"])
     return f"{_anchor(source)}{escape(tokens[at].content or source)}</a>"
 
@@ -42,7 +42,7 @@ def _anchor(url: str) -> str:
 
 
 def _cell(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
-    """The page allows no `style` attribute, so a class says how to align."""
+    """Open a table's cell. The page allows no `style` attribute, so a class says how to align it."""
     alignment = str(tokens[at].attrs.get("style", "")).removeprefix("text-align:")
     return f'<{tokens[at].tag} class="{alignment}">' if alignment else f"<{tokens[at].tag}>"
 
@@ -62,17 +62,17 @@ _block_parser = _new_parser().disable("inline")
 class _Carry(NamedTuple):
     """What a piece needs in order to go on with the block that the piece before it has cut."""
 
-    opening: str = ""  # The lines that open a table or a block of code.
-    number: int | None = None  # That of a numbered list's next item.
+    opening: str = ""  # These lines open the table or the block of code.
+    number: int | None = None  # A numbered list goes on with this number.
 
 
 class Renderer:
-    """For one text."""
+    """Renders one text, again each time that it has changed."""
 
     def __init__(self) -> None:
         self._text = ""
         self._finished: list[str] = []
-        self._start = 0  # Of the piece that is not finished.
+        self._start = 0  # The piece that is not finished begins here.
         self._carry = _Carry()
 
     def pieces_of(self, text: str) -> list[str]:
@@ -90,7 +90,7 @@ class Renderer:
 
     @property
     def _is_markdown(self) -> bool:
-        return self._start < _MOST_CHARACTERS
+        return self._start < _MAX_CHARACTERS
 
     def _start_over(self) -> None:
         self._finished.clear()
@@ -158,5 +158,8 @@ def _line_of(token: Token) -> int:
 
 
 def _at_a_break(window: str) -> int:
-    """After its last line break or, if it has none, its last space."""
-    return window.rfind("\n") + 1 or window.rfind(" ") + 1 or len(window)
+    """The length of the window up to its last line break or, if it has none, its last space."""
+    for separator in "\n", " ":
+        if separator in window:
+            return window.rindex(separator) + 1
+    return len(window)

@@ -23,11 +23,11 @@ from .outcomes import outcomes_of
 T = TypeVar("T")
 
 _PAGE_SIZE = 25
-_LONGEST_VALUE = 10_000
+_MAX_VALUE_CHARACTERS = 10_000
 
 
 class _Search(msgspec.Struct, rename="camel"):
-    """`seconds` is how far back to look."""
+    """The filters of a search. `seconds` is how far back to look."""
 
     state: str | None = None
     caller: str | None = None
@@ -53,7 +53,7 @@ class _Search(msgspec.Struct, rename="camel"):
 
 
 class _AboutTask(msgspec.Struct, rename="camel"):
-    """`version` is that of the task as the page has it. A signal has a `name`, and a `value` as JSON."""
+    """A task to act on. `version` is that of the page's copy. A signal has a `name`, and a `value` as JSON."""
 
     task_id: str
     version: str = ""
@@ -66,14 +66,14 @@ def operators_app(new_admin: Callable[[], Admin], addresses: Addresses) -> PageA
 
     def route(kind: type[T], handler: Callable[[Admin, T], Awaitable[object]]) -> Route:
         async def answer(call: PageCall) -> None:
-            given = await call.body.first_line(kind)
+            params = await call.body.first_line(kind)
             try:
                 async with new_admin() as admin:
-                    await call.tell(await handler(admin, given))
+                    await call.emit(await handler(admin, params))
             except TaskNotFoundError as error:
-                await call.tell({"error": {"kind": "missing", "message": str(error)}})
+                await call.emit({"error": {"kind": "missing", "message": str(error)}})
             except (StoreError, OSError) as error:
-                await call.tell({"error": {"kind": "unreachable", "message": str(error)}})
+                await call.emit({"error": {"kind": "unreachable", "message": str(error)}})
 
         return answer
 
@@ -88,44 +88,45 @@ def operators_app(new_admin: Callable[[], Admin], addresses: Addresses) -> PageA
     return PageApp("/", "operator", routes, addresses)
 
 
-async def _tasks(admin: Admin, given: _Search) -> object:
-    rows, cursor = await first_page(admin.list_tasks(after=given.after, **given.filter()), _PAGE_SIZE)
+async def _tasks(admin: Admin, params: _Search) -> object:
+    rows, cursor = await first_page(admin.list_tasks(after=params.after, **params.filter()), _PAGE_SIZE)
     return {"rows": rows, "next": cursor}
 
 
-async def _outcomes(admin: Admin, given: _Search) -> object:
-    filters = given.filter()
+async def _outcomes(admin: Admin, params: _Search) -> object:
+    filters = params.filter()
     async with contextlib.aclosing(admin.list_tasks(**filters)) as tasks:
         outcomes = await outcomes_of(tasks, filters["since"])
     return {"outcomes": outcomes, "stats": await admin.stats()}
 
 
-async def _story(admin: Admin, given: _AboutTask) -> object:
-    story = await admin.inspect(given.task_id)
-    told = msgspec.structs.asdict(story) | {"timeline": list(map(_shown, story.timeline)), "task": None}
-    if (version := version_of(story.task)) != given.version:
-        told["task"] = await asyncio.to_thread(Frames(is_envoi=True).next, story.task) | {"version": version}
-    return {"story": told}
+async def _story(admin: Admin, params: _AboutTask) -> object:
+    """A task's story. Its messages and output are included only if the page does not have this version."""
+    story = await admin.inspect(params.task_id)
+    view = msgspec.structs.asdict(story) | {"timeline": list(map(_moment_for_page, story.timeline)), "task": None}
+    if (version := version_of(story.task)) != params.version:
+        view["task"] = await asyncio.to_thread(Frames(is_envoi=True).next, story.task) | {"version": version}
+    return {"story": view}
 
 
-def _shown(moment: Moment) -> dict[str, Any]:
-    """A value goes as text, since the page could not hold every number."""
+def _moment_for_page(moment: Moment) -> dict[str, Any]:
+    """A moment of the timeline. Its value goes as text, since the page could not hold every number."""
     value = moment.value
     if moment.kind != "turn" and value is not None:
         text = value if moment.kind in ("message", "status") else protojson.encode(value).decode()
-        value = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+        value = text if len(text) <= _MAX_VALUE_CHARACTERS else f"{text[:_MAX_VALUE_CHARACTERS]}…"
     return msgspec.structs.asdict(moment) | {"value": value}
 
 
-async def _retry(admin: Admin, given: _AboutTask) -> object:
-    return {"taskId": (await admin.retry(given.task_id)).id}
+async def _retry(admin: Admin, params: _AboutTask) -> object:
+    return {"taskId": (await admin.retry(params.task_id)).id}
 
 
-async def _signal(admin: Admin, given: _AboutTask) -> object:
-    await admin.signal(given.task_id, given.name, typed_json(given.value.strip() or "null", "The value"))
+async def _signal(admin: Admin, params: _AboutTask) -> object:
+    await admin.signal(params.task_id, params.name, typed_json(params.value.strip() or "null", "The value"))
     return {}
 
 
-async def _cancel(admin: Admin, given: _AboutTask) -> object:
-    await admin.cancel(given.task_id)
+async def _cancel(admin: Admin, params: _AboutTask) -> object:
+    await admin.cancel(params.task_id)
     return {}

@@ -21,37 +21,39 @@ from .._protocol.files import UploadLimits
 from .._protocol.skills import input_schemas
 from .._protocol.stamps import new_id
 from . import forms
-from .session import Parameters, Session, kind_of
+from .session import Parameters, Session, error_kind
 from .targets import Target
 from .traffic import routine
 
-_MOST_INLINE_BYTES = 36_000_000  # Of one message's files together. They pass through the console's memory.
+_MAX_INLINE_BYTES = 36_000_000  # This limits a message's files together, since they pass through memory.
 _BESIDE_FILES_BYTES = 16 * 1024
-_PATIENCE_SECONDS = 5
+_BYTES_PER_BASE64_CHARACTER = 3 / 4
+_MAX_JAVASCRIPT_INTEGER = 2**53
+_TIMEOUT_SECONDS = 5
 
 
 class Check(Parameters):
-    """Without `probes`, only the card is fetched, which takes none of a caller's allowance of requests."""
+    """A check of the agent. Without `probes` it fetches only the card, which counts against no rate limit."""
 
     probes: bool = True
 
 
-async def check(session: Session, given: Check) -> None:
+async def check(session: Session, params: Check) -> None:
     """The route that tells of the agent. It fails if the agent cannot be called."""
     tap = Tap(session.traffic.http)
     try:
-        card = await session.client.card(timeout=_PATIENCE_SECONDS)
+        card = await session.client.card(timeout=_TIMEOUT_SECONDS)
     except A2AError as error:
         session.target.card = None
-        if kind_of(error) == "refused":
+        if error_kind(error) == "refused":
             fix = "Serve it as JSON at /.well-known/agent-card.json"
-            await session.tell({"defects": _masked(session, [Defect("8.2", f"It cannot be read: {error}", fix)])})
+            await session.emit({"defects": _masked(session, [Defect("8.2", f"It cannot be read: {error}", fix)])})
         raise
     session.target.card = card
     overview = _overview_of(card, session)
     overview["published"] = published_card(session.url, tap).decode("utf-8-sig")
-    await session.tell({"agent": overview | {"defects": _masked(session, check_card(session.url, tap))}})
-    if given.probes or not tap.exchanges:  # A card in a file shows nothing about the agent.
+    await session.emit({"agent": overview | {"defects": _masked(session, check_card(session.url, tap))}})
+    if params.probes or not tap.exchanges:  # A card in a file shows nothing about the agent.
         await _probe(session)
 
 
@@ -59,11 +61,13 @@ def inline_limit(card: AgentCard, target: Target) -> int:
     """How many bytes of files a message may carry in itself, as base64."""
     uploads = UploadLimits.on(card)
     request_bytes = min(target.max_request_bytes, uploads.max_request_bytes if uploads else math.inf)
-    return int(min(_MOST_INLINE_BYTES, max(0, request_bytes - _BESIDE_FILES_BYTES) * 3 / 4))
+    room = max(0, request_bytes - _BESIDE_FILES_BYTES)
+    return int(min(_MAX_INLINE_BYTES, room * _BYTES_PER_BASE64_CHARACTER))
 
 
 def _overview_of(card: AgentCard, session: Session) -> dict[str, Any]:
-    uploads, schemas = UploadLimits.on(card), input_schemas(card)
+    uploads = UploadLimits.on(card)
+    schemas = input_schemas(card)
     capabilities = msgspec.to_builtins(card.capabilities)
     return {
         "name": card.name,
@@ -86,7 +90,7 @@ def _overview_of(card: AgentCard, session: Session) -> dict[str, Any]:
         "capabilities": [name for name, value in capabilities.items() if value is True],
         "schemes": list(card.security_schemes),
         "inlineLimit": inline_limit(card, session.target),
-        "uploadLimit": None if uploads is None else min(uploads.max_file_bytes, 2**53),
+        "uploadLimit": None if uploads is None else min(uploads.max_file_bytes, _MAX_JAVASCRIPT_INTEGER),
         "isEnvoi": session.target.is_envoi(card),
         "hasInbox": session.target.has_inbox,
         "repeatsSafely": idempotency.is_declared_on(card),
@@ -94,12 +98,12 @@ def _overview_of(card: AgentCard, session: Session) -> dict[str, Any]:
 
 
 async def _probe(session: Session) -> None:
-    """Asking for a task that does not exist changes nothing, and every version has it."""
+    """Find out whether the agent answers, by asking for an unknown task. That is harmless, and in every version."""
     try:
         with routine():
-            await session.client.get_task(new_id(), timeout=_PATIENCE_SECONDS)
+            await session.client.get_task(new_id(), timeout=_TIMEOUT_SECONDS)
     except (TransportError, VersionNotSupportedError) as error:
-        await session.tell({"defects": _masked(session, _defects_shown_by(error))})
+        await session.emit({"defects": _masked(session, _defects_shown_by(error))})
         raise
     except A2AError:
         pass  # That is an answer in the protocol, so the agent is there and has let us in.

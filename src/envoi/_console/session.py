@@ -20,11 +20,11 @@ from .masking import Masker
 from .targets import Target
 from .traffic import Traffic, routine
 
-ANSWER_SECONDS = 20  # For a request that the agent has no reason to be slow about.
+ANSWER_SECONDS = 20  # This is the timeout of a request that the agent has no reason to be slow about.
 
 
 class Parameters(msgspec.Struct, rename="camel", kw_only=True):
-    """What every call has. See `traffic` for routine ones."""
+    """The parameters that every call has. `traffic.py` says what a routine call is."""
 
     bearer: str = ""
     api_key: str = ""
@@ -35,16 +35,17 @@ P = TypeVar("P", bound=Parameters)
 
 
 class Session:
-    """What a route has to work with."""
+    """What a route works with: the page's call, a Client for the agent, and the record of its traffic."""
 
-    def __init__(self, target: Target, call: PageCall, given: Parameters) -> None:
+    def __init__(self, target: Target, call: PageCall, params: Parameters) -> None:
         self.target = target
         self.body = call.body
-        self.tell = call.tell
-        self.url, http, options = target.way_for(call.scope)
-        token, api_key = given.bearer.strip(), given.api_key.strip()
+        self.emit = call.emit
+        self.url, http, options = target.client_setup(call.scope)
+        token = params.bearer.strip()
+        api_key = params.api_key.strip()
         self.masker = Masker([token, api_key, *_secrets_in(self.url)])
-        self.traffic = Traffic(http, self.masker, call.tell)
+        self.traffic = Traffic(http, self.masker, call.emit)
         self.client = Client(
             self.url,
             token=token or None,
@@ -58,19 +59,19 @@ class Session:
         self.client._means.connection.watch_grpc = self.traffic.watch_grpc
 
     async def card(self) -> AgentCard:
-        """The one that the console has last seen, or else a fresh one."""
+        """The card that the console has last seen, or else a fresh one."""
         self.client._card = self.client._card or self.target.card
         with routine():
             return await self.client.card(timeout=ANSWER_SECONDS)
 
     async def get_task(self, task_id: str) -> Task:
-        """As the agent has it now."""
+        """Fetch a task as the agent has it now."""
         return await self.client.get_task(task_id, timeout=ANSWER_SECONDS)
 
     def failure(self, error: Exception) -> dict[str, Any]:
         """Note an error in the traffic, and give what the page needs to know of it."""
         self.traffic.note_failure(error)
-        described: dict[str, Any] = {"kind": kind_of(error), "message": self.masker.text(str(error))}
+        described: dict[str, Any] = {"kind": error_kind(error), "message": self.masker.text(str(error))}
         if isinstance(error, HTTPError):
             described.update(status=error.status_code, retryAfter=error._retry_after)
         if isinstance(error, A2AError):
@@ -82,20 +83,20 @@ def route_for(target: Target, kind: type[P], handler: Callable[[Session, P], Awa
     """A route that gives the handler a Session and the page's parameters, and tells the page if it fails."""
 
     async def route(call: PageCall) -> None:
-        given = await call.body.first_line(kind)
-        session = Session(target, call, given)
-        async with session.traffic.told():
+        params = await call.body.first_line(kind)
+        session = Session(target, call, params)
+        async with session.traffic.reporting():
             try:
                 async with session.traffic.http, session.client:
-                    with routine(given.is_routine):
-                        await handler(session, given)
+                    with routine(params.is_routine):
+                        await handler(session, params)
             except (A2AError, ValueError) as error:
-                await call.tell({"error": session.failure(error)})
+                await call.emit({"error": session.failure(error)})
 
     return route
 
 
-def kind_of(error: Exception) -> str:
+def error_kind(error: Exception) -> str:
     """What the page is to make of it: "credentials", "missing", "unreachable" or "refused"."""
     if isinstance(error, HTTPError) and error.status_code in (401, 403):
         return "credentials"
@@ -107,7 +108,7 @@ def kind_of(error: Exception) -> str:
 
 
 def _secrets_in(url: str) -> list[str]:
-    """Those that the console was started with."""
+    """The password and the secret parameters in the URL that the console was started with."""
     if "://" not in url:
         return []
     parsed = httpx2.URL(url)

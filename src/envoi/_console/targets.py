@@ -12,10 +12,10 @@ from .._protocol.cards import AgentCard
 from .._server.asgi import Receive, Scope, Send, headers_of
 from .._server.server import Server
 
-_ABOUT_THE_WAY = (b"host", b"forwarded", b"x-forwarded-")
+_ADDRESS_HEADERS = (b"host", b"forwarded", b"x-forwarded-")
 
 
-class Way(NamedTuple):
+class ClientSetup(NamedTuple):
     """How one call from the page reaches the agent. `options` are for its Client."""
 
     url: str
@@ -30,13 +30,13 @@ class Target:
     max_request_bytes = math.inf
 
     def __init__(self, url: str, allow_credentials_to: Sequence[str] = ()) -> None:
-        self.card: AgentCard | None = None  # The latest, which saves each call from fetching it.
+        self.card: AgentCard | None = None  # Keeping the latest saves each call from fetching it.
         self._url = url
         self._allow_credentials_to = allow_credentials_to
 
-    def way_for(self, scope: Scope) -> Way:
-        """`scope` is that of the page's request. The HTTP client must be closed."""
-        return Way(self._url, new_http_client(None), {"allow_credentials_to": self._allow_credentials_to})
+    def client_setup(self, scope: Scope) -> ClientSetup:
+        """How the page's request with this `scope` reaches the agent. The caller must close the HTTP client."""
+        return ClientSetup(self._url, new_http_client(None), {"allow_credentials_to": self._allow_credentials_to})
 
     def is_envoi(self, card: AgentCard) -> bool:
         """Whether Envoi's rules for histories and artifacts are known to hold."""
@@ -44,9 +44,10 @@ class Target:
 
 
 class OwnServer(Target):
-    """Its calls never leave the process, but the server takes them as if the browser had made them.
+    """The Server that the console is part of.
 
-    So the addresses on its card and those of its files are the ones that work from where the user is.
+    Its calls never leave the process, but the server takes them as if the browser had made them. So the addresses on
+    its card and those of its files are the ones that work from where the user is.
     """
 
     def __init__(self, server: Server) -> None:
@@ -55,11 +56,11 @@ class OwnServer(Target):
         self.max_request_bytes = server._app.limits.max_body_bytes
         self._server = server
 
-    def way_for(self, scope: Scope) -> Way:
+    def client_setup(self, scope: Scope) -> ClientSetup:
         app = self._server._app
         url = app.addresses.base_url(scope, headers_of(scope), app.base_path)
         public_path = httpx2.URL(url).path.rstrip("/")
-        from_the_browser = [header for header in scope["headers"] if header[0].startswith(_ABOUT_THE_WAY)]
+        from_the_browser = [header for header in scope["headers"] if header[0].startswith(_ADDRESS_HEADERS)]
 
         async def as_the_browser(own: Scope, receive: Receive, send: Send) -> None:
             own["path"] = app.base_path + own["path"].removeprefix(public_path)
@@ -68,7 +69,7 @@ class OwnServer(Target):
             await self._server(own, receive, send)
 
         http = httpx2.AsyncClient(transport=InProcessTransport(as_the_browser), trust_env=False)
-        return Way(url, http, {"endpoint": url + (app.rpc_path or "/"), "binding": "JSONRPC"})
+        return ClientSetup(url, http, {"endpoint": url + (app.rpc_path or "/"), "binding": "JSONRPC"})
 
     def is_envoi(self, card: AgentCard) -> bool:
         return True

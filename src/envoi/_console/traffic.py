@@ -18,13 +18,13 @@ from .._wire.operations import GRPC, Operation
 from .exchanges import Exchange, Recorder
 from .masking import Masker
 
-_SECONDS_BETWEEN = 0.2
+_REPORT_SECONDS = 0.2
 _is_routine = ContextVar("is_routine", default=False)
 
 
 @contextlib.contextmanager
 def routine(is_routine: bool = True) -> Iterator[None]:
-    """Says what kind the requests are that this asyncio task makes in the block."""
+    """Mark the requests that this asyncio task makes in the block as routine, or as not."""
     token = _is_routine.set(is_routine)
     try:
         yield
@@ -33,19 +33,19 @@ def routine(is_routine: bool = True) -> Iterator[None]:
 
 
 class Traffic:
-    """A Client that it is to see needs its `http`, its `intercept` and its `watch_grpc`."""
+    """Records one call's requests. The Client must be given its `http`, its `intercept` and its `watch_grpc`."""
 
-    def __init__(self, http: httpx2.AsyncClient, masker: Masker, tell: Callable[[object], Awaitable[None]]) -> None:
+    def __init__(self, http: httpx2.AsyncClient, masker: Masker, emit: Callable[[object], Awaitable[None]]) -> None:
         # A compressed answer could not be shown.
         self.http = httpx2.AsyncClient(transport=Recorder(http, self._begin), headers={"accept-encoding": "identity"})
         self.last_call: Call | None = None
         self._masker = masker
-        self._tell = tell
+        self._emit = emit
         self._shown: list[Exchange] = []
         self._last: Exchange | None = None
 
     def intercept(self, call: Call) -> None:
-        """A gRPC call is noted here, since one that cannot connect gets no further."""
+        """Note a Client's call. A gRPC call's record begins here, since one that cannot connect gets no further."""
         self.last_call = call
         if call.binding == GRPC:
             self._begin(Exchange("gRPC", call.url, list(call.headers.items()), encode(call.request)))
@@ -63,30 +63,31 @@ class Traffic:
         if (last := self._last) is None:
             return
         if not (last.status or last.error):
-            last.error, last.is_open = str(error), False
+            last.error = str(error)
+            last.is_open = False
         if last not in self._shown:
             self._shown.append(last)
 
     @contextlib.asynccontextmanager
-    async def told(self) -> AsyncIterator[None]:
+    async def reporting(self) -> AsyncIterator[None]:
         """Tell the page what is new from time to time, and once more at the end."""
         is_over = asyncio.Event()
 
-        async def keep_telling() -> None:
+        async def keep_reporting() -> None:
             while not is_over.is_set():
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_SECONDS_BETWEEN):
+                    async with asyncio.timeout(_REPORT_SECONDS):
                         await is_over.wait()
-                await self._tell_news()
+                await self._emit_changes()
 
-        telling = asyncio.ensure_future(keep_telling())
+        reporter = asyncio.ensure_future(keep_reporting())
         try:
             yield
             is_over.set()
-            await telling
-            await self._tell_news()
+            await reporter
+            await self._emit_changes()
         finally:
-            telling.cancel()
+            reporter.cancel()
 
     def _begin(self, exchange: Exchange) -> None:
         exchange.operation = self.last_call.operation if self.last_call else ""
@@ -95,6 +96,7 @@ class Traffic:
         if not exchange.is_routine:
             self._shown.append(exchange)
 
-    async def _tell_news(self) -> None:
-        if news := [each for exchange in self._shown if (each := exchange.news(self._masker))]:
-            await self._tell({"wire": news})
+    async def _emit_changes(self) -> None:
+        changes = [exchange.take_changes(self._masker) for exchange in self._shown]
+        if changed := [each for each in changes if each is not None]:
+            await self._emit({"wire": changed})

@@ -20,7 +20,7 @@ from .._protocol.questions import is_repeated
 from .._protocol.skills import skill_named_in
 from .._protocol.tasks import ENDS_TURN, Task, TaskState
 
-_MOST_SEPARATE_TEXTS = 8  # An artifact with more text parts was streamed.
+_MAX_SEPARATE_TEXTS = 8  # An artifact with more text parts was streamed.
 
 
 class Entry(NamedTuple):
@@ -33,7 +33,9 @@ class Entry(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    before: list[Entry]  # Its output comes between these two.
+    """The entries of one turn, but for its output, which goes between these two."""
+
+    before: list[Entry]
     closing: list[Entry]
 
 
@@ -49,10 +51,14 @@ def entries_of(task: Task, *, is_envoi: bool) -> list[Entry]:
     turns = _turns_in(history, is_envoi, max((turn_of(each) or 0 for each in artifacts), default=0))
     if closing is not None:
         turns[-1].closing.append(_closing_entry(closing, task.status.state))
-    if not (turns[-1].before or turns[-1].closing or task.status.state not in ENDS_TURN) and len(turns) > 1:
+    is_last_turn_empty = not turns[-1].before and not turns[-1].closing
+    if is_last_turn_empty and task.status.state in ENDS_TURN and len(turns) > 1:
         turns.pop()
     output = _by_turn(artifacts, len(turns), is_envoi)
-    return [entry for number, turn in enumerate(turns, 1) for entry in (*turn.before, *output[number], *turn.closing)]
+    entries = []
+    for number, turn in enumerate(turns, 1):
+        entries += [*turn.before, *output[number], *turn.closing]
+    return entries
 
 
 def has_answer(task: Task) -> bool:
@@ -61,25 +67,33 @@ def has_answer(task: Task) -> bool:
 
 
 def _has_content(parts: Sequence[Part]) -> bool:
-    """An agent takes output back by emptying its artifact, since the protocol cannot withdraw one."""
+    """Whether the parts have more than empty text.
+
+    An agent takes output back by emptying its artifact, since the protocol cannot withdraw one.
+    """
     return any(part.text != "" for part in parts)
 
 
 def _without(closing: Message | None, history: list[Message]) -> list[Message]:
-    """Servers differ on whether the history has the status's message."""
+    """The history without the status's message, which some servers put there too."""
     if closing is not None and history and history[-1].role is not Role.USER and history[-1].text == closing.text:
         return history[:-1]
     return history
 
 
 def _with_notes_as_reply(history: list[Message], is_envoi: bool) -> tuple[list[Message], Message | None]:
-    """Some servers answer only along the way, and complete the task with nothing more."""
+    """The history less the agent's last notes, and those as one reply.
+
+    Some servers answer only along the way, and complete the task with nothing more.
+    """
+    if is_envoi:
+        return history, None
     start = max((at + 1 for at, each in enumerate(history) if each.role is Role.USER), default=0)
-    return (history, None) if is_envoi else (history[:start], as_one_message(history[start:]))
+    return history[:start], as_one_message(history[start:])
 
 
 def _turns_in(history: list[Message], is_envoi: bool, known_turns: int) -> list[_Turn]:
-    """The last one has no closing yet, and may be empty."""
+    """Split the history into turns. The last one has no closing yet, and may be empty."""
     # A turn may end without a question, and then only the ids of the output show that there was another.
     unmarked = known_turns - 1 - sum(each.role is not Role.USER for each in history)
     turns = [_Turn([], [])]
@@ -120,18 +134,20 @@ def _by_turn(artifacts: list[Artifact], last_turn: int, is_envoi: bool) -> dict[
 
 
 def _is_chunked(artifact: Artifact, is_envoi: bool) -> bool:
-    """Envoi joins the chunks of a text itself, unless they have metadata. Other servers keep each as a part.
+    """Whether the artifact's text parts are chunks of one text.
 
-    Nothing in their tasks tells chunks from separate texts, so that goes by how the parts meet.
+    Envoi joins the chunks of a text itself, unless they have metadata. Other servers keep each as a part. Nothing in
+    their tasks tells chunks from separate texts, so that goes by how the parts meet.
     """
     if len(artifact.parts) == 1:
         return False
     texts = [part for part in artifact.parts if part.text]
     if (is_envoi or turn_of(artifact) is not None) and not any(part.metadata for part in texts):
         return False
-    return len(texts) > _MOST_SEPARATE_TEXTS or any(_joints_in(texts))
+    return len(texts) > _MAX_SEPARATE_TEXTS or any(_joints_in(texts))
 
 
 def _joints_in(texts: list[Part]) -> Iterator[bool]:
+    """For each text but the last, whether the next one reads as its continuation."""
     for before, after in pairwise(part.text or "" for part in texts):
         yield not gap_between(before, after) or after[0] in ".,;:!?"
