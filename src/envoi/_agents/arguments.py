@@ -1,4 +1,7 @@
-"""From a message to the arguments of a skill. There is no I/O here."""
+"""From a message to the arguments of a skill. There is no I/O here.
+
+Arguments come from three places: the fields of the last data part, then the file parts, and then the text.
+"""
 
 import itertools
 from typing import Any
@@ -10,32 +13,33 @@ from .._protocol.schema_reading import in_words, schema_at
 from .._protocol.typed import MismatchError, field_named_in
 from .parameters import Parameter, Signature
 
-_LONGEST_PROBLEM = 200  # It may quote the caller.
-_MOST_UNKNOWN = 10
+_MAX_PROBLEM_LENGTH = 200  # A problem's text may quote the caller, so it is cut to this many characters.
+_MAX_UNKNOWN_REPORTED = 10
 
 
 def arguments_in(message: Message, signature: Signature) -> dict[str, Any]:
-    """By name, without those that are left to their defaults. It raises InvalidParamsError, with all that is wrong."""
-    given = _data_in(message)
+    """The skill's arguments by name, without those that are left to the function's own defaults.
+
+    It raises InvalidParamsError, which lists all that is wrong.
+    """
+    given = _from_data(message)
     arguments = _from_files(message, [each for each in signature.parameters if each.name not in given])
     files_taken = len(files_among(arguments))
     given |= _from_text(message, signature, given)
-    names = [each.name for each in signature.parameters]
-    unknown = itertools.islice((name for name in given if name not in names), _MOST_UNKNOWN)
-    takes = f"Expected one of: {', '.join(names)}" if names else "This skill takes none"
-    problems = [(_shown(name), f"is an unknown argument. {takes}") for name in unknown]
+    problems = _unknown_arguments(given, signature)
     for parameter in signature.parameters:
         name = parameter.name
         if name in given:
             try:
-                arguments[name] = _read(given[name], parameter)
+                arguments[name] = _convert(given[name], parameter)
             except MismatchError as error:
-                problems.append(_explained(error, name, signature))
+                problems.append(_explain_mismatch(error, name, signature))
         elif name not in arguments and parameter.is_required:
             problems.append((name, f"is required. Expected {_expected(f'.{name}', signature) or 'any value'}"))
         elif name not in arguments and parameter.make_default is not None:
             arguments[name] = parameter.make_default()
-    if not signature.context_name and len(files_in(message.parts)) > files_taken:  # The rest could not be reached.
+    # Without a Context, the skill would have no way to reach the files that are left over.
+    if not signature.context_name and len(files_in(message.parts)) > files_taken:
         problems.append(("message.parts", f"has more files than the {files_taken} that this skill takes"))
     if problems:
         raise invalid_fields(problems)
@@ -44,39 +48,57 @@ def arguments_in(message: Message, signature: Signature) -> dict[str, Any]:
 
 def files_among(arguments: dict[str, Any]) -> list[Part]:
     """The files that fill parameters, whether they came as parts or in the data."""
-    values = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
-    return [each for each in values if isinstance(each, Part)]
+    files = []
+    for value in arguments.values():
+        items = value if isinstance(value, list) else [value]
+        files += [item for item in items if isinstance(item, Part)]
+    return files
 
 
-def _data_in(message: Message) -> dict[str, Any]:
-    for at, part in reversed(list(enumerate(message.parts))):
+def _unknown_arguments(given: dict[str, Any], signature: Signature) -> list[tuple[str, str]]:
+    """A problem for each of the first few arguments that the skill does not take."""
+    names = [each.name for each in signature.parameters]
+    unknown = itertools.islice((name for name in given if name not in names), _MAX_UNKNOWN_REPORTED)
+    hint = f"Expected one of: {', '.join(names)}" if names else "This skill takes none"
+    return [(_printable(name), f"is an unknown argument. {hint}") for name in unknown]
+
+
+def _from_data(message: Message) -> dict[str, Any]:
+    """The fields of the message's last data part, if it has one."""
+    for index, part in reversed(list(enumerate(message.parts))):
         if part.kind == "data":
             if not isinstance(part.data, dict):
-                raise invalid_fields([(f"message.parts[{at}].data", "Expected an object with the skill's arguments")])
+                raise invalid_fields(
+                    [(f"message.parts[{index}].data", "Expected an object with the skill's arguments")]
+                )
             return dict(part.data)
     return {}
 
 
 def _from_files(message: Message, parameters: list[Parameter]) -> dict[str, Any]:
-    """Each parameter for one file takes the next, and the first for a list takes the rest."""
+    """The arguments that file parts fill. Each `Part` takes the next file, and the first `list[Part]` the rest."""
     files = list(map(copied, files_in(message.parts)))
     singles = [each.name for each in parameters if each.takes_one_file]
     arguments: dict[str, Any] = dict(zip(singles, files, strict=False))
-    several = next((each.name for each in parameters if each.takes_files), None)
-    if several is not None and (rest := files[len(singles) :]):
-        arguments[several] = rest
+    lists = [each.name for each in parameters if each.takes_files]
+    rest = files[len(singles) :]
+    if lists and rest:
+        arguments[lists[0]] = rest
     return arguments
 
 
 def _from_text(message: Message, signature: Signature, given: dict[str, Any]) -> dict[str, str]:
-    """Text is for a skill's only required `str`, if it has no other."""
+    """The argument that the message's text fills: the skill's only required `str`, if the data has left that out."""
     texts = [each for each in signature.parameters if each.is_required and each.is_text]
-    if len(texts) != 1 or texts[0].name in given or not any(part.kind == "text" for part in message.parts):
+    if len(texts) != 1 or texts[0].name in given:
+        return {}
+    if not any(part.kind == "text" for part in message.parts):
         return {}
     return {texts[0].name: message.text}
 
 
-def _read(value: Any, parameter: Parameter) -> Any:
+def _convert(value: Any, parameter: Parameter) -> Any:
+    """A JSON value as the parameter's type. It raises MismatchError if that does not fit."""
     result = parameter.shape.convert(value)
     if parameter.takes_one_file or parameter.takes_files:
         parts = files_among({parameter.name: result})
@@ -85,18 +107,21 @@ def _read(value: Any, parameter: Parameter) -> Any:
     return result
 
 
-def _explained(error: MismatchError, name: str, signature: Signature) -> tuple[str, str]:
-    path, problem = f".{name}{field_named_in(error)}", error.problem[:_LONGEST_PROBLEM]
+def _explain_mismatch(error: MismatchError, name: str, signature: Signature) -> tuple[str, str]:
+    """The path of the value that does not fit, and a text that says what was expected there."""
+    path = f".{name}{field_named_in(error)}"
+    problem = error.problem[:_MAX_PROBLEM_LENGTH]
     is_clear = problem.startswith(("Expected", "Input should"))
     if not is_clear and (expected := _expected(path, signature)):
         problem = f"{problem}. Expected {expected}"
-    return _shown(path.removeprefix(".")), problem
+    return _printable(path.removeprefix(".")), problem
 
 
 def _expected(path: str, signature: Signature) -> str:
+    """What the skill's schema asks for at this path, in words."""
     return in_words(schema_at(path, signature.input_schema), signature.input_schema)
 
 
-def _shown(path: str) -> str:
-    """A path may hold the caller's own keys."""
-    return path if path.isprintable() and 0 < len(path) <= _LONGEST_PROBLEM else quoted(path)
+def _printable(path: str) -> str:
+    """The path as an error may show it. It may hold the caller's own keys, so an odd one is quoted."""
+    return path if path.isprintable() and 0 < len(path) <= _MAX_PROBLEM_LENGTH else quoted(path)

@@ -2,10 +2,18 @@
 
 
 class StepError(Exception):
-    """A step has failed on its last try. Every replay raises it again, with the same text.
+    """A durable call has failed, as when a step's function raises on its last try.
+
+    Every replay raises it again, with the same text. For a step, that names the step and the cause, and the exception's
+    note has the cause's traceback. It is also raised for a call that cannot work, such as a step whose result is not
+    JSON or a signal whose value does not fit its type.
+
+    Args:
+        message: What has gone wrong.
+        step: The name of the call.
 
     Attributes:
-        step: The step's name.
+        step: The name of the step or other durable call. It may be empty.
     """
 
     def __init__(self, message: str, step: str = "") -> None:
@@ -18,4 +26,7 @@ class MisuseError(StepError):
 
 
 class FileError(Exception):
-    """`ctx.read_file` or `ctx.save_file` has failed. If the handler lets it escape, the task fails with its text."""
+    """`Context.read_file` or `Context.save_file` has failed.
+
+    If the handler lets it escape, the task fails and the caller is shown its text.
+    """

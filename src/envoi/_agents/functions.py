@@ -25,6 +25,8 @@ _SCALARS = int, float, Decimal, date, time, timedelta, UUID, enum.Enum, bytes, s
 
 
 class FunctionExecutor(AgentExecutor):
+    """The executor that `@envoi.agent` makes of a handler."""
+
     def __init__(self, handler: Handler) -> None:
         check_handler(handler)
         self._handler = handler
@@ -37,21 +39,29 @@ class FunctionExecutor(AgentExecutor):
 async def run_function(
     function: Callable[..., Any], args: tuple[Any, ...], turn: TurnPort, *, is_async: bool, takes_scalars: bool = False
 ) -> None:
-    """Call a handler or a skill. With `takes_scalars`, a lone number, date or the like is data and no mistake."""
-    emit = _emit_scalar if takes_scalars else _emit
-    result = function(*args) if is_async else await in_thread(function, *args)
+    """Call a handler or a skill, and make an update of whatever it yields or returns.
+
+    A plain function, and a plain generator, run in a thread. With `takes_scalars`, a lone number, date or the like is
+    data and no mistake.
+    """
+    emit = _emit_allowing_scalars if takes_scalars else _emit
+    if is_async:
+        result = function(*args)
+    else:
+        result = await in_thread(function, *args)
     if inspect.isawaitable(result):
         result = await result
     if isinstance(result, AsyncIterator):
-        await _drain(result, turn, emit)
+        await _emit_all(result, turn, emit)
         return
     if isinstance(result, Generator):
-        result = await in_thread(_drain_blocking, result, turn, emit)
+        result = await in_thread(_emit_all_blocking, result, turn, emit)
     if result is not None:
         emit(result, turn, last=True)
 
 
 def check_handler(handler: Handler) -> None:
+    """Raise TypeError unless the function can be called with one argument."""
     try:
         signature_of(handler).bind(None)
     except TypeError:
@@ -59,11 +69,13 @@ def check_handler(handler: Handler) -> None:
         raise TypeError(f"{name} must be a function of one argument, an envoi.Context") from None
 
 
-def yields(function: Callable[..., Any]) -> bool:
+def is_generator_function(function: Callable[..., Any]) -> bool:
+    """Whether the function yields, be it async or plain."""
     return inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
 
 
-async def _drain(items: AsyncIterator[Any], turn: TurnPort, emit: Callable[..., None]) -> None:
+async def _emit_all(items: AsyncIterator[Any], turn: TurnPort, emit: Callable[..., None]) -> None:
+    """Emit the items of an async iterator until it or the turn ends, and then close it."""
     try:
         async for item in items:
             emit(item, turn)
@@ -82,10 +94,13 @@ async def _drain(items: AsyncIterator[Any], turn: TurnPort, emit: Callable[..., 
             await close()
 
 
-def _drain_blocking(items: Generator[Any, None, Any], turn: TurnPort, emit: Callable[..., None]) -> Any:
-    """Runs in a thread. The whole generator stays in it, so thread-bound objects keep working."""
+def _emit_all_blocking(items: Generator[Any, None, Any], turn: TurnPort, emit: Callable[..., None]) -> Any:
+    """Emit the items of a plain generator until it or the turn ends, and return what it returns.
 
-    async def pass_on(item: Any) -> None:
+    This runs in a thread. The whole generator stays in that one, so thread-bound objects keep working.
+    """
+
+    async def emit_and_pace(item: Any) -> None:
         emit(item, turn)
         await turn.pace()
 
@@ -96,11 +111,12 @@ def _drain_blocking(items: Generator[Any, None, Any], turn: TurnPort, emit: Call
             except StopIteration as stop:
                 return stop.value
             if not turn.ended:
-                asyncio.run_coroutine_threadsafe(pass_on(item), turn.loop).result()
+                asyncio.run_coroutine_threadsafe(emit_and_pace(item), turn.loop).result()
     return None
 
 
 def _emit(item: Any, turn: TurnPort, *, last: bool = False) -> None:
+    """Make the update that a yielded or returned value stands for. `last` says that no more text will follow."""
     if isinstance(item, str):
         turn.add_text(item, last=last)
     elif isinstance(item, TaskStatus):
@@ -111,12 +127,15 @@ def _emit(item: Any, turn: TurnPort, *, last: bool = False) -> None:
         turn.add_artifact(_as_artifact(item, turn), append=False, last_chunk=True)
 
 
-def _emit_scalar(item: Any, turn: TurnPort, *, last: bool = False) -> None:
-    is_scalar = isinstance(item, _SCALARS) and not isinstance(item, str)
-    _emit(Part(data=item) if is_scalar else item, turn, last=last)
+def _emit_allowing_scalars(item: Any, turn: TurnPort, *, last: bool = False) -> None:
+    """As `_emit`, but a lone number, date or the like becomes a data part."""
+    if isinstance(item, _SCALARS) and not isinstance(item, str):  # A member of a StrEnum is text.
+        item = Part(data=item)
+    _emit(item, turn, last=last)
 
 
 def _as_artifact(item: Any, turn: TurnPort) -> Artifact:
+    """An artifact with this content. It raises TypeError, saying what to yield instead, for what is no content."""
     if isinstance(item, Artifact):
         return item
     if not is_content(item):

@@ -1,4 +1,4 @@
-"""The kinds of function that may be a lifespan, as one kind."""
+"""Adapting an author's lifespan, which may be async or plain, to an async context manager."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 
 def as_lifespan(function: Callable[..., Any]) -> Lifespan:
-    """It takes a generator function, also one that `contextlib` has decorated already."""
+    """Adapt a generator function, also one that `contextlib` has decorated already. It raises TypeError for others."""
     generator = inspect.unwrap(function)
     try:
         signature_of(function).bind()
@@ -29,15 +29,22 @@ def as_lifespan(function: Callable[..., Any]) -> Lifespan:
             return contextlib.asynccontextmanager(lambda: made)()
         if inspect.isgenerator(made):
             return _in_a_thread(contextlib.contextmanager(lambda: made)())
-        return made if isinstance(made, AbstractAsyncContextManager) else _in_a_thread(made)
+        # `contextlib` has decorated the function already, so it has given a context manager.
+        if isinstance(made, AbstractAsyncContextManager):
+            return made
+        return _in_a_thread(made)
 
     return lifespan
 
 
 @contextlib.asynccontextmanager
 async def _in_a_thread(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
-    """Both halves run in the same one, since some objects must be closed by the thread that opened them."""
-    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "envoi-lifespan")
+    """Enter and leave a blocking context manager in a thread.
+
+    It is the same thread for both, since some objects must be closed by the thread that opened them.
+    """
+    loop = asyncio.get_running_loop()
+    thread = ThreadPoolExecutor(1, "envoi-lifespan")
     stack = contextlib.ExitStack()
     try:
         yield await loop.run_in_executor(thread, stack.enter_context, manager)

@@ -1,4 +1,10 @@
-"""The engine, as a handler's Context and TaskUpdater see it."""
+"""The engine, as a handler's Context and TaskUpdater see it.
+
+The engine is a layer above this package, so it cannot be imported here. `TurnPort` and `DurablePort` say what is needed
+of it. `_engine/attempt.py` implements the first, and `_engine/durable/port.py` the second.
+
+`Caller`, `TurnRequest` and `Link` are stored with a task, so their fields are part of the stored format.
+"""
 
 import asyncio
 import os
@@ -19,7 +25,14 @@ if TYPE_CHECKING:
 
 
 class Caller(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
-    """Who sent a message. An anonymous caller has an empty `id`, and `token` is empty without `pass_token`."""
+    """Who sent a message. The server's `auth` makes it, and a handler gets it as `ctx.caller`.
+
+    Attributes:
+        id: Identifies the caller, who sees only the tasks that were made under it. An anonymous caller's is empty.
+        scopes: What the caller may do. A skill's `scopes` are checked against these.
+        claims: Whatever else `auth` knows of the caller, such as the claims of a JWT.
+        token: The credential that the caller sent. A handler gets it only from a server with `pass_token`.
+    """
 
     id: str = ""
     scopes: list[str] = []
@@ -27,26 +40,26 @@ class Caller(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     token: str = ""
 
     def __repr__(self) -> str:
-        return f"Caller(id={self.id!r}, scopes={self.scopes!r})"  # logs must not get the token
+        return f"Caller(id={self.id!r}, scopes={self.scopes!r})"  # Logs must not get the token.
 
 
 class TurnRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What came with a turn's message. It is stored, so that the turn looks the same in any process."""
 
-    caller: Caller  # its token, if it has one, is sealed
+    caller: Caller  # Its token, if it has one, is sealed.
     headers: dict[str, str] = {}
     extensions: list[str] = []
     metadata: dict[str, Any] = {}
     configuration: SendMessageConfiguration | None = None
-    base_url: str = ""  # The server as the caller reached it, for the addresses of files. Only with `files`.
+    base_url: str = ""  # The server as the caller reached it, for the addresses of files. It is empty without `files`.
 
 
 class Link(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A remote task that does this one's work, or a part of it. It is canceled if ours ends first."""
 
     task_id: str  # For a call it is empty until the agent has answered.
-    turn: int  # the last of ours whose message it has
-    exact: bool = False  # its agent's subscriptions miss and double nothing
+    turn: int  # The last of our turns whose message the remote task has been given.
+    exact: bool = False  # The remote agent's subscriptions neither miss nor repeat an event.
     # The rest is for `ctx.call`.
     agent: str = ""  # A RemoteAgent's name or address, or the name of an Agent.
     is_local: bool = False  # It is an Agent, which is served beside ours.
@@ -58,14 +71,17 @@ acting_for: "ContextVar[Context | None]" = ContextVar("envoi.acting_for", defaul
 
 
 class ClientLayer:
-    """Any handler may call other agents. The client's layer, which is above this one, fills in how that is done."""
+    """How a handler calls other agents. The client's layer, which is above this one, sets these when it is imported."""
 
     call: ClassVar[Callable[..., Coroutine[Any, Any, Any]]]
     cancel_links: ClassVar[Callable[..., Awaitable[None]]]
 
 
 class DurablePort(Protocol):
-    """`Context` describes these. Each has its identity as soon as it is made, before it is awaited."""
+    """The engine's durable calls, which `Context` describes.
+
+    Each call has its identity as soon as it is made, before it is awaited.
+    """
 
     def step(
         self,
@@ -89,14 +105,16 @@ class DurablePort(Protocol):
 
 
 class TurnPort(Protocol):
+    """One turn in the engine. A member with no description here is described by its namesake in `Context`."""
+
     loop: asyncio.AbstractEventLoop
     task: Task
     message: Message
     request: TurnRequest
     state: dict[str, Any]
-    activated: list[str]
+    activated: list[str]  # The extensions that the handler has confirmed.
     links: dict[str, Link]
-    cancelled: bool
+    cancelled: bool  # A caller has canceled the task.
 
     @property
     def ended(self) -> bool:
@@ -116,34 +134,43 @@ class TurnPort(Protocol):
 
     @property
     def number(self) -> int:
-        """Of the turn within its task, from 1."""
+        """The number of the turn within its task, from 1."""
 
     @property
-    def durable(self) -> DurablePort: ...
+    def durable(self) -> DurablePort:
+        """The durable calls."""
 
     def caller(self) -> Caller: ...
 
-    def first_message(self) -> Message: ...
+    def first_message(self) -> Message:
+        """The task's first message, which has the arguments of its skill."""
 
-    def artifact(self, artifact_id: str) -> Artifact | None: ...
+    def artifact(self, artifact_id: str) -> Artifact | None:
+        """The task's artifact with this id, if it has one."""
 
     def inline(self, path: os.PathLike[str]) -> Part:
         """A part with the file's bytes. One that the task has no room for is refused before it is read."""
 
-    def add_text(self, text: str, *, last: bool) -> None: ...
+    def add_text(self, text: str, *, last: bool) -> None:
+        """Extend the turn's text artifact. `last` closes it."""
 
     def add_plain(self, text: str, artifact_id: str, *, append: bool, last_chunk: bool) -> str:
         """As `add_artifact` for one text part and nothing else, which needs no checked copy."""
 
     def add_artifact(self, artifact: Artifact, *, append: bool, last_chunk: bool, draft: bool = False) -> str:
-        """A `draft` may still be replaced, so webhooks wait for its last chunk and then get the whole artifact."""
+        """Add, replace or extend an artifact, and return its id.
 
-    def set_status(self, state: TaskState, message: Message | None) -> None: ...
+        A `draft` may still be replaced, so webhooks wait for its last chunk and then get the whole artifact.
+        """
 
-    def reply(self, message: Message) -> None: ...
+    def set_status(self, state: TaskState, message: Message | None) -> None:
+        """See `TaskUpdater.update_status`."""
+
+    def reply(self, message: Message) -> None:
+        """See `TaskUpdater.reply`."""
 
     async def pace(self) -> None:
-        """Called after each update, to hold back a handler that is ahead of the store."""
+        """Hold back a handler that is ahead of the store. Await it after each update."""
 
     async def checkpoint(self) -> None: ...
 

@@ -30,47 +30,36 @@ _HOW_TO_CALL = (
 
 
 class Skill:
-    """`stated` has what the author has said of it outright, and its id."""
+    """A function with typed parameters that callers can pick by its id.
 
-    def __init__(self, function: Callable[..., Any], stated: AgentSkill, scopes: Sequence[str]) -> None:
-        self.id = stated.id
+    `declared` has that id, and what the author has given to the decorator.
+    """
+
+    def __init__(self, function: Callable[..., Any], declared: AgentSkill, scopes: Sequence[str]) -> None:
+        self.id = declared.id
         self.scopes = list(scopes)
         self.signature = Signature(function)
         self._function = function
         self._is_async = is_async(function)
-        self._stated = validated(stated, f"The skill {stated.id}")
+        self._declared = validated(declared, f"The skill {declared.id}")
 
     def add_to(self, card: AgentCard, *, has_handler: bool) -> None:
-        """What the card says of a skill with this id already comes before the function's name and docstring."""
-        placeholder = placeholder_skill(card)
-        if not has_handler or placeholder.id == self.id:  # Otherwise it stands for the handler.
-            card.skills = [each for each in card.skills if each != placeholder]
-        if all(each.id != self.id for each in card.skills):
-            card.skills.append(AgentSkill(id=self.id, name=self.id, description=self.id, tags=[self.id]))
-        card.skills = [self._merged_with(each) if each.id == self.id else each for each in card.skills]
-        entry: dict[str, Any] = {wire.INPUT: self.signature.input_schema}
-        if self.signature.output_schema is not None:
-            entry[wire.OUTPUT] = self.signature.output_schema
-        if self.scopes:
-            entry[wire.SCOPES] = self.scopes
-        params = {"skills": wire.typed_skills(card) | {self.id: copied(entry)}}
-        others = [each for each in card.capabilities.extensions if each.uri != wire.EXTENSION]
-        card.capabilities.extensions = [
-            *others,
-            AgentExtension(uri=wire.EXTENSION, description=_HOW_TO_CALL, params=params),
-        ]
+        """Publish the skill on a card. `has_handler` is whether the agent has a handler besides its skills."""
+        self._add_to_skills(card, has_handler=has_handler)
+        self._add_to_extension(card)
 
     def in_words(self) -> str:
-        """Such as "refund(order: text; amount: a number)"."""
+        """The skill and its parameters for an error message, such as "refund(order: text; amount: a number)"."""
         schema = self.signature.input_schema
-        fields = [
-            f"{each.name}{'' if each.is_required else '?'}: {in_words(each.schema, schema) or 'anything'}"
-            for each in fields_of(schema)
-        ]
+        fields = []
+        for field in fields_of(schema):
+            name = field.name if field.is_required else f"{field.name}?"
+            expected = in_words(field.schema, schema) or "anything"
+            fields.append(f"{name}: {expected}")
         return f"{self.id}({'; '.join(fields)})"
 
     async def run(self, ctx: Context, first_message: Message) -> None:
-        """Every turn of a task has the arguments of its first message."""
+        """Call the function for one turn. Every turn of a task has the arguments of its first message."""
         try:
             arguments = arguments_in(first_message, self.signature)
         except InvalidParamsError as error:
@@ -86,21 +75,47 @@ class Skill:
         call = functools.partial(self._function, *by_position, **arguments)
         await run_function(call, (), ctx._turn, is_async=self._is_async, takes_scalars=True)
 
+    def _add_to_skills(self, card: AgentCard, *, has_handler: bool) -> None:
+        """List the skill on the card, merged with any entry that has its id already."""
+        placeholder = placeholder_skill(card)
+        if not has_handler or placeholder.id == self.id:  # Otherwise the placeholder stays, to stand for the handler.
+            card.skills = [each for each in card.skills if each != placeholder]
+        if all(each.id != self.id for each in card.skills):
+            card.skills.append(AgentSkill(id=self.id, name=self.id, description=self.id, tags=[self.id]))
+        card.skills = [self._merged_with(each) if each.id == self.id else each for each in card.skills]
+
+    def _add_to_extension(self, card: AgentCard) -> None:
+        """Put the skill's schemas and scopes into the params of the card's skills extension."""
+        entry: dict[str, Any] = {wire.INPUT: self.signature.input_schema}
+        if self.signature.output_schema is not None:
+            entry[wire.OUTPUT] = self.signature.output_schema
+        if self.scopes:
+            entry[wire.SCOPES] = self.scopes
+        params = {"skills": wire.typed_skills(card) | {self.id: copied(entry)}}
+        others = [each for each in card.capabilities.extensions if each.uri != wire.EXTENSION]
+        extension = AgentExtension(uri=wire.EXTENSION, description=_HOW_TO_CALL, params=params)
+        card.capabilities.extensions = [*others, extension]
+
     def _merged_with(self, listed: AgentSkill) -> AgentSkill:
-        stated = self._stated
-        own_description = "" if listed.description == listed.name else listed.description  # It was only filled in.
-        name = stated.name or listed.name
+        """The card's entry for this skill, completed.
+
+        The decorator's arguments come before what the card says, and that before the function's name and docstring.
+        """
+        declared = self._declared
+        name = declared.name or listed.name
+        # A description that repeats the name was only filled in, so the docstring comes before it.
+        listed_description = "" if listed.description == listed.name else listed.description
         return replace(
             listed,
             name=name,
-            description=stated.description or own_description or summary_of(self.signature.docstring) or name,
-            tags=list(stated.tags or listed.tags),
-            examples=list(stated.examples or listed.examples),
+            description=declared.description or listed_description or summary_of(self.signature.docstring) or name,
+            tags=list(declared.tags or listed.tags),
+            examples=list(declared.examples or listed.examples),
         )
 
 
 def checked_scopes(scopes: list[str]) -> list[str]:
-    """They go into a header, so each must be what OAuth allows."""
+    """Return the scopes, or raise ValueError. They go into a header, so each must be what OAuth allows."""
     for scope in scopes:
         if not (isinstance(scope, str) and _SCOPE.fullmatch(scope)):
             raise ValueError(f"A scope is one word of printable ASCII, not {scope!r}. Give several as a list.")

@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Job = Callable[[], None]
 
-_SPARE_SECONDS = 2.0
-_spare: list[SimpleQueue[_Job]] = []  # Of the threads that wait for a job.
+_IDLE_SECONDS = 2.0  # How long a thread waits for another job before it ends.
+_idle_queues: list[SimpleQueue[_Job]] = []  # The job queue of each thread that is waiting.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_spare.clear)
+    os.register_at_fork(after_in_child=_idle_queues.clear)  # A forked child has none of those threads.
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -31,19 +31,22 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def in_thread(function: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-    """A thread of its own: a pool would let slow handlers starve others, and hold the process open at exit."""
+    """Call a function in a new thread, and return a future of its result.
+
+    There is no pool, since that would let slow handlers starve others, and hold the process open at exit.
+    """
     job, outcome = _job_for(function, args)
     threading.Thread(target=job, name="envoi-handler", daemon=True).start()
     return outcome
 
 
 def in_spare_thread(function: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-    """The same, but in a thread that has just finished such a call if there is one, since starting one takes long."""
+    """As `in_thread`, but reuse a thread that has just finished such a call, since starting one takes long."""
     job, outcome = _job_for(function, args)
     try:
-        _spare.pop().put(job)
+        _idle_queues.pop().put(job)
     except IndexError:
-        threading.Thread(target=_keep_working, args=([job],), name="envoi-step", daemon=True).start()
+        threading.Thread(target=_worker, args=([job],), name="envoi-step", daemon=True).start()
     return outcome
 
 
@@ -51,8 +54,13 @@ async def result_of(
     function: Callable[..., Any], *args: Any, in_thread: Callable[..., asyncio.Future[Any]] = in_thread
 ) -> Any:
     """Call an async or a plain function. If a plain one returns something to await, that is awaited."""
-    result = function(*args) if is_async(function) else await in_thread(function, *args)
-    return await result if inspect.isawaitable(result) else result
+    if is_async(function):
+        result = function(*args)
+    else:
+        result = await in_thread(function, *args)
+    if inspect.isawaitable(result):
+        return await result
+    return result
 
 
 def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
@@ -62,11 +70,17 @@ def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
     cancellation into an error that `except Exception` catches.
     """
     finished: Future[asyncio.Task[T]] = Future()
-    loop.call_soon_threadsafe(lambda: asyncio.Task(call, loop=loop).add_done_callback(finished.set_result))
-    return finished.result().result()
+
+    def start() -> None:
+        asyncio.Task(call, loop=loop).add_done_callback(finished.set_result)
+
+    loop.call_soon_threadsafe(start)
+    task = finished.result()
+    return task.result()
 
 
 def _job_for(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[_Job, asyncio.Future[Any]]:
+    """A job that calls the function in a copy of the current context, and the future that gets its outcome."""
     outcome: Future[Any] = Future()
     context = contextvars.copy_context()
 
@@ -84,18 +98,22 @@ def _job_for(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[_Job,
     return job, asyncio.wrap_future(outcome)
 
 
-def _keep_working(first: list[_Job]) -> None:
-    """The first job comes in a list, so that the thread's arguments do not keep it alive."""
+def _worker(first: list[_Job]) -> None:
+    """Run the first job, and then any others that come, until the thread has been idle for too long.
+
+    The first job comes in a list, so that the thread's arguments do not keep it alive.
+    """
     first.pop()()
     jobs: SimpleQueue[_Job] = SimpleQueue()
     while True:
-        _spare.append(jobs)
+        _idle_queues.append(jobs)
         try:
-            job = jobs.get(timeout=_SPARE_SECONDS)
+            job = jobs.get(timeout=_IDLE_SECONDS)
         except Empty:
             try:
-                return _spare.remove(jobs)
-            except ValueError:  # It has just been taken, so a job is on its way.
+                _idle_queues.remove(jobs)
+                return
+            except ValueError:  # The queue has just been taken, so a job is on its way.
                 job = jobs.get()
         job()
-        del job
+        del job  # An idle thread must not keep its last job's arguments and result alive.
