@@ -1,4 +1,4 @@
-"""The public face of operating."""
+"""`Admin`: the operator's public class. Each method checks its arguments, and leaves the work to a sibling module."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from .results import Erasure, Stats, Story, TaskSummary, summary_of
 from .retrying import MAY_BE_RETRIED, Retrier
 from .story import story_of
 
-_SIGNAL_DEPTH = 100  # The default `max_json_depth`.
+_SIGNAL_DEPTH = 100  # This is a server's default `max_json_depth`.
 
 
 class Site(NamedTuple):
@@ -31,20 +31,53 @@ class Site(NamedTuple):
 
     family: Family
     files: StoredFiles
-    knows_files: bool = False  # A server does, even if it keeps none.
+    knows_files: bool = False  # It is certain where the files are. A server is, even if it keeps none.
 
 
 class Admin:
-    """Works on an agent's store directly, across callers, whether or not replicas serve it. Use it with `async with`.
+    """Finds, explains, retries, erases and copies an agent's tasks, across callers. Use it with `async with`.
 
-    It never creates or migrates the store, and raises StoreError if there is no such store or namespace. A task's id
-    may also be that of a child which the agent has called in its own process.
+    It works on the store directly, whether or not replicas serve it, and never creates or migrates that. A task's id
+    may also be that of a child which the agent has called in its own process. In a server's own process, use
+    `server.admin`, which works on every store and needs no `async with`.
 
     Args:
         store: As for a Server, but not one in memory. A folder or a TaskStore must not be served meanwhile. For those,
             use `server.admin`.
         namespace: The agent's name, unless its Server has a `namespace`. It may be left out if the store has one agent.
         files: As for a Server. For SQLite it is by default the folder that `envoi serve` uses.
+
+    Raises:
+        StoreError: On entering, there is no such store or namespace. Any method raises it too if the store fails.
+        ValueError: `store` is in memory, or is no store's URL.
+
+    Example:
+        ```python
+        import asyncio
+        import tempfile
+
+        import envoi
+
+
+        @envoi.agent
+        async def refunds(ctx: envoi.Context):
+            return envoi.TaskStatus.failed("The bank is down")
+
+
+        async def main(store: str):
+            server = envoi.Server(refunds, store=store)
+            async with server.lifespan(), envoi.Client(server) as client:
+                await client.send("A-17")
+
+            async with envoi.Admin(store) as admin:
+                async for task in admin.list_tasks(state="failed"):
+                    story = await admin.inspect(task.id)
+                    print(story.timeline[-1].value)  # prints: The bank is down
+
+
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(main(f"sqlite:///{folder}/tasks.db"))
+        ```
     """
 
     def __init__(
@@ -77,11 +110,16 @@ class Admin:
     async def list_tasks(
         self, *, after: str | None = None, **filters: Unpack[TaskFilter]
     ) -> AsyncGenerator[TaskSummary, None]:
-        """The agent's tasks, the most recently updated first. Pages are read as they are needed.
+        """List the agent's tasks, the most recently updated first. Use it with `async for`.
+
+        Pages are read as they are needed. A task that changes meanwhile may be left out.
 
         Args:
             after: The `cursor` of the last task of an earlier list, to go on from there.
-            **filters: See `TaskFilter`.
+            **filters: Which tasks to list. See `TaskFilter`.
+
+        Yields:
+            A summary of each task that matches.
         """
         criteria = criteria_for(filters, after)
         async with self._opened() as site:
@@ -91,12 +129,33 @@ class Admin:
                     yield summary_of(head)
 
     async def inspect(self, task_id: str) -> Story:
-        """All that is known of a task, with what its caller cannot see. It raises TaskNotFoundError."""
+        """Tell a task's whole story, with what its caller cannot see: its steps, tracebacks, waits and webhooks.
+
+        Args:
+            task_id: The id of the task.
+
+        Returns:
+            All that is known of the task, except the headers, claims and token that came with it.
+
+        Raises:
+            TaskNotFoundError: There is no such task.
+        """
         async with self._opened() as site:
             return await story_of(site.family, await site.family.find(task_id))
 
     async def cancel(self, task_id: str) -> Task:
-        """Cancel a task as its caller could. It raises TaskNotCancelableError if that has ended."""
+        """Cancel a task as its caller could. A replica runs its cancel hooks, now or when one starts.
+
+        Args:
+            task_id: The id of the task.
+
+        Returns:
+            The canceled task.
+
+        Raises:
+            TaskNotFoundError: There is no such task.
+            TaskNotCancelableError: The task has ended already.
+        """
         async with self._opened() as site:
             found = await site.family.find(task_id)
             is_canceled = await found.cancel()
@@ -106,7 +165,17 @@ class Admin:
         return task
 
     async def signal(self, task_id: str, name: str, value: Any = None) -> None:
-        """As `Server.signal`."""
+        """Give a value to a task's `ctx.wait_for(name)`, as `Server.signal` does. It returns once that is committed.
+
+        Args:
+            task_id: The id of the task.
+            name: What the handler waits for.
+            value: JSON, or a dataclass, msgspec or Pydantic object, of up to 1 MiB.
+
+        Raises:
+            TaskNotFoundError: There is no such task.
+            UnsupportedOperationError: The task has ended, or has taken as many signals as a task may.
+        """
         body = signals.body_of(name, value, _SIGNAL_DEPTH)
         async with self._opened() as site:
             member, head = await site.family.find(task_id)
@@ -125,35 +194,50 @@ class Admin:
     ) -> Task | list[Task]:
         """Make a new task that goes on from the recorded steps and answers of one that has failed or was canceled.
 
-        It has the same caller, context and webhooks. A task is retried once, so asking again gives the same retry, or
-        a retry of that one if it has ended badly too. For any other task it raises UnsupportedOperationError.
+        It has the same caller, context and webhooks, and any replica takes it from the queue. A task is retried once,
+        so asking again gives the same retry, or a retry of that one if it has ended badly too.
 
         Args:
-            task_id: The task. Its retry is returned.
+            task_id: The task to retry.
             repeat: The names of failed calls to make again even though the handler had gone on from them.
-            **filters: In place of an id, every task that matches and has no retry yet, the oldest first. The `state`
-                is "failed" by default. A list of the retries is returned, without their history and artifacts. A
-                task whose handler may have undone its work is passed over, with a warning in the log.
+            **filters: In place of an id, every task that matches and has no retry yet, the oldest first. The `state` is
+                "failed" by default. A task whose handler may have undone its work is passed over, with a warning in the
+                log.
+
+        Returns:
+            For an id, its retry. For filters, a list of the retries, without their history and artifacts.
+
+        Raises:
+            TaskNotFoundError: There is no task with this id.
+            UnsupportedOperationError: That task has neither failed nor been canceled, or has no turn to run again.
+            TypeError: Both an id and a filter were given, or neither.
         """
-        criteria = _criteria_unless(task_id, filters)
+        criteria = _criteria_without_id(task_id, filters)
         if task_id is None and criteria == Criteria():
             raise TypeError('retry() needs a task_id or a filter, such as state="failed"')
         if criteria.state not in (None, *MAY_BE_RETRIED):
             raise ValueError("Only tasks that have failed or were canceled can be retried")
         async with self._opened() as site:
-            retrier = Retrier(site.family, site.files, {repeat} if isinstance(repeat, str) else set(repeat))
+            names = {repeat} if isinstance(repeat, str) else set(repeat)
+            retrier = Retrier(site.family, site.files, names)
             if task_id is not None:
                 return await retrier.retry(await site.family.find(task_id))
             return await retrier.retry_all(criteria._replace(state=criteria.state or TaskState.FAILED))
 
     async def retry_webhooks(self, task_id: str | None = None, **filters: Unpack[TaskFilter]) -> int:
-        """Send again what webhooks have lost, and try those now that are failing. Returns how many there are.
+        """Send again the events that webhooks have lost, and have those that are failing tried now.
 
         Args:
-            task_id: Only this task's.
-            **filters: Only those of the tasks that match. With neither, all of them.
+            task_id: Only this task's webhooks.
+            **filters: Only those of the tasks that match. With neither an id nor a filter, all of them.
+
+        Returns:
+            How many webhooks were failing or had lost events.
+
+        Raises:
+            TaskNotFoundError: There is no task with this id.
         """
-        criteria = _criteria_unless(task_id, filters)._replace(has_failed_webhook=True)
+        criteria = _criteria_without_id(task_id, filters)._replace(has_failed_webhook=True)
         count = 0
         async with self._opened() as site:
             own = await site.family.own()
@@ -181,35 +265,58 @@ class Admin:
         A SQLite file is then rewritten, and other processes' writes wait for that.
 
         Args:
-            task_id: One task, with those that are a retry of it or it of them. It raises TaskNotFoundError.
+            task_id: One task, with its retries and the tasks that it is a retry of.
             context_id: In place of that, the tasks of a context. Two callers may have chosen the same id.
             caller: A caller's tasks and uploads or, with `context_id`, their tasks in that context.
             tenant: Only the tasks under this tenant.
-            keep_files: Leave stored files to their retention. Without it, nothing is erased if they cannot be found.
-            dry_run: Only count.
+            keep_files: Leave stored files to their retention.
+            dry_run: Only count, and change nothing.
+
+        Returns:
+            How many tasks and files are deleted.
+
+        Raises:
+            TaskNotFoundError: There is no task with this id.
+            ValueError: A task names a stored file, and the agent's files were not found. Nothing is erased then. Give
+                the Admin `files`, or pass `keep_files`.
+            TypeError: None of `task_id`, `context_id` and `caller` was given, or an id together with another.
         """
-        criteria = _criteria_unless(task_id, TaskFilter(context_id=context_id, caller=caller, tenant=tenant))
+        criteria = _criteria_without_id(task_id, TaskFilter(context_id=context_id, caller=caller, tenant=tenant))
         if task_id is None and context_id is None and caller is None:
             raise TypeError("erase() needs a task_id, a context_id or a caller")
         async with self._opened() as site:
-            has_none = site.knows_files and not await site.files.exist()
-            files = None if keep_files or has_none else site.files
+            has_no_files = site.knows_files and not await site.files.exist()
+            files = None if keep_files or has_no_files else site.files
             eraser = erasing.Eraser(site.family, criteria if task_id is None else task_id, files)
-            return await (eraser.prepare() if dry_run else eraser.erase())
+            if dry_run:
+                return await eraser.prepare()
+            return await eraser.erase()
 
     async def stats(self) -> Stats:
-        """Count the agent's tasks and webhooks. It looks at every task, so for alerts use the metrics."""
+        """Count the agent's tasks and webhooks. It looks at every task, so for alerts use the metrics.
+
+        Returns:
+            The counts as they are now.
+        """
         async with self._opened() as site:
             return await _stats_of((await site.family.own()).store)
 
     async def copy_to(self, store: str | TaskStore, *, progress: Callable[[int, int], object] | None = None) -> int:
-        """Copy the tasks of the agent and of its children to another store. Returns how many it has written there.
+        """Copy the tasks of the agent and of its children to another store. If it is cut short, call it again.
 
-        It raises StoreError while the source is being served. If it is cut short, call it again.
+        Stored files are not copied. A task that the target has is passed over, unless the source has gone further with
+        it.
 
         Args:
             store: The target, which is made or migrated if need be.
             progress: It is called with how many tasks have been dealt with, and how many there are.
+
+        Returns:
+            How many tasks it has written to the target.
+
+        Raises:
+            StoreError: The source is being served, or some tasks are damaged. In that case all the others are copied.
+            ValueError: The target is in memory, or is the source itself.
         """
         target = _durable_store(store)
         async with self._opened(may_start=False) as site:
@@ -217,20 +324,25 @@ class Admin:
 
     @contextlib.asynccontextmanager
     async def _opened(self, *, may_start: bool = True) -> AsyncIterator[Site]:
-        """For the length of one call. A server's own Admin starts that server if need be, unless it is told not to."""
+        """The site, for the length of one call.
+
+        A server's own Admin overrides this, and starts that server if need be, unless `may_start` is False.
+        """
         if self._site is None:
             raise RuntimeError("This Admin is not open. Use it with `async with`.")
         yield self._site
 
 
 def _durable_store(setting: str | TaskStore) -> Store:
+    """The store that a setting names. It raises ValueError for one in memory."""
     store = store_for(setting)
     if not store.durable:
         raise ValueError("A store in memory belongs to one server. Use its server.admin, or name another store.")
     return store
 
 
-def _criteria_unless(task_id: str | None, filters: TaskFilter) -> Criteria:
+def _criteria_without_id(task_id: str | None, filters: TaskFilter) -> Criteria:
+    """The criteria for the filters, which must all be empty if there is a task's id."""
     criteria = criteria_for(filters)
     if task_id is not None and criteria != Criteria():
         raise TypeError("Give either a task's id or a filter, but not both")
@@ -238,8 +350,10 @@ def _criteria_unless(task_id: str | None, filters: TaskFilter) -> Criteria:
 
 
 async def _stats_of(store: Store) -> Stats:
-    counts, webhooks = await store.maintenance.count_tasks(), await store.maintenance.count_webhooks()
-    states, skills = Counter[str](), dict[str, dict[str, int]]()
+    counts = await store.maintenance.count_tasks()
+    webhooks = await store.maintenance.count_webhooks()
+    states: Counter[str] = Counter()
+    skills: dict[str, dict[str, int]] = {}
     for count in sorted(counts, key=lambda count: (count.skill, list(TaskState).index(count.state))):
         states[in_words(count.state)] += count.tasks
         skills.setdefault(count.skill, {})[in_words(count.state)] = count.tasks

@@ -15,33 +15,30 @@ _CURSOR = re.compile(r"(\d{1,18})\.([\w-]+)", re.ASCII)
 
 
 class TaskFilter(TypedDict, total=False):
-    """Which tasks are meant. A task must match all that is given, and None matches any.
-
-    Attributes:
-        state: A TaskState, or its name such as "failed" or "input-required".
-        caller: The id that `auth` gave. The anonymous caller's is "".
-        tenant: As the request named it.
-        context_id: Of the conversation.
-        skill: The id of the skill that the task was made for.
-        since: The earliest time of its status. A time without a zone is read as UTC.
-        until: Its status must be before this time.
-        reference: What its caller was shown when its handler raised.
-        failed_webhook: Only tasks with a webhook that is failing or has been given up on.
-    """
+    """The keyword arguments by which `Admin` picks tasks. A task must match all of them, and None matches any."""
 
     state: TaskState | str | None
+    """Only tasks in this state: a TaskState, or its name such as "failed" or "input-required"."""
     caller: str | None
+    """Only the tasks of the caller with this id, as `auth` gave it. The anonymous caller's is the empty string."""
     tenant: str | None
+    """Only the tasks under this tenant, as their request named it."""
     context_id: str | None
+    """Only the tasks of this context."""
     skill: str | None
+    """Only the tasks that were made for the skill with this id."""
     since: datetime | None
+    """Only tasks whose status is from this time or later. A time without a zone is read as UTC."""
     until: datetime | None
+    """Only tasks whose status is from before this time. A time without a zone is read as UTC."""
     reference: str | None
+    """Only the task whose caller was shown this reference when its handler raised."""
     failed_webhook: bool
+    """Only tasks with a webhook that is failing or has been given up on."""
 
 
 def criteria_for(given: TaskFilter, after: str | None = None) -> Criteria:
-    """`after` is a task's cursor."""
+    """The store's criteria for a filter. `after` is the cursor of a task, behind which a list goes on."""
     if unknown := given.keys() - TaskFilter.__annotations__.keys():
         raise TypeError(f"There is no filter {min(unknown)!r}. There are: {', '.join(TaskFilter.__annotations__)}")
     values: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -52,12 +49,12 @@ def criteria_for(given: TaskFilter, after: str | None = None) -> Criteria:
     }
     bounds = [Criteria().before]
     if "until" in values:
-        bounds.append((_time("until", values["until"]), ""))
+        bounds.append((_read_time("until", values["until"]), ""))
     if after is not None:
-        bounds.append(_place(after))
+        bounds.append(_read_cursor(after))
     return Criteria(
-        state=_state(values["state"]) if "state" in values else None,
-        since=_time("since", values["since"]) if "since" in values else 0,
+        state=_read_state(values["state"]) if "state" in values else None,
+        since=_read_time("since", values["since"]) if "since" in values else 0,
         before=min(bounds),
         has_failed_webhook=bool(values.get("failed_webhook")),
         **texts,
@@ -65,7 +62,10 @@ def criteria_for(given: TaskFilter, after: str | None = None) -> Criteria:
 
 
 def checked_text(name: str, value: object) -> str:
-    """A command line may give a lone surrogate, which no store can even be asked for."""
+    """Return the value if it is valid text.
+
+    A command line may give a lone surrogate, which no store can even be asked for.
+    """
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     if value.encode(errors="replace").decode() != value:
@@ -73,20 +73,21 @@ def checked_text(name: str, value: object) -> str:
     return value
 
 
-def _state(value: object) -> TaskState:
+def _read_state(value: object) -> TaskState:
     name = str(value).lower().removeprefix("task_state_").replace("_", "-")
     if name not in STATES:
         raise ValueError(f"There is no state {quoted(str(value))}. There are: {', '.join(STATES)}")
     return STATES[name]
 
 
-def _time(name: str, value: object) -> int:
+def _read_time(name: str, value: object) -> int:
     if not isinstance(value, datetime):
         raise TypeError(f"{name} must be a datetime, not {type(value).__name__}")
     return micros(in_utc(value))
 
 
-def _place(cursor: str) -> tuple[int, str]:
+def _read_cursor(cursor: str) -> tuple[int, str]:
+    """The `updated` and `id` in a cursor that `summary_of` has made."""
     match = _CURSOR.fullmatch(cursor)
     if match is None:
         raise ValueError(f"after must be the cursor of a task in a list, not {quoted(cursor)}")

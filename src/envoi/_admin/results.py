@@ -11,7 +11,19 @@ from .._stores.records import Head
 
 
 class TaskSummary(Struct, kw_only=True, frozen=True):
-    """A task in a list. `updated` is the time of its status. Give `cursor` as `after` to list what follows it."""
+    """A task in a list, without its messages and output.
+
+    Attributes:
+        id: The task's id.
+        state: The state of its status.
+        caller: The id of its caller. The anonymous caller's is empty.
+        tenant: The tenant that its request named, or the empty string.
+        context_id: The id of its context.
+        skill: The id of the skill that it was made for, or the empty string.
+        created: When it was made.
+        updated: The time of its status.
+        cursor: Give it to `Admin.list_tasks` as `after` to list what follows this task.
+    """
 
     id: str
     state: TaskState
@@ -63,7 +75,13 @@ class Wait(Struct, kw_only=True, frozen=True):
 
 
 class Child(Struct, kw_only=True, frozen=True):
-    """A task that another has called or delegated to. The `state` of a remote one is the last that is recorded."""
+    """A task that another has called or delegated to.
+
+    Attributes:
+        agent: The name of the agent, or the address of a remote one that has no name.
+        task_id: The id of the child's task. It is empty until the agent has answered, and for a direct reply.
+        state: Its state. For a remote child it is the last that is recorded, or None if none is.
+    """
 
     agent: str
     task_id: str
@@ -145,7 +163,13 @@ class Stats(Struct, kw_only=True, frozen=True):
 
 
 class Erasure(Struct, kw_only=True, frozen=True):
-    """How much `Admin.erase` deletes: the `tasks` with their children, how many are `unfinished`, and the `files`."""
+    """How much `Admin.erase` has deleted or, in a dry run, would delete.
+
+    Attributes:
+        tasks: The number of tasks, with their children and retries.
+        unfinished: How many of those had not ended.
+        files: The number of stored files that nothing else holds.
+    """
 
     tasks: int
     unfinished: int
@@ -153,7 +177,7 @@ class Erasure(Struct, kw_only=True, frozen=True):
 
 
 def summary_of(head: Head) -> TaskSummary:
-    """`filters.py` reads its cursor."""
+    """The summary of the task with this head. `filters.py` reads its cursor."""
     return TaskSummary(
         id=head.id,
         state=head.state,
