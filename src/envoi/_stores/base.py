@@ -18,7 +18,11 @@ READ_BYTES = 64 * 1024
 
 
 class StoreError(Exception):
-    """A store could not be opened, read or written."""
+    """A store could not be opened, read or written.
+
+    Starting a server raises it, and so do `Server.signal`, the methods of `Admin` and `TaskRecord.from_bytes`. A write
+    that has raised it may still have taken effect.
+    """
 
 
 class UnreachableError(StoreError):

@@ -33,7 +33,7 @@ from ..rows import Change, Row
 from ..table import Table
 from .files import FileStore
 from .protocol import TaskStore, every_record, probe_record
-from .record import at_its_checkpoint, brought_up_to_date, record_of, row_of
+from .record import record_of, row_of, with_checkpoint_snapshot, with_current_snapshot
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class TaskStoreAdapter(MemoryStore):
         self._listings += 1
         try:
             if isinstance(self._store, FileStore) and not self._is_sibling:  # The first one has the folder's lock.
-                self._resources.enter_context(self._store._exclusive(self._options))
+                self._resources.enter_context(self._store._locked_folder(self._options))
             async with asyncio.timeout(seconds):
                 async for record in every_record(self._store):
                     if record.namespace == self._options.namespace:
@@ -196,7 +196,7 @@ class TaskStoreAdapter(MemoryStore):
         await self._in_time(erase())
 
     async def _insert(self, row: Row) -> None:
-        await self._in_time(self._save(at_its_checkpoint(row), None), len(row.snapshot))
+        await self._in_time(self._save(with_checkpoint_snapshot(row), None), len(row.snapshot))
 
     # Saving.
 
@@ -250,7 +250,7 @@ class TaskStoreAdapter(MemoryStore):
         if row is None:
             return None
         task_id = row.head.id
-        row = brought_up_to_date(row)
+        row = with_current_snapshot(row)
         try:
             await self._call("save", record_of(row, self._options.namespace))
         except BaseException:

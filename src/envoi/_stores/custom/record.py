@@ -1,4 +1,7 @@
-"""The record that a TaskStore keeps. Its JSON is a stored format.
+"""The record that a TaskStore keeps, and how it is made from a `Row` and back. Its JSON is a stored format.
+
+That JSON is a `_Stored`. Unlike a row, it has the whole task as it stands, and of the log only what webhooks still
+need.
 
 Format 2 adds fields to format 1, and no longer needs the log of a running turn. So a record of format 1 is read as it
 is, and one that needs nothing new is still written as format 1.
@@ -27,11 +30,15 @@ _ONLY_FOR_OPERATORS = Kind.ATTEMPT, Kind.RESTART
 
 
 class _Batch(msgspec.Struct):
+    """A `Batch` as it is stored."""
+
     seq: int
     events: list[Raw]
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
+    """An `Entry` as it is stored."""
+
     kind: Kind
     name: str
     seq: int
@@ -41,6 +48,8 @@ class _Entry(msgspec.Struct, omit_defaults=True):
 
 
 class _Webhook(msgspec.Struct, omit_defaults=True):
+    """A `Webhook` as it is stored. Its holder is left out, since no holder outlives a restart."""
+
     id: str
     config: Raw
     version: str
@@ -55,13 +64,15 @@ class _Webhook(msgspec.Struct, omit_defaults=True):
 
 
 class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """All that Envoi needs of a task besides the task itself. `Head` and `Row` describe most of the fields."""
+
     namespace: str
     created: int
     seq: int
     turn: int
     epoch: int
     alias: str = ""
-    running: bool = False
+    running: bool = False  # The task has a holder: a process, or the queue.
     hidden: bool = False
     work: Raw = Raw()
     # While a turn runs, this is the task as of event `base_seq`, which is the checkpoint.
@@ -80,11 +91,15 @@ class _EngineState(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class _Owner(msgspec.Struct):
+    """An `Owner` as it is stored: as an object, where a named tuple would be an array."""
+
     caller: str
     tenant: str
 
 
 class _Stored(msgspec.Struct):
+    """A whole record."""
+
     version: int
     task: Task
     owner: _Owner
@@ -92,11 +107,17 @@ class _Stored(msgspec.Struct):
 
 
 class _Versioned(msgspec.Struct):
+    """Only a record's version. That is read first, since a newer format may not fit `_Stored`."""
+
     version: int
 
 
 class TaskRecord:
-    """A task with its owner and Envoi's own state. Keep `to_bytes()` under `id`; the rest is there to index by."""
+    """What a `TaskStore` keeps of one task: the task, its owner and Envoi's own state.
+
+    Keep `to_bytes()` under `id`, and read it back with `from_bytes`. The other properties are there to fill columns or
+    indexes of your own. Two records are equal if their bytes are.
+    """
 
     __slots__ = ("_stored",)
 
@@ -111,20 +132,22 @@ class TaskRecord:
 
     @property
     def id(self) -> str:
+        """The task's id, under which the record is kept."""
         return self._stored.task.id
 
     @property
     def task(self) -> Task:
+        """The task, with its status, history and artifacts."""
         return self._stored.task
 
     @property
     def owner(self) -> Owner:
-        """A named tuple of `caller` and `tenant`."""
+        """Whose task it is: a named tuple of `caller` and `tenant`, either of which may be empty."""
         return Owner(self._stored.owner.caller, self._stored.owner.tenant)
 
     @property
     def namespace(self) -> str:
-        """Whose task it is, where several agents share a store."""
+        """Which agent's task it is, where several share a store: its name, or its Server's `namespace`."""
         return self._stored.engine.namespace
 
     @property
@@ -133,12 +156,22 @@ class TaskRecord:
         return self._stored.version
 
     def to_bytes(self) -> bytes:
-        """JSON in UTF-8."""
+        """The whole record as one line of JSON, in UTF-8."""
         return msgspec.json.format(encode(self._stored), indent=-1)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """Raises StoreError if the bytes are damaged or come from a newer Envoi."""
+        """Read a record.
+
+        Args:
+            data: What `to_bytes` has returned.
+
+        Returns:
+            A record that is equal to the one that was saved.
+
+        Raises:
+            StoreError: The bytes are damaged, or come from a newer Envoi.
+        """
         try:
             document = protojson.screened(bytes(data))
             version = msgspec.json.decode(document, type=_Versioned).version
@@ -147,31 +180,35 @@ class TaskRecord:
                     f"the task's record was written by a newer Envoi (format {version}; this one reads up to {VERSION})"
                 )
             stored = msgspec.json.decode(document, type=_Stored)
-            _check(stored)
+            _check_consistency(stored)
         except (A2AError, ValueError, msgspec.DecodeError) as error:
             raise UnreadableError(f"the task's record is damaged ({error})") from None
         return cls(stored)
 
 
-def _check(stored: _Stored) -> None:
-    engine, status = stored.engine, stored.task.status
+def _check_consistency(stored: _Stored) -> None:
+    """Raise ValueError if the parts of a record contradict each other, as after an edit by hand."""
+    engine = stored.engine
+    status = stored.task.status
     if stored.version < 1 or status.timestamp is None:
         raise ValueError("its version or the time of its status is missing")
     if not engine.work and (engine.running or status.state not in TERMINAL):
         raise ValueError("the task is unfinished, but engine.work is missing")
     if engine.work:
         work = msgspec.json.decode(engine.work, type=Work)
-        if not 0 <= (work.message or 0) < len(stored.task.history) or not isinstance(protojson.parse(work.state), dict):
+        has_its_message = 0 <= (work.message or 0) < len(stored.task.history)
+        if not has_its_message or not isinstance(protojson.parse(work.state), dict):
             raise ValueError("engine.work does not fit the task")
     needs_log = bool(engine.log) or (stored.version == 1 and engine.base is not None)
-    if needs_log and (engine.log[-1].seq if engine.log else 0) != engine.seq:
+    log_end = engine.log[-1].seq if engine.log else 0
+    if needs_log and log_end != engine.seq:
         raise ValueError("engine.log does not reach engine.seq")
     for batch in engine.log:
         for event in batch.events:
             read_event(bytes(event))
 
 
-def brought_up_to_date(row: Row) -> Row:
+def with_current_snapshot(row: Row) -> Row:
     """The row with a snapshot of its newest event, so that the next save replays only what comes after this one."""
     record = row.record()
     if not record.tail:
@@ -180,7 +217,7 @@ def brought_up_to_date(row: Row) -> Row:
     return replace(row, interim=Snapshot(row.head.seq, encode(task), row.head.inputs))
 
 
-def at_its_checkpoint(row: Row) -> Row:
+def with_checkpoint_snapshot(row: Row) -> Row:
     """Another store's row with a snapshot at its checkpoint, since a record has no log from which to rebuild that."""
     checkpoint = 0 if row.work is None else msgspec.json.decode(row.work, type=Work).checkpoint
     if checkpoint <= row.snapshot_seq:
@@ -195,9 +232,13 @@ def at_its_checkpoint(row: Row) -> Row:
 
 
 def record_of(row: Row, namespace: str) -> TaskRecord:
-    """`row` must be up to date. Of its log, the record has only what webhooks still need."""
+    """The record to save for a row, which must have come through `with_current_snapshot`.
+
+    Of the row's log, the record has only what webhooks still need.
+    """
     head = row.head
-    undelivered = row.batches(min([row.lost_after, *(webhook.cursor for webhook in row.webhooks)]))
+    delivered_until = min([row.lost_after, *(webhook.cursor for webhook in row.webhooks)])
+    undelivered = row.batches(delivered_until)
     has_base = row.interim is not None and head.state not in TERMINAL
     entries = row.entries if has_base else without_messages(row.entries, head.inputs)
     engine = _EngineState(
@@ -222,16 +263,19 @@ def record_of(row: Row, namespace: str) -> TaskRecord:
     if row.work is not None:
         engine.work = Raw(row.work)
     if has_base:
-        engine.base, engine.base_seq = protojson.decode(row.snapshot, Task), row.snapshot_seq
+        engine.base = protojson.decode(row.snapshot, Task)
+        engine.base_seq = row.snapshot_seq
     has_entries = any(each.kind not in _ONLY_FOR_OPERATORS for each in entries)
     needs_format_2 = engine.base or has_entries or engine.wake_at or engine.queue_key
+    version = VERSION if needs_format_2 else 1
     task = protojson.decode(row.record().snapshot, Task)
-    return TaskRecord(_Stored(VERSION if needs_format_2 else 1, task, _Owner(*head.owner), engine))
+    return TaskRecord(_Stored(version, task, _Owner(*head.owner), engine))
 
 
 def row_of(record: TaskRecord) -> Row:
-    """A task that was running is in the queue, since the process that ran it is gone."""
-    task, engine = record.task, record._stored.engine
+    """The row that a record stands for. A task that was running is queued, since the process that ran it is gone."""
+    task = record.task
+    engine = record._stored.engine
     assert task.status.timestamp is not None
     head = Head(
         id=task.id,
@@ -255,7 +299,8 @@ def row_of(record: TaskRecord) -> Row:
     row.queue_place = engine.queue_place
     if engine.base is not None:
         row.interim = Snapshot(engine.seq, row.snapshot, engine.inputs)
-        row.snapshot, row.snapshot_seq = encode(engine.base), engine.base_seq
+        row.snapshot = encode(engine.base)
+        row.snapshot_seq = engine.base_seq
     if engine.work:
         row.work = _compact(engine.work)
     row.log = [Batch(batch.seq, b"\n".join(map(_compact, batch.events))) for batch in engine.log] or None
@@ -276,5 +321,5 @@ def _webhook_of(stored: _Webhook, task_id: str) -> Webhook:
 
 
 def _compact(document: Raw) -> bytes:
-    """A store may have reformatted the JSON, and an event must be one line."""
+    """The JSON on one line. A store may have reformatted it, and an event must have no line break."""
     return msgspec.json.format(bytes(document), indent=-1)

@@ -111,7 +111,7 @@ class SQLite:
     # The rest runs on the workers' threads.
 
     def _connect(self) -> None:
-        open_file = schema.prepare if self._may_migrate else schema.open_as_it_is
+        open_file = schema.prepare if self._may_migrate else schema.open_without_migrating
         with contextlib.ExitStack() as undo:
             db = self._write_db = undo.enter_context(contextlib.closing(open_file(self._path)))
             self._read_db = undo.enter_context(contextlib.closing(schema.connect(self._path, readonly=True)))

@@ -1,4 +1,9 @@
-"""The file's format, and opening a file safely."""
+"""Opening a SQLite file safely, and migrating it to today's format.
+
+A file is marked as Envoi's by its `application_id`, and its `user_version` is the number of migrations that it has had.
+It is first inspected through a read-only connection. So one that is damaged, newer or another program's is refused
+before anything is written to it.
+"""
 
 import time
 from importlib.resources import files
@@ -8,8 +13,8 @@ import apsw
 
 from ..base import NoStoreError, StoreError
 
-_APPLICATION_ID = 0x456E766F  # "Envo"
-LOCK_SECONDS = 5
+_APPLICATION_ID = 0x456E766F  # This is "Envo" in ASCII.
+LOCK_SECONDS = 5  # How long to wait for a lock that another connection has.
 # Checking a file reads all of it, which a large one cannot afford at every start.
 _CHECK_UP_TO_BYTES = 256 * 1024 * 1024
 
@@ -34,7 +39,7 @@ def prepare(path: Path) -> apsw.Connection:
         db.transaction_mode = "IMMEDIATE"
         with db:
             # Read under the write lock, since several processes may be starting at once.
-            for version in range(_version(db, path), len(_MIGRATIONS)):
+            for version in range(_checked_version(db, path), len(_MIGRATIONS)):
                 db.execute((files(__package__) / _MIGRATIONS[version]).read_text())
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {version + 1}")
     except BaseException:
@@ -43,8 +48,8 @@ def prepare(path: Path) -> apsw.Connection:
     return db
 
 
-def open_as_it_is(path: Path) -> apsw.Connection:
-    """Open the file for writing, if it has today's format."""
+def open_without_migrating(path: Path) -> apsw.Connection:
+    """Open the file for writing. It raises NoStoreError unless the file exists and has today's format."""
     version = _inspect(path, is_thorough=False) if path.is_file() else 0
     if version < len(_MIGRATIONS):
         raise NoStoreError.outdated(path) if version else NoStoreError.missing(path)
@@ -56,35 +61,43 @@ def open_as_it_is(path: Path) -> apsw.Connection:
 
 def connect(path: Path, *, readonly: bool = False) -> apsw.Connection:
     """A connection that waits for locks."""
-    db = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY if readonly else apsw.SQLITE_OPEN_READWRITE)
+    flags = apsw.SQLITE_OPEN_READONLY if readonly else apsw.SQLITE_OPEN_READWRITE
+    db = apsw.Connection(str(path), flags=flags)
     db.set_busy_handler(_wait_for_lock)
     return db
 
 
 def _wait_for_lock(tries: int) -> bool:
-    # SQLite's own handler backs off to 100 ms, which starves one worker while another is busy.
+    """The busy handler: sleep for a millisecond, and return whether to try again.
+
+    SQLite's own handler backs off to 100 ms, which starves one worker while another is busy.
+    """
     time.sleep(0.001)
     return tries < LOCK_SECONDS * 1000
 
 
 def _use_wal(db: apsw.Connection) -> None:
+    """Put the file into write-ahead log mode, unless it is in that already."""
     tries = 0
     while True:
         try:
             db.execute("PRAGMA journal_mode = WAL").fetchall()
             return
-        except apsw.BusyError:  # this pragma does not always ask the busy handler
+        except apsw.BusyError:  # This pragma does not always ask the busy handler.
             tries += 1
             if not _wait_for_lock(tries):
                 raise
 
 
 def _inspect(path: Path, *, is_thorough: bool) -> int:
-    """The file's version."""
+    """Return the file's version without writing to it, or raise StoreError if it cannot be used.
+
+    `is_thorough` also checks its structure, which reads all of it.
+    """
     db = connect(path, readonly=True)
     try:
         with db:
-            version = _version(db, path)
+            version = _checked_version(db, path)
             if is_thorough:
                 verdict = db.execute("PRAGMA quick_check(1)").get
                 if verdict != "ok":
@@ -98,10 +111,11 @@ def _inspect(path: Path, *, is_thorough: bool) -> int:
         db.close()
 
 
-def _version(db: apsw.Connection, path: Path) -> int:
+def _checked_version(db: apsw.Connection, path: Path) -> int:
+    """The file's version, which is 0 for a new one. It raises StoreError for a newer Envoi's or another program's."""
     version: int = db.execute("PRAGMA user_version").get
-    in_use = version or db.execute("SELECT count(*) FROM sqlite_schema").get
-    if in_use and db.execute("PRAGMA application_id").get != _APPLICATION_ID:
+    has_content = version or db.execute("SELECT count(*) FROM sqlite_schema").get
+    if has_content and db.execute("PRAGMA application_id").get != _APPLICATION_ID:
         raise StoreError(f"{path} is another program's database. Give Envoi a file of its own.")
     if version > len(_MIGRATIONS):
         raise StoreError(
