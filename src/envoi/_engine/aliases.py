@@ -1,4 +1,8 @@
-"""Ids that 0.1 callers chose. Each stands for the newest task begun under it, in any version's requests."""
+"""Aliases: the task ids that callers of A2A 0.1 chose themselves.
+
+Envoi makes every task's real id, so such a choice is kept as an alias. It stands for the newest task that its owner has
+begun under it, in the requests of any version.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -14,11 +18,18 @@ from .checks import owner_of
 T = TypeVar("T")
 _Handler = Callable[[Any, Call], Awaitable[T]]
 
-ID_FIELDS = dict.fromkeys([op.GET, op.CANCEL, op.SUBSCRIBE], "id") | dict.fromkeys(op.WEBHOOK_OPERATIONS, "task_id")
+# For each operation that `resolving` wraps, the field of its request that names the task.
+ID_FIELDS = {
+    **dict.fromkeys([op.GET, op.CANCEL, op.SUBSCRIBE], "id"),
+    **dict.fromkeys(op.WEBHOOK_OPERATIONS, "task_id"),
+}
 
 
 async def head_named(store: Store, name: str, owner: Owner, version: str) -> Head | None:
-    """A 0.1 caller may have chosen a real id as an alias, so for 0.1 the alias comes first."""
+    """The head of the owner's task that has this id or alias, if there is one.
+
+    A 0.1 caller may have chosen a real id as an alias, so for 0.1 the alias comes first.
+    """
     if version == V01 and (head := await store.find_alias(owner, name)):
         return head
     head = await store.head(name)
@@ -28,9 +39,13 @@ async def head_named(store: Store, name: str, owner: Owner, version: str) -> Hea
 
 
 def resolving(store: Store, field: str, handler: _Handler[T]) -> _Handler[T]:
-    """Lets an operation take an alias in `field`, at no cost to a request with a real id."""
+    """Wrap an operation so that it takes an alias in its request's `field`.
+
+    Except in 0.1, the alias is looked up only once the task was not found. So a request with a real id costs no more.
+    """
 
     async def resolve(request: Any, call: Call) -> bool:
+        """If the request names an alias, put the task's real id in its place. Returns whether it did."""
         name = getattr(request, field)
         head = await store.find_alias(owner_of(call, request.tenant), name)
         if head is not None:

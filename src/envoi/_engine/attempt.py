@@ -155,7 +155,7 @@ class Attempt:
             self.own_output.count(size)
         if state is _FAILED:
             self._note_restart(None)
-            message = None if message is None else failures.passed_on(message)
+            message = None if message is None else failures.with_error_as_cause(message)
         else:
             self._keep_state()
         if self.run is not None:

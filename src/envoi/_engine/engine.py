@@ -243,7 +243,7 @@ class Engine:
         return max(self._store.poll_interval, min(10 * self._poll_seconds, _LONGEST_POLL_PAUSE))
 
     async def _sweep(self) -> None:
-        self._feeds.let_stalled_go(self._settings.request_timeout)
+        self._feeds.release_stalled(self._settings.request_timeout)
         self.scheduler.look_for_strays()  # A write that was given up on may have landed long after.
         self._delivery.look_for_strays()
         await self._store.sweep()

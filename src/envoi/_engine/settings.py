@@ -18,28 +18,30 @@ SchemesFor = Callable[[str, SecurityScheme | None], Sequence[Scheme]]  # See `Gu
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileSettings:
-    """A server shares them with its children, and so its files."""
+    """The settings for large files. A server shares them, and so its files, with the agents that its handlers call."""
 
     blobs: Blobs | None = None
     is_made_on_demand: bool = False  # Nobody has asked for this place, so it is not made before the first file.
-    namespace: str
-    targets: Targets
+    namespace: str  # That of the agent which is served, even for a child.
+    targets: Targets  # From `allow_files_from`.
     max_file_bytes: int
     max_unused_upload_bytes: int
     keep_uploads: float
     file_url_lifetime: float
-    server_id: str = field(default_factory=new_id)
+    server_id: str = field(default_factory=new_id)  # It marks the files of tasks that are only in this server's memory.
 
     def __post_init__(self) -> None:
-        check_positive(**{each.name: getattr(self, each.name) for each in fields(self) if each.type in (int, float)})
+        check_positive(**_numbers_of(self))
 
     def kept_in(self, place: str | os.PathLike[str] | ObjectStore | None) -> Self:
-        """The same, with what the `files` setting names."""
+        """A copy whose files are kept in the place that the `files` setting names."""
         return replace(self, blobs=None if place is None else blobs_for(place, self.max_file_bytes))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
+    """The settings of one engine. A value that makes no sense raises ValueError. Durations are in seconds."""
+
     namespace: str
     role: str
     max_json_depth: int
@@ -59,10 +61,10 @@ class Settings:
     max_open_streams: int
     request_timeout: float
     pass_token: bool
-    vault: Vault
-    secret_headers: frozenset[str]
+    vault: Vault  # It seals tokens and webhook configs before they are stored.
+    secret_headers: frozenset[str]  # The names of headers with credentials, besides those that look secret.
     schemes_for: SchemesFor | None  # It is None for a child, whose caller its parent has authenticated.
-    webhook_targets: Targets
+    webhook_targets: Targets  # From `allow_webhooks_to`.
     webhook_timeout: float
     webhook_retry_period: float
     max_webhooks_per_task: int
@@ -73,13 +75,11 @@ class Settings:
     polls_children: bool = True  # Otherwise a parent is woken whenever a child in this process has changed.
 
     def __post_init__(self) -> None:
-        numbers = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.type in (int, float, float | None)
-        }
         if self.role == "requests" and not self.max_waiting_turns:
             raise ValueError('With role="requests" every turn waits, so max_waiting_turns cannot be 0')
         if self.role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(map(repr, ROLES))}, not {self.role!r}")
+        numbers = _numbers_of(self)
         for may_be_zero in "max_waiting_turns", "grace_period", "step_backoff", "short_wait":
             if numbers[may_be_zero] == 0:
                 del numbers[may_be_zero]
@@ -90,6 +90,13 @@ class Settings:
 
 
 def check_positive(**settings: object) -> None:
+    """Raise ValueError, naming the setting, unless each is a positive and finite number."""
     for name, value in settings.items():
         if not isinstance(value, int | float) or not 0 < value < 1e12:
             raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
+
+
+def _numbers_of(settings: FileSettings | Settings) -> dict[str, object]:
+    """The values of the fields that are declared as numbers, by name."""
+    names = [each.name for each in fields(settings) if each.type in (int, float, float | None)]
+    return {name: getattr(settings, name) for name in names}

@@ -10,17 +10,18 @@ from ..._wire.webhook import SEQUENCE_HEADER, TOKEN_HEADER
 from ..network import GuardedPool, target_of
 from ..targets import Targets
 
-_ANSWER_BYTES = 16 * 1024
+_MAX_RESPONSE_BYTES = 16 * 1024
 
 
 class Poster:
-    """It follows no redirects."""
+    """Posts notifications, each within `timeout` seconds. It follows no redirects."""
 
     def __init__(self, targets: Targets, timeout: float) -> None:
         self._pool = GuardedPool(targets)
         self._timeout = timeout
 
     async def post(self, config: TaskPushNotificationConfig, version: str, seq: int, body: bytes) -> int:
+        """Post one notification, and return the HTTP status. It raises if no answer comes."""
         url = httpx2.URL(config.url)
         headers = {
             "host": url.netloc.decode(),
@@ -36,11 +37,12 @@ class Poster:
         request = self._pool.connections.stream("POST", target_of(url), headers=list(headers.items()), content=body)
         async with asyncio.timeout(self._timeout), request as response:
             size = 0
-            async for chunk in response.aiter_stream():  # only so that the connection can be used again
+            async for chunk in response.aiter_stream():  # The body is read only so that the connection can be reused.
                 size += len(chunk)
-                if size > _ANSWER_BYTES:
+                if size > _MAX_RESPONSE_BYTES:
                     break
         return response.status
 
     async def close(self) -> None:
+        """Close the connections."""
         await self._pool.close()

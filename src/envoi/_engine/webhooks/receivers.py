@@ -1,9 +1,9 @@
 """Sharing a process's connections among the receivers of webhooks.
 
-A URL has a window: how many posts it may have at a time. The window grows with each answer, and starts afresh when
-none comes. So a dead URL ties up next to nothing, however many webhooks point at it. A host has a wider window, which
-does the same for a dead host that has a URL for each task. Repeats have windows and places of their own, so that a
-first try never waits behind them.
+A URL has a window: how many posts it may have at a time. The window grows with each answer, and starts afresh when none
+comes. So a dead URL ties up next to nothing, however many webhooks point at it. A host has a wider window, which does
+the same for a dead host that has a URL for each task. Retries have windows and slots of their own, so that a first try
+never waits behind them.
 """
 
 import asyncio
@@ -12,13 +12,19 @@ from collections import deque
 from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
 
-_FIRST_TRIES_AT_ONCE, _REPEATS_AT_ONCE = 384, 128
-_URL_WINDOW, _HOST_WINDOW, _WIDEST_WINDOW = 4, 32, 256
-_LONGEST_WAIT = 1.0
+# These two limit the process as a whole.
+_FIRST_TRIES_AT_ONCE = 384
+_RETRIES_AT_ONCE = 128
+# The sizes at which windows start, and the size to which either may grow.
+_URL_WINDOW = 4
+_HOST_WINDOW = 32
+_MAX_WINDOW = 256
+# A receiver whose rounds have waited for longer than this is not keeping up.
+_MAX_WAIT_SECONDS = 1.0
 
 
-class CrowdedOutError(Exception):
-    """The round was not begun, because it waited for a receiver that is dead or slow, and others need its place."""
+class ReceiverBusyError(Exception):
+    """The round was not begun, because it waited for a receiver that is dead or slow, and others need the room."""
 
     def __init__(self, *, is_down: bool) -> None:
         super().__init__()
@@ -26,87 +32,96 @@ class CrowdedOutError(Exception):
 
 
 class _Window:
-    def __init__(self, narrowest: int) -> None:
-        self.narrowest = self.width = narrowest
-        self.active = 0
-        self.users = 0
-        self.is_down = False
-        # Each with the time when it came. Its future is told whether it has a place.
+    """How many rounds may post to one URL or host at a time, and those that wait to."""
+
+    def __init__(self, initial_size: int) -> None:
+        self.initial_size = initial_size
+        self.size = initial_size
+        self.active = 0  # The rounds that have a slot.
+        self.users = 0  # Those, and the rounds that wait for one.
+        self.is_down = False  # The last post got no answer.
+        # For each waiting round, the time when it came and a future that is told whether it has a slot.
         self.waiting: deque[tuple[float, asyncio.Future[bool]]] = deque()
 
-    def let_in(self) -> None:
-        while self.waiting and self.active < self.width:
-            if not (waiter := self.waiting.popleft()[1]).done():
+    def admit_waiters(self) -> None:
+        """Give each free slot to the round that has waited longest."""
+        while self.waiting and self.active < self.size:
+            _, waiter = self.waiting.popleft()
+            if not waiter.done():
                 self.active += 1
                 waiter.set_result(True)
 
-    def turn_away(self) -> None:
+    def reject_waiters(self) -> None:
+        """Turn away every round that is waiting."""
         while self.waiting:
-            if not (waiter := self.waiting.popleft()[1]).done():
+            _, waiter = self.waiting.popleft()
+            if not waiter.done():
                 waiter.set_result(False)
 
 
 class Receiver:
-    """A round's places, to which it reports how each post went."""
+    """The windows in which a round has a slot. The round reports to it how each post went."""
 
     def __init__(self, *windows: _Window) -> None:
         self._windows = windows
 
     def answered(self) -> None:
-        """There was an answer, with whatever status."""
+        """Widen the windows, since there was an answer, with whatever status."""
         for window in self._windows:
-            window.width = min(window.width + 1, _WIDEST_WINDOW)
+            window.size = min(window.size + 1, _MAX_WINDOW)
             window.is_down = False
-            window.let_in()
+            window.admit_waiters()
 
     def failed(self) -> None:
-        """It could not be reached, or did not answer in time."""
+        """Narrow the windows to their first size, since the receiver could not be reached or did not answer in time."""
         for window in self._windows:
-            window.width = window.narrowest
+            window.size = window.initial_size
             window.is_down = True
 
 
 class Receivers:
-    """A window is remembered while any round is for it."""
+    """The windows of all receivers. One is remembered only while some round has a slot in it or waits for one."""
 
     def __init__(self) -> None:
-        self._windows: dict[tuple[str, bool], _Window] = {}
+        self._windows: dict[tuple[str, bool], _Window] = {}  # By URL or host, and whether it is for retries.
         self._first_tries = asyncio.Semaphore(_FIRST_TRIES_AT_ONCE)
-        self._repeats = asyncio.Semaphore(_REPEATS_AT_ONCE)
+        self._retries = asyncio.Semaphore(_RETRIES_AT_ONCE)
 
     @contextlib.asynccontextmanager
-    async def place_for(self, url: str, *, is_retry: bool) -> AsyncIterator[Receiver]:
-        """Wait for a round's turn. Raises CrowdedOutError if it is turned away."""
+    async def slot_for(self, url: str, *, is_retry: bool) -> AsyncIterator[Receiver]:
+        """Wait until a round may post to this URL. It raises ReceiverBusyError if the round is turned away."""
         async with (
-            self._place_in((url, is_retry), _URL_WINDOW) as of_url,
-            self._place_in((urlsplit(url).netloc, is_retry), _HOST_WINDOW) as of_host,
-            self._repeats if is_retry else self._first_tries,
+            self._slot_in((url, is_retry), _URL_WINDOW) as url_window,
+            self._slot_in((urlsplit(url).netloc, is_retry), _HOST_WINDOW) as host_window,
+            self._retries if is_retry else self._first_tries,
         ):
-            yield Receiver(of_url, of_host)
+            yield Receiver(url_window, host_window)
 
-    def make_room(self) -> None:
+    def shed_waiters(self) -> None:
         """Turn away the rounds that wait for a receiver which is not keeping up."""
-        since = asyncio.get_running_loop().time() - _LONGEST_WAIT
+        since = asyncio.get_running_loop().time() - _MAX_WAIT_SECONDS
         for window in self._windows.values():
             if window.waiting and window.waiting[0][0] < since:
-                window.turn_away()
+                window.reject_waiters()
 
     @contextlib.asynccontextmanager
-    async def _place_in(self, name: tuple[str, bool], narrowest: int) -> AsyncIterator[_Window]:
-        window = self._windows.get(name) or self._windows.setdefault(name, _Window(narrowest))
+    async def _slot_in(self, key: tuple[str, bool], initial_size: int) -> AsyncIterator[_Window]:
+        """Wait for a slot in one window, and keep it for the length of the block."""
+        window = self._windows.get(key) or self._windows.setdefault(key, _Window(initial_size))
         loop = asyncio.get_running_loop()
-        window.waiting.append((loop.time(), waiter := loop.create_future()))
+        waiter: asyncio.Future[bool] = loop.create_future()
+        window.waiting.append((loop.time(), waiter))
         window.users += 1
-        window.let_in()
+        window.admit_waiters()
         try:
             if not await waiter:
-                raise CrowdedOutError(is_down=window.is_down)
+                raise ReceiverBusyError(is_down=window.is_down)
             try:
                 yield window
             finally:
                 window.active -= 1
-                window.let_in()
+                window.admit_waiters()
         finally:
             window.users -= 1
             if not window.users:
-                del self._windows[name]
+                del self._windows[key]
