@@ -27,5 +27,5 @@ async def local_child(family: Family, parent: Head, call: ChildProgress) -> Foun
 
 
 def child_id_in(call: ChildProgress) -> str:
-    """It is empty until the agent has answered, and for a direct reply."""
+    """The id of the call's task. It is empty until the agent has answered, and for a direct reply."""
     return call.task_id or (call.before.id if call.before else "")

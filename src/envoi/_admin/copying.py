@@ -77,12 +77,13 @@ def _missing_or_behind(heads: Sequence[Head], positions: Sequence[Position]) -> 
 
 
 def _is_behind(copy: Position, head: Head) -> bool:
+    """Whether the source has gone further with the task than its copy, and the copy in no way further."""
     pairs = (copy.epoch, head.epoch), (copy.seq, head.seq), (copy.inputs, head.inputs)
     return all(theirs <= ours for theirs, ours in pairs) and any(theirs < ours for theirs, ours in pairs)
 
 
 async def _copy_or_blame(source: Store, target: Store, task_ids: list[str]) -> list[str]:
-    """The ids of those that are damaged, which must not keep the others from being copied."""
+    """Copy these tasks, and return the ids of the damaged ones, which must not keep the others from being copied."""
     try:
         async with contextlib.aclosing(source.maintenance.export(task_ids)) as batches:
             async for rows in batches:

@@ -49,7 +49,7 @@ class Eraser:
         return Erasure(tasks=len(self._tasks), unfinished=unfinished, files=files)
 
     async def erase(self) -> Erasure:
-        """Delete it all."""
+        """Cancel and delete all that is meant, and return how much that was."""
         # The files are listed twice, so that nothing is canceled if they cannot be listed at all.
         unfinished = (await self.prepare()).unfinished
         await _stop(self._tasks.values())
@@ -91,6 +91,7 @@ class Eraser:
         return new
 
     async def _named(self) -> AsyncIterator[Found]:
+        """The tasks that the operator has named, before any child is looked for."""
         if isinstance(self._meant, str):
             for found in await _with_retries(await self._family.find(self._meant)):
                 yield found
@@ -101,7 +102,10 @@ class Eraser:
                     yield Found(member, head)
 
     async def _refuse_if_they_name_files(self) -> None:
-        """Once a task is gone, nothing says which files were its own."""
+        """Raise ValueError if any of the tasks names a stored file.
+
+        Once a task is gone, nothing says which files were its own.
+        """
         for member, head in self._tasks.values():
             with contextlib.suppress(UnreadableError):
                 record = await member.store.load(head.id)
@@ -114,7 +118,10 @@ class Eraser:
 
 
 async def _with_retries(found: Found) -> list[Found]:
-    """A task and its retries have the same content. Nor must an earlier one be left, to be retried a second time."""
+    """The task with all its retries and the tasks that it is a retry of, the oldest first.
+
+    A task and its retries have the same content. Nor must an earlier one be left, to be retried a second time.
+    """
     member, chain = found.member, deque([found])
     with contextlib.suppress(UnreadableError):
         while following := await find_retry(member.store, chain[-1].head.id):
@@ -126,7 +133,10 @@ async def _with_retries(found: Found) -> list[Found]:
 
 
 async def _stop(tasks: Iterable[Found]) -> None:
-    """A replica that is too slow loses its tasks all the same, and stops their handlers when it finds them gone."""
+    """Cancel the tasks that are not over, and wait a while for their replicas to clean up.
+
+    A replica that is too slow loses its tasks all the same, and stops their handlers when it finds them gone.
+    """
     busy = [found for found in tasks if not found.head.is_over]
     for found in busy:
         with contextlib.suppress(UnreadableError):

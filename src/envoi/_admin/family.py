@@ -24,11 +24,11 @@ class Member(NamedTuple):
 
     name: str
     store: Store
-    scope: str  # Of the holds that its tasks have on files.
+    scope: str  # What marks the holds that its tasks have on files.
     engine: Listener | None = None  # One that has this very store object, and so hears nothing from it.
 
     def announce(self, head: Head) -> None:
-        """The task has changed, or has come into the queue."""
+        """Tell the engine, if there is one, that the task has changed or has come into the queue."""
         if self.engine is not None:
             self.engine.changed(head.id, head.seq)
             self.engine.work_due()
@@ -48,7 +48,10 @@ class Found(NamedTuple):
         return record
 
     async def cancel(self) -> bool:
-        """Its cleanup is left to whichever replica holds or claims it. False if it had ended."""
+        """Cancel the task, or return False if it had ended.
+
+        Its cleanup is left to a replica that holds or claims it.
+        """
         ended, _ = await endings.write(self.member.store, self.head, TaskStatus(state=TaskState.CANCELED), QUEUED, None)
         if ended is not None:
             self.member.announce(ended)
@@ -56,11 +59,14 @@ class Found(NamedTuple):
 
 
 class Family:
-    """Each member's store is opened when it is first needed. Only the target of a copy `may_migrate`."""
+    """The namespaces of one agent and of its children.
+
+    Each member's store is opened when it is first needed. Only the target of a copy `may_migrate`.
+    """
 
     def __init__(self, store: Store, name: str | None, *, may_migrate: bool = False) -> None:
         self.name = name or ""
-        self.root = self.name  # Of the agent that is served. It differs if an operator has named a child's namespace.
+        self.root = self.name  # The served agent's namespace. It differs if an operator has named a child's.
         self._is_named = name is not None
         self._store = store
         self._may_migrate = may_migrate
@@ -91,7 +97,7 @@ class Family:
             await self._resources.aclose()
 
     def refuse_if_a_child(self, verb: str) -> None:
-        """Its files and its own children are filed under its parent."""
+        """Raise StoreError for a child's namespace, whose files and own children are filed under its parent."""
         if self.root != self.name:
             raise StoreError(f"{quoted(self.name)} is a child's namespace. To {verb}, name {quoted(self.root)}.")
 
@@ -129,6 +135,7 @@ class Family:
         return sorted(name for name, root in (await self._store.maintenance.namespaces()).items() if root == self.root)
 
     async def _visit(self, store: Store, name: str) -> Member:
+        """Open a store as an operator does, with no lease and no retention, and add it as a member."""
         options = StoreOptions(
             namespace=name,
             lease=0,

@@ -17,7 +17,10 @@ class Release(NamedTuple):
 
 
 class StoredFiles:
-    """`blobs` is None if nobody has said where files are kept. A place that has no files yet is left as it is."""
+    """An agent's stored files, as an operator reaches them.
+
+    `blobs` is None if nobody has said where files are kept. A place that has no files yet is left as it is.
+    """
 
     def __init__(self, blobs: Blobs | None, namespace: str) -> None:
         self._catalog = None if blobs is None else Catalog(blobs, namespace)
@@ -32,7 +35,10 @@ class StoredFiles:
             await catalog.keep(catalog.signer.ids_in(documents), Kind.SENT, caller, scope, task_id)
 
     async def held_by(self, task_ids: Container[str], caller: str | None) -> Release:
-        """With a `caller`, all that is theirs: their uploads too, and what tasks that have expired still hold."""
+        """Find the holds of these tasks.
+
+        With a `caller`, all that is theirs: their uploads too, and what tasks that have expired still hold.
+        """
         catalog = await self._opened()
         if catalog is None:
             return Release([], 0)
@@ -49,7 +55,7 @@ class StoredFiles:
         return Release(holds, len(freed - kept))
 
     async def release(self, holds: list[Hold], caller: str | None) -> None:
-        """What `held_by` has found. A `caller`'s uploads then no longer count against their quota."""
+        """Release the holds that `held_by` has found. A `caller`'s uploads then no longer count against their quota."""
         catalog = await self._opened()
         if catalog is None:
             return
@@ -60,6 +66,7 @@ class StoredFiles:
                 await catalog.blobs.delete(marker.key)
 
     async def _opened(self) -> Catalog | None:
+        """The catalog, or None if the agent has never kept a file here."""
         if self._catalog is None:
             return None
         await self._catalog.load_key(create=False)

@@ -64,7 +64,7 @@ class Retrier:
         return task_of(await Found(member, head).load())
 
     async def retry_all(self, criteria: Criteria) -> list[Task]:
-        """Of each match that has none yet. One that cannot be retried is logged and passed over."""
+        """Retry each match that has no retry yet. One that cannot be retried is logged and passed over."""
         self._is_one_of_many = True
         member, retries = await self._family.own(), []
         async with contextlib.aclosing(member.store.maintenance.search(criteria)) as search:
@@ -78,7 +78,7 @@ class Retrier:
         return retries
 
     async def _make(self, found: Found) -> Task | None:
-        """None if someone else has just made it."""
+        """Write the task's retry to the queue, and return it. None if someone else has just made it."""
         member, old = found
         past = await _past_of(found)
         with decoding():
@@ -151,7 +151,10 @@ class Retrier:
         return rejoined
 
     async def _rejoin(self, parent: Head, call: ChildProgress) -> ChildProgress | None:
-        """A child in this store goes on from its own records. Any other is called anew."""
+        """The progress with which a repeated call finds its child again, or None if it is to call anew.
+
+        Only a child in this store goes on from its own records.
+        """
         child = await local_child(self._family, parent, call)
         if child is None or child.head.hidden:
             return None
@@ -183,11 +186,12 @@ async def _made_by_another(member: Member, old: Head) -> Task:
 
 
 def _digest_for(task_id: str) -> str:
-    """It is stored, so how it is made is part of the format."""
+    """The idempotency key of a task's retry. It is stored, so how it is made is part of the format."""
     return hashlib.sha256(encode({"retryOf": task_id})).hexdigest()
 
 
 async def _past_of(found: Found) -> Past:
+    """Read what a retry needs of the old task. It raises UnsupportedOperationError if there is no turn to run again."""
     store, task_id = found.member.store, found.head.id
     record = await found.load()
     entries, task = await store.entries(task_id), task_of(record)
@@ -209,7 +213,10 @@ async def _past_of(found: Found) -> Past:
 
 
 async def _commit(store: Store, first: Write, old_webhooks: Sequence[Webhook]) -> bool:
-    """A write takes one webhook. So a task with several is held back until the last, or for a while if that fails."""
+    """Write the new task with the old one's webhooks. False if its key was taken.
+
+    A write takes one webhook. So a task with several is held back until the last, or for a while if that fails.
+    """
     head = first.head
     webhooks = [Webhook(head.id, each.id, each.config, each.version) for each in old_webhooks]
     writes = [first, *(Write(head, (head.epoch, head.seq), 0) for _ in webhooks[1:])]

@@ -42,7 +42,7 @@ class Past(NamedTuple):
 
 
 def from_the_start(head: Head, task: Task) -> Past:
-    """For a task of format 1, which has kept nothing but its messages."""
+    """The past of a task of format 1, which has kept nothing but its messages and so starts from its first."""
     work = Work(request=TurnRequest(caller=Caller(id=head.caller)))
     return Past(replace(head, turn=1, inputs=0), replace(task, history=task.history[:1]), Restart(work=work), ())
 
@@ -90,7 +90,7 @@ def next_work(past: Past, task: Task) -> Work:
 
 
 def unread_signals(past: Past) -> list[Entry]:
-    """Those that the old task had not read, numbered from 1."""
+    """The signals that the old task had not read, numbered anew from 1."""
     to_skip, unread = dict(past.restart.work.signals_read), list[Entry]()
     for entry in past.entries:
         if entry.kind is Kind.SIGNAL:
@@ -112,7 +112,10 @@ class Choice(NamedTuple):
 
 
 def choose(calls: Sequence[tuple[CallRecord, Entry]], causes: Collection[int], names: Collection[str]) -> Choice:
-    """`causes` have ended the task, and an operator wants the failed calls with these `names` repeated in any case."""
+    """Decide which calls of the last run are made again.
+
+    `causes` have ended the task, and an operator wants the failed calls with these `names` repeated in any case.
+    """
     ended = [(record, entry.time) for record, entry in calls if record.has_outcome]
     failures = [(record, time) for record, time in ended if record.number in causes or _has_gone_badly(record)]
     failed = {record.number for record, _ in failures}
@@ -129,12 +132,15 @@ def choose(calls: Sequence[tuple[CallRecord, Entry]], causes: Collection[int], n
 
 
 def rewound(record: CallRecord) -> CallRecord:
-    """Without its outcome and progress. The record stays, so that a later call of its name does not take its place."""
+    """The record without its outcome and progress, so that its call is made again.
+
+    The record itself stays, so that a later call of its name does not take its place.
+    """
     return replace(record, value=ABSENT, failure=None, progress=ABSENT, left_after=None, began=0, tries=1)
 
 
 def renumbered(record: CallRecord, last_run: int) -> CallRecord:
-    """As a record of the new task. `last_run` is the id of the run that goes on, or is above every id."""
+    """The record as one of the new task. `last_run` is the id of the run that goes on, or is above every id."""
     return replace(record, run=record.run - last_run + _RUN)
 
 
@@ -147,7 +153,7 @@ def child_state_in(record: CallRecord) -> TaskState | None:
 
 
 def _has_gone_badly(record: CallRecord) -> bool:
-    """A stream whose reader has left it may have been left for an error."""
+    """Whether the call counts as a failure. A stream whose reader has left it may have been left for an error."""
     if record.failure is not None or record.left_after is not None:
         return True
     return child_state_in(record) in (TaskState.FAILED, TaskState.CANCELED)
@@ -165,7 +171,10 @@ class _Progress:
                 self._in_or_below[branch] = max(record.began, self._in_or_below.get(branch, 0))
 
     def has_gone_on(self, branch: str, since: int) -> bool:
-        """Whether this branch has, or one above or below it. One beside it knows nothing of its failures."""
+        """Whether this branch, or one above or below it, has since begun a call that went well.
+
+        One beside it does not count, since it knows nothing of this branch's failures.
+        """
         above = (self._in.get(each, 0) for each in _lineage(branch))
         return max(self._in_or_below.get(branch, 0), *above) >= since
 

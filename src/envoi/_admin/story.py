@@ -59,9 +59,10 @@ async def story_of(family: Family, found: Found) -> Story:
 
 
 async def _entries_and_record(found: Found) -> tuple[list[Entry], Record]:
-    """The entries come first, so that the task has every message that they speak of.
+    """Read the task's entries and its record so that they fit together.
 
-    If the task has changed its turn or state meanwhile, they may lack the call that it waits in, and are read again.
+    The entries come first, so that the task has every message that they speak of. If it has changed its turn or state
+    meanwhile, they may lack the call that it waits in, and are read again.
     """
     before = found.head
     while True:
@@ -74,7 +75,10 @@ async def _entries_and_record(found: Found) -> tuple[list[Entry], Record]:
 def _waits(
     head: Head, task: Task, work: Work, records: Sequence[CallRecord], calls: dict[tuple[int, int], ChildProgress]
 ) -> Iterator[Wait]:
-    """A call that the handler has cancelled has no outcome either, so each is checked against the run's pause."""
+    """What the task's handler is waiting for.
+
+    A call that the handler has cancelled has no outcome either, so each is checked against the run's pause.
+    """
     run, answer_by = work.run, None
     for record in records:
         if run is None or record.run != run.id or record.has_outcome or not record.progress:
@@ -116,7 +120,10 @@ async def _place_in_the_queue(store: Store, head: Head) -> Wait:
 async def _children(
     family: Family, parent: Head, records: Sequence[CallRecord], calls: dict[tuple[int, int], ChildProgress]
 ) -> list[Child]:
-    """One that has asked questions has had several calls, of which the last counts."""
+    """The tasks that this one has called.
+
+    One that has asked questions has had several calls, of which the last counts.
+    """
     children = {}
     for record in sorted(records, key=lambda record: (record.run, record.number)):
         if call := calls.get((record.run, record.number)):
@@ -129,7 +136,10 @@ async def _children(
 
 
 def _delegations(work: Work | None, entries: Sequence[Entry]) -> list[Child]:
-    """A delegation has no record, but only a link. That is gone once its task has completed."""
+    """The remote tasks that this one has delegated to.
+
+    A delegation has no record, but only a link. That is gone once its task has completed.
+    """
     for entry in entries:
         if work is None and entry.kind is Kind.RESTART:
             work = msgspec.json.decode(entry.body, type=Restart).work

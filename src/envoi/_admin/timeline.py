@@ -36,7 +36,7 @@ _Timed = tuple[int, Moment]  # With the time by which it is put in order.
 
 
 def timeline_of(head: Head, task: Task, entries: Sequence[Entry]) -> list[Moment]:
-    """The moments of one time keep the order in which they are made here."""
+    """The task's moments in order. Those of one time keep the order in which they are made here."""
     calls = [(record, entry) for record, entry in records_with_entries(entries) if stream_ordered_by(record) is None]
     beginnings = [
         (msgspec.json.decode(each.body, type=Beginning), each.time) for each in entries if each.kind is Kind.ATTEMPT
@@ -54,7 +54,7 @@ def timeline_of(head: Head, task: Task, entries: Sequence[Entry]) -> list[Moment
 
 
 def text_of(parts: Sequence[Part]) -> str:
-    """All of them as text, with only the name of a file."""
+    """The parts as one text, with only the name of a file."""
     pieces = []
     for part in parts:
         if part.text is not None:
@@ -67,7 +67,7 @@ def text_of(parts: Sequence[Part]) -> str:
 
 
 def masked(text: str) -> str:
-    """An error's text, which may quote a request."""
+    """The text with whatever looks like a credential masked. An error's text may quote a request."""
     return _CREDENTIALS.sub(r"\1\2\3***", text)
 
 
@@ -102,7 +102,7 @@ def _messages(
 
 
 def _known_times(head: Head, history: Sequence[Message], beginnings: Sequence[tuple[Beginning, int]]) -> dict[int, int]:
-    """By their place in the history: the message that began each turn, and the question that ended it."""
+    """The times of the message that began each turn and the question that ended it, by their place in the history."""
     times = {0: head.created}
     for beginning, time in beginnings:
         last = beginning.messages - 1

@@ -61,7 +61,9 @@ class Started(Struct):
 
 
 class Admission:
-    """Nothing is awaited between the last check and the submission, so that what was checked still holds.
+    """Makes a turn of a message, and submits it to the scheduler.
+
+    Nothing is awaited between the last check and the submission, so that what was checked still holds.
 
     A first message is screened, and any message's files are attached, before those checks, since both may wait.
     """
@@ -180,7 +182,10 @@ class Admission:
         )
 
     async def _after_waking(self, head: Head, owner: Owner | None) -> Record:
-        """A timeout or a signal has come before the answer. If that was for nothing, the question still stands."""
+        """Wait until a task that is being woken has settled, and return its record if it still waits for its answer.
+
+        A timeout or a signal has come before the answer. If that was for nothing, the question still stands.
+        """
         give_up, waits = asyncio.get_running_loop().time() + _CATCHING_UP_SECONDS, backoff()
         self._scheduler.look_at_timers()
         while asyncio.get_running_loop().time() < give_up:
@@ -195,6 +200,7 @@ class Admission:
     async def _first_turn(
         self, message: Message, submission: Submission, *, hidden: bool, alias: Alias | None = None
     ) -> Started:
+        """Make a new task of the message, and submit its first turn."""
         self._scheduler.check_room(submission.owner.caller)
         agent, is_new_context = self._services.agent, not message.context_id
         message.task_id = new_id()
@@ -235,6 +241,7 @@ class Admission:
     def _submit(
         self, log: TaskLog, work: Work, submission: Submission, *, commit_first: bool, may_start: bool
     ) -> Started:
+        """Hand the turn to the scheduler. With `commit_first`, its handler waits for the first write."""
         head = log.head
         if submission.key is not None:
             log.key = replace(submission.key, task_id=head.id, turn=head.turn)
@@ -250,7 +257,10 @@ class Admission:
 
 
 def _next_work(before: Work, request: TurnRequest, place: int | None) -> Work:
-    """`place` is where the turn's message is in the history. If a run has asked for it, that run goes on."""
+    """The engine's state for a task's next turn.
+
+    `place` is where the turn's message is in the history. If a run has asked for it, that run goes on.
+    """
     if before.run is not None:
         before.run.answer, before.run.is_paused = NO_MESSAGE if place is None else place, False
         return replace(before, attempt=1, reruns=0)

@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 10
 
 
 class Appending:
-    """The store decides between an input and the end of its task."""
+    """Adds signals and inbox messages to tasks. The store decides between an input and the end of its task."""
 
     def __init__(self, services: Services, scheduler: Scheduler, reading: Reading, webhooks: Configs) -> None:
         self._store = services.store
@@ -96,7 +96,7 @@ class Appending:
 
 
 def _room_in(head: Head, unread: int) -> int:
-    """For how many more messages."""
+    """How many more messages the task's inbox can take. It raises if that is none."""
     if unread >= MAX_UNREAD:
         raise UnsupportedOperationError(
             f"The inbox of task {head.id} is full: it has {MAX_UNREAD} unread messages. Send this one again later."

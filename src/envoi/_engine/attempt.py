@@ -44,7 +44,7 @@ _RUNNING, _FINISH = Phase.RUNNING, Event.FINISH
 
 
 class Attempt:
-    """Implements `TurnPort`, which describes the methods that a handler reaches."""
+    """One try at a turn, as its handler reaches it. It implements `TurnPort`, which describes those methods."""
 
     root: Branch  # The handler's own task, once it has been called.
     # These are new for each call of the handler. Only an inbox leads to a second one.
@@ -279,13 +279,13 @@ class Attempt:
         await self.give_way()
 
     async def give_way(self) -> NoReturn:
-        """The turn is over. Once `cancelled` says why, cancel the code that has called this."""
+        """Cancel the calling code, since the turn is over. It first waits until `cancelled` says why."""
         if not self.is_completing:
             await self._turn.vacated()
         raise asyncio.CancelledError
 
     def move_checkpoint(self) -> None:
-        """A rerun keeps the output so far."""
+        """Move the checkpoint to the newest event, so that a rerun keeps the output so far."""
         work, output = self.work, self.own_output
         work.checkpoint = self.log.head.seq
         work.artifacts, work.last_artifact = max(work.artifacts, output.artifacts), output.last_artifact
@@ -328,7 +328,7 @@ class Attempt:
         self._output = self.run.output
 
     async def complete_unless_unread(self) -> bool:
-        """False if the inbox has a message, for which the handler is then to be called again."""
+        """Complete the task, or return False if the inbox has a message, for which the handler is then called again."""
         log, work = self.log, self.work
         await self.inputs.close_if_all_read()
         if self._turn.phase is not _RUNNING:
@@ -347,7 +347,7 @@ class Attempt:
         return False
 
     def reveal(self) -> None:
-        """The answer will not be a bare message, so callers may see the task."""
+        """Let callers see the task, now that the answer will not be a bare message."""
         if self.log.head.hidden:
             self.log.head.hidden = False
             self.log.touch()
@@ -361,14 +361,14 @@ class Attempt:
         self._write_ending(_FAILED, self._as_the_agents(why))
 
     def fail_with(self, error: BaseException) -> None:
-        """The handler has raised."""
+        """End the task as failed, for an exception that the handler has raised."""
         self.fail(failures.explain(error, self.log, self._settings.max_json_depth), error)
         self._finish(_FINISH)
 
     # The rest.
 
     def _prepare(self) -> None:
-        """For a call of the handler."""
+        """Set up what is new for each call of the handler."""
         work = self.work
         self.state = {} if work.state is NO_STATE else msgspec.json.decode(work.state)
         self.message = Message(role=Role.USER) if work.message is None else message_in(self.task, work.message)
@@ -380,7 +380,10 @@ class Attempt:
         self._has_finished = False  # The handler itself has ended the turn.
 
     def _accepts(self) -> bool:
-        """A handler that was interrupted has done nothing wrong, so its updates are just dropped."""
+        """Whether the handler may still update its task. It raises if the handler itself has ended the turn.
+
+        A handler that was interrupted has done nothing wrong, so its updates are just dropped.
+        """
         if self._turn.phase is _RUNNING and not self.is_completing:
             return True
         if self._has_finished and not self.cancelled:
@@ -403,6 +406,7 @@ class Attempt:
         self._turn.handle(event)
 
     def _write_ending(self, state: TaskState, message: Message | None) -> None:
+        """Append the status that ends the turn, and have the same write give the task up if nothing more is owed."""
         log = self.log
         log.set_status(TaskStatus(state=state, message=message))
         if state in TERMINAL and self.links:
@@ -424,7 +428,7 @@ class Attempt:
         return artifact_id
 
     def _checked(self, message: Message) -> tuple[Message, int]:
-        """A copy that is the agent's own, and its size."""
+        """A checked copy of the message that is the agent's own, and its size."""
         if not isinstance(message, Message):
             raise TypeError(f"A status's message must be a Message, not {type(message).__name__}")
         message, size = validated_with_size(message, "message", self._settings.max_json_depth)

@@ -64,12 +64,18 @@ class Branch:
 
     @property
     def tree(self) -> "Branches":
-        """It is made when it is first needed, which for most handlers is never."""
+        """All the branches of this handler.
+
+        They are tracked from when that is first needed, which for most is never.
+        """
         self._tree = self._tree or Branches(self)
         return self._tree
 
     def end(self) -> None:
-        """The handler has returned. The cycles would leave every finished turn to the garbage collector."""
+        """Let go of the handler's task, which has returned.
+
+        The cycles would leave every finished turn to the garbage collector.
+        """
         self.task = self.joins_in = None
         if self._tree is not None:
             self._tree.enter(self)
@@ -101,15 +107,15 @@ class Branches:
 
     @property
     def is_busy(self) -> bool:
-        """See the module's overview."""
+        """Whether any branch is running, or waits for something other than a durable call or another branch."""
         return not all(map(self._is_joining, self._outside))
 
     def paths(self) -> set[str]:
-        """Of the branches that are alive."""
+        """The paths of the branches that are alive."""
         return {"", *(branch.path for branch in self._children.values())}
 
     def add(self, branch: Branch, task: asyncio.Task[Any]) -> None:
-        """The branch's task has been made."""
+        """Track a branch whose task has just been made."""
         branch.task = task
         self._children[task] = branch
         if not branch.calls:  # An eager task may be in one already.
@@ -117,12 +123,12 @@ class Branches:
         task.add_done_callback(self._remove)
 
     def enter(self, branch: Branch) -> None:
-        """The branch begins to wait in a durable call."""
+        """Note that the branch begins to wait in a durable call."""
         branch.calls += 1
         self._outside.discard(branch)
 
     def leave(self, branch: Branch) -> None:
-        """That wait is over."""
+        """Note that such a wait is over."""
         branch.calls -= 1
         if not branch.calls and branch.task is not None and not branch.task.done():
             self._outside.add(branch)
@@ -173,7 +179,7 @@ def _can_run(task: Any) -> bool:
 
 
 def _frames(awaited: Any) -> Iterator[FrameType]:
-    """From a task's coroutine down to the one that waits."""
+    """The frames from a task's coroutine down to the one that waits."""
     while True:
         if inspect.iscoroutine(awaited) and awaited.cr_frame is not None:
             yield awaited.cr_frame

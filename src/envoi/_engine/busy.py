@@ -15,14 +15,17 @@ from .._stores.records import Head, Owner
 
 
 def queue_key(agent: Agent, owner: Owner, context_id: str) -> str | None:
-    """It is stored, so how it is made is part of the format."""
+    """The key of the line that a context's tasks wait in, or None if they run in parallel.
+
+    It is stored, so how it is made is part of the format.
+    """
     if agent.when_busy == "parallel":
         return None
     return hashlib.sha256(encode((*owner, context_id))).hexdigest()[:32]
 
 
 def refusal(head: Head) -> UnsupportedOperationError:
-    """For a new task that "reject" has kept out."""
+    """The error for a new task that "reject" has kept out."""
     return UnsupportedOperationError(
         f"The agent is busy with another task of the context {quoted(head.context_id)}, and takes one at a time "
         '(when_busy="reject"). Send this again when that task has ended, or cancel it.'

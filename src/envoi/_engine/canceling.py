@@ -20,7 +20,7 @@ from .services import Services
 
 
 class Canceling:
-    """The store decides between a cancel and whatever races with it."""
+    """Cancels tasks, for callers and for `when_busy`. The store decides between a cancel and whatever races with it."""
 
     def __init__(self, services: Services, scheduler: Scheduler, reading: Reading) -> None:
         self._services = services
@@ -28,7 +28,7 @@ class Canceling:
         self._reading = reading
 
     async def cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
-        """CancelTask."""
+        """CancelTask: return the canceled task as ProtoJSON."""
         store, owner = self._services.store, owner_of(call, request.tenant)
         turn = self._scheduler.turns.get(request.id)
         if turn is not None and turn.log is not None and turn.log.is_open and not turn.log.is_accepted:
@@ -48,7 +48,7 @@ class Canceling:
         return task_json(await self._reading.record(request.id, owner))
 
     async def cancel_line(self, queue_key: str | None, key: Key | None) -> None:
-        """For `when_busy="interrupt"`, before a new task with this idempotency key is made."""
+        """Cancel every task in a line, for `when_busy="interrupt"`, before a new task with this `key` is made."""
         assert queue_key is not None
         line = await self._services.store.line(queue_key)
         if key is not None and await self._services.store.find_key(key.digest):
@@ -57,7 +57,7 @@ class Canceling:
             await self._cancel_or_raise(head)
 
     async def cancel_those_ahead(self, log: TaskLog) -> None:
-        """For `when_busy="interrupt"`. It begins once the log's new task has its place in the line."""
+        """Cancel the tasks ahead of the log's new one, for `when_busy="interrupt"`, once that has its place in line."""
         task_id, queue_key = log.head.id, log.head.queue_key
         assert queue_key is not None
         await log.drain()
@@ -73,6 +73,7 @@ class Canceling:
             raise outcome
 
     async def _commit(self, head: Head) -> bool | StoreError:
+        """Write the cancel and tell the scheduler. Returns whether it has ended the task, or else the store's error."""
         try:
             ended = await endings.cancel(self._services, head)
         except StoreError as error:

@@ -36,7 +36,10 @@ def turn_of(artifact: Artifact) -> int | None:
 
 
 def without_retried(earlier: Sequence[Task], own: Task) -> list[Task]:
-    """A retry has all the messages of the task before it, and a model must not see those twice."""
+    """The earlier tasks, less those that have been retried.
+
+    A retry has all the messages of the task before it, and a model must not see those twice.
+    """
     retried = {retried_by(task) for task in (*earlier, own)}
     return [task for task in earlier if task.id not in retried]
 
@@ -49,7 +52,7 @@ def most_recent(earlier: Sequence[Task], own: list[Message], limit: int) -> list
 
 
 def of_running(task: Task, work: Work) -> list[Message]:
-    """The running task's own, up to the message that its handler was called for."""
+    """The running task's own messages, up to the one that its handler was called for."""
     if work.message is not None and work.before_rerun is not None:
         return _up_to_rerun(task, work.message, work.before_rerun)
     end = None if work.message is None else work.message + 1
@@ -57,7 +60,9 @@ def of_running(task: Task, work: Work) -> list[Message]:
 
 
 def _up_to_rerun(task: Task, place: int, extent: Extent) -> list[Message]:
-    """A message from the inbox goes last, or a model would not see that those before it have been answered.
+    """The messages of a task whose handler is called again for one from its inbox.
+
+    A message from the inbox goes last, or a model would not see that those before it have been answered.
 
     What came after it is still unread, except for the agent's questions and their answers.
     """
@@ -69,6 +74,10 @@ def _up_to_rerun(task: Task, place: int, extent: Extent) -> list[Message]:
 
 
 def _of(task: Task, *, has_answer: bool) -> list[Message]:
+    """A task's messages, with each turn's output as one.
+
+    `has_answer` adds that of a last turn with no closing message.
+    """
     by_turn: dict[int, list[Artifact]] = defaultdict(list)
     turns = sum(each.role is Role.AGENT for each in task.history)
     has_open_turn = bool(task.history) and task.history[-1].role is not Role.AGENT

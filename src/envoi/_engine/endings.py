@@ -26,7 +26,7 @@ async def fail(services: Services, head: Head, why: str) -> Head | None:
 async def write(
     store: Store, head: Head, status: TaskStatus, adopter: str, epoch: int | None
 ) -> tuple[Head | None, bytes]:
-    """See `Store.end`. It returns the event too."""
+    """Append a terminal status with `Store.end`, and return the new head and the event."""
     status.timestamp = now()
     event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
     ended = await store.end(head.id, status.state, event, micros(status.timestamp), adopter=adopter, epoch=epoch)

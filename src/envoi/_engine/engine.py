@@ -45,9 +45,10 @@ _SHORTEST_SWEEP_PAUSE, _LONGEST_POLL_PAUSE = 0.05, 2.0
 
 
 class Engine:
-    """Results are ProtoJSON, or a cursor over it, so that a binding has nothing left to encode.
+    """Builds the parts that serve one agent, opens and stops them, and has the protocol's `operations`.
 
-    It is also its store's `Listener`.
+    Their results are ProtoJSON, or a cursor over it, so that a binding has nothing left to encode. The engine is also
+    its store's `Listener`.
     """
 
     def __init__(self, agent: Agent, store: Store, settings: Settings, children: Any) -> None:
@@ -197,7 +198,10 @@ class Engine:
         self._stop_asked.set()
 
     async def _live(self) -> None:
-        """It also ends, by cancellation, when a host closes its loop without having stopped us."""
+        """Wait until we are asked to stop, and then end the turns and close everything.
+
+        It also ends, by cancellation, when a host closes its loop without having stopped us.
+        """
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._resources.close)
             stack.push_async_callback(self._store.close)
@@ -212,7 +216,7 @@ class Engine:
             )
 
     async def _poll(self) -> None:
-        """Hints can be lost, so the store is also asked about every task that a turn or a reader here cares for."""
+        """Ask the store about every task that a turn or a reader here cares for, since hints can be lost."""
         began, feeds, turns = self.loop.time(), self._feeds, self.scheduler.turns
         # A task that has a turn here may not be in the store yet. Any other must be there, as far as it was read.
         expected = {task_id: feeds.seq_of(task_id) for task_id in feeds.followed() if task_id not in turns}
@@ -235,11 +239,14 @@ class Engine:
         self._poll_seconds = self.loop.time() - began
 
     def _cut_readers_who_are_ahead(self, task_id: str) -> None:
-        """A failover can lose commits, and their readers would wait for ever. Others get the task's end first."""
+        """End with an error the streams that have been shown more than the store has.
+
+        A failover can lose commits, and their readers would wait for ever. Others get the task's end first.
+        """
         self._feeds.cut(task_id, f"The store no longer has all that was shown of task {task_id}. Read the task again.")
 
     def _poll_pause(self) -> float:
-        """Polling takes a tenth of the time at most, however many tasks there are to ask about."""
+        """The pause until the next poll. Polling takes a tenth of the time at most, however many tasks there are."""
         return max(self._store.poll_interval, min(10 * self._poll_seconds, _LONGEST_POLL_PAUSE))
 
     async def _sweep(self) -> None:

@@ -91,7 +91,10 @@ async def outlast(handler: asyncio.Task[None]) -> None:
 
 
 async def _limited(services: Services, attempt: Attempt, hook: Callable[[], Awaitable[object]]) -> None:
-    """It has a task of its own, since it may swallow its cancellation."""
+    """Run a hook for `cleanup_timeout` at most, and log whatever goes wrong.
+
+    It has a task of its own, since it may swallow its cancellation.
+    """
     task = attempt.task
     ids = about(task.id, task.context_id)
 

@@ -11,9 +11,10 @@ _PATIENCE_SECONDS = 2.0
 
 
 class StoreHealth:
-    """One failed write says little, since its own task may be to blame, and an idle server has no write to go by.
+    """Finds out whether the store can be written, by trying a small write.
 
-    So a small write is tried. All who ask at once share it, and a success counts for a second.
+    One failed write says little, since its own task may be to blame, and an idle server has no write to go by. All who
+    ask at once share one try, and a success counts for a second.
     """
 
     def __init__(self, store: Store, supervisor: Supervisor) -> None:
@@ -23,7 +24,7 @@ class StoreHealth:
         self._checking: asyncio.Task[str] | None = None
 
     def doubt(self) -> None:
-        """A write has failed, so the last success no longer counts."""
+        """Forget the last success, since a write has failed."""
         self._good_until = -math.inf
 
     async def trouble(self) -> str:

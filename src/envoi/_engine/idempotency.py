@@ -16,7 +16,7 @@ from .._wire.versions import V01
 from .call import Call
 
 EXTENSION = "urn:envoi:idempotency-key:v1"
-# Of a key that a client made up for its own retries, which must not override the server's retention.
+# This marks a key that a client made up for its own retries, which must not override the server's retention.
 RETRY_PREFIX = "envoi-retry-"
 _LIFETIME = 24 * 3600 * 1_000_000
 
@@ -29,7 +29,7 @@ def is_declared_on(card: AgentCard) -> bool:
 
 
 def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_id: bool) -> Key | None:
-    """Both digests are stored, so how they are made is a stored format."""
+    """The send's idempotency key, if it has one. Both digests are stored, so how they are made is a stored format."""
     message = request.message
     header = call.headers.get("idempotency-key", "")
     # The message id serves a client's own retries just as well, except in 0.1, which has none.

@@ -34,7 +34,10 @@ class Received(NamedTuple):
 
 
 class Inputs:
-    """What has been read is noted in `Work`, so it is committed together with the record of the call that read it."""
+    """The signals and inbox messages that one task has been sent, as far as this process has loaded them.
+
+    What has been read is noted in `Work`, so it is committed together with the record of the call that read it.
+    """
 
     def __init__(self, store: Store, log: TaskLog, work: Work) -> None:
         self.is_behind = log.head.inputs > 0  # The store is known to have more.
@@ -45,7 +48,7 @@ class Inputs:
         self._signals: dict[str, list[Received]] = defaultdict(list)
 
     def hear_of(self, count: int | None) -> bool:
-        """The store has so many or, without a count, one more. False if that is nothing new."""
+        """Note that the store has so many inputs or, without a count, one more. False if that is nothing new."""
         is_new = count is None or count > self._log.head.inputs
         self.is_behind = self.is_behind or is_new
         return is_new
@@ -64,7 +67,10 @@ class Inputs:
         note_new_messages(self._work, self._log.live.task, head)
 
     async def close_if_all_read(self) -> None:
-        """The task is closed to messages before the last look, so that none can come between that and its end."""
+        """Close the task to messages if its inbox is empty, and then look once more.
+
+        It is closed before that last look, so that no message can come between the look and the task's end.
+        """
         await self.refresh()
         if not self._work.unread:
             self._log.head.is_closing = True
@@ -89,12 +95,12 @@ class Inputs:
         return None
 
     def mark_read(self, name: str) -> None:
-        """That signal has been taken."""
+        """Use up the signal that `next_signal` has given."""
         self._work.signals_read[name] = self._work.signals_read.get(name, 0) + 1
 
 
 def note_new_messages(work: Work, task: Task, head: Head) -> None:
-    """Whatever a caller has added to the history since the last look has come for the inbox."""
+    """Add to `work.unread` whatever a caller has added to the history since the last look: it came for the inbox."""
     if head.inputs:
         added = range(max(work.history_seen, (work.message or 0) + 1), len(task.history))
         work.unread += [at for at in added if message_in(task, at).role is not Role.AGENT]
@@ -102,7 +108,7 @@ def note_new_messages(work: Work, task: Task, head: Head) -> None:
 
 
 async def patiently(read: Callable[[], Awaitable[T]]) -> T:
-    """Sit out a failing store, as a handler's writes do."""
+    """Repeat a call until the store lets it through, as a handler's writes do. Only a damaged record raises."""
     pauses = backoff()
     while True:
         try:

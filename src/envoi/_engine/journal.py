@@ -30,7 +30,7 @@ from .health import StoreHealth
 from .log import TaskLog
 from .supervisor import Supervisor
 
-# Of chunks. Making this many writes and sending them on takes about a third of a core.
+# The ration for writes of chunks. Making this many and sending them on takes about a third of a core.
 _DURABLE_WRITES_A_SECOND, _MEMORY_WRITES_A_SECOND = 5_000, 10_000
 _WRITES_FOR_A_COMMIT = 10  # What a commit costs by itself.
 _LONGEST_CHUNK_PAUSE = 0.1
@@ -42,7 +42,7 @@ _PATIENCE_IN_LEASES = 6
 
 
 class Journal:
-    """See the module's overview."""
+    """Commits the writes of all of an engine's logs, many at a time. See the module's overview."""
 
     def __init__(self, store: Store, feeds: Feeds, health: StoreHealth, supervisor: Supervisor, lease: float) -> None:
         self.store = store
@@ -71,7 +71,7 @@ class Journal:
             self._rationed.pop(log, None)
 
     def enqueue_chunks(self, log: TaskLog) -> None:
-        """Have it go with the next round of such writes, unless `enqueue` is called for it before."""
+        """Have the log's chunks go with the next round of such writes, unless `enqueue` is called for it before."""
         self._rationed[log] = None
         if not self._is_round_planned:
             self._is_round_planned = True
@@ -91,6 +91,7 @@ class Journal:
         return itertools.chain(self._ready, self._unconcluded)
 
     def _begin_round(self) -> None:
+        """Let the rationed chunks go into the next commit, and set when the next round may follow."""
         logs, self._rationed, self._is_round_planned = self._rationed, {}, False
         if not logs:  # They have all gone ahead of their round.
             return
@@ -100,6 +101,7 @@ class Journal:
             self.enqueue(log)
 
     async def _commit(self) -> None:
+        """Take one write from each log that is ready, commit them together, and tell each log its outcome."""
         ready, self._ready, writes = self._ready, {}, {}
         for log in ready:
             if not log.is_closed:
@@ -139,6 +141,7 @@ class Journal:
             logger.exception("The outcome of a write to task %s could not be handled", log.head.id)
 
     def _failed(self, log: TaskLog, error: Exception) -> None:
+        """Plan the next try of a write that has failed, and tell its log unless its fate may yet be learned."""
         now = self.loop.time()
         self._health.doubt()
         log.is_in_doubt = log.is_in_doubt or isinstance(error, InDoubtError)
@@ -158,7 +161,10 @@ class Journal:
             self.loop.call_later(_RETRY_PAUSE, self._retry, log)
 
     async def _retry_or_give_up(self, log: TaskLog) -> None:
-        """The write is to blame only if the store has worked after each of its failures, for long enough."""
+        """Try a write that has long been failing again, or report it as unwritable.
+
+        The write is to blame only if the store has worked after each of its failures, for long enough.
+        """
         is_down = await self._health.trouble()
         now = self.loop.time()
         if is_down:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 async def take_up(turn: "Turn", scheduler: "Scheduler") -> None:
-    """It ends by raising one of the turn's events."""
+    """Read a task that the store has under our name, and raise the turn's event for what is owed to it."""
     if turn.is_cleaned_up:
         return _let_go(turn, turn.head)
     try:
@@ -81,6 +81,7 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
 
 
 async def _wake(turn: "Turn", scheduler: "Scheduler", log: TaskLog, work: Work) -> None:
+    """Start a paused task's handler again or, if it was woken for nothing, put it back into its pause."""
     head = log.head
     if not await pauses.is_due(turn.services.store, log, work):
         turn.attach(log, None)
@@ -104,7 +105,10 @@ async def _wake(turn: "Turn", scheduler: "Scheduler", log: TaskLog, work: Work) 
 
 
 def _clean_up(turn: "Turn", log: TaskLog, work: Work) -> None:
-    """A turn that was running here keeps its attempt, so that its hooks see `ctx.state` as the handler left it."""
+    """Prepare the turn to clean up after a task that has ended.
+
+    A turn that was running here keeps its attempt, so that its hooks see `ctx.state` as the handler left it.
+    """
     turn.attach(log, work if turn.attempt is None else None)
     assert turn.attempt is not None
     turn.attempt.task = log.live.task
@@ -117,7 +121,7 @@ def _clean_up(turn: "Turn", log: TaskLog, work: Work) -> None:
 
 
 def _let_go(turn: "Turn", head: Head) -> None:
-    """The record is left as it is, so the log needs nothing but the head."""
+    """Give up an ended task without cleaning up. Its record is left as it is, so the log needs only the head."""
     nothing = LiveTask(Task(id=head.id, status=TaskStatus(state=head.state)))
     turn.attach(TaskLog(turn.services.journal, head, nothing, Record(head, b"", None)), None)
     turn.handle(Event.CLEANED)

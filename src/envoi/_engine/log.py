@@ -66,9 +66,10 @@ class LogListener(Protocol):
 
 
 class TaskLog:
-    """Nothing is written before `open`, so that a turn which ends at once costs a single write.
+    """Gathers what one turn adds to its task, and gives it to the journal one write at a time.
 
-    Its events and its work are then not needed, so they are encoded only when they are taken.
+    Nothing is written before `open`, so that a turn which ends at once costs a single write. Its events and its work
+    are then not needed, so they are encoded only when they are taken.
     """
 
     listener: LogListener
@@ -93,13 +94,13 @@ class TaskLog:
         # These three are about the write that is under way, and are the journal's.
         self.sent_at = 0.0
         self.is_in_doubt = False
-        self.store_works_since: float | None = None  # For others, while it refuses this write.
+        self.store_works_since: float | None = None  # Since when it has taken others, while refusing this write.
         self._journal = journal
         self._guard = (head.epoch, head.seq) if record else None
         self._stored_head: Head | None = None  # As of this log's last commit.
         self._is_dirty = False
         self._is_urgent = False  # It has more than chunks, or somebody waits for them.
-        self._pass: object = None  # Of the event loop, in which the handler was last seen.
+        self._pass: object = None  # The pass of the event loop in which the handler was last seen.
         self._in_pass_since = 0.0
         self._has_interim = False
         self._is_failing = False
@@ -268,7 +269,7 @@ class TaskLog:
         return self._write
 
     def committed(self) -> None:
-        """The write is safe, so it may be shown."""
+        """Publish the write's events, now that it is safe, and tell whoever waits for it."""
         write, self._write = self._write, None
         assert write is not None
         self._guard = write.head.epoch, write.head.seq
@@ -284,11 +285,11 @@ class TaskLog:
         self.listener.on_commit(write)
 
     def refused(self) -> None:
-        """The write's guard failed."""
+        """Tell the turn that the write's guard has failed."""
         self.listener.on_refusal()
 
     def failed(self) -> None:
-        """The store did not take the write, or has not said."""
+        """Tell the turn and its callers that the store did not take the write, or has not said."""
         self._is_failing = True
         if self.is_accepted:
             task_id = self.head.id
@@ -311,6 +312,7 @@ class TaskLog:
                 self._journal.enqueue_chunks(self)
 
     def _gathered(self) -> Write:
+        """All that has been added since the last write, as the cheapest kind of write that can hold it."""
         head, changes, work = self.head, self._events, self._work
         if changes and (moment := self.live.task.status.timestamp):
             head.updated = micros(moment)

@@ -22,20 +22,20 @@ _WITHOUT_AN_ANSWER = TaskState.FAILED, TaskState.CANCELED
 
 
 def count_ended(services: Services, head: Head) -> None:
-    """Only the process that lets an ended task go counts it, so the counts of all replicas add up."""
+    """Count a task that has ended. Only the process that lets it go does, so the counts of all replicas add up."""
     if services.telemetry is not None:
         attributes = _about(services, head) | {"a2a.task.state": in_words(head.state)}
         services.telemetry.record(Metric.TASKS_ENDED, 1, attributes)
 
 
 def count_recovery(services: Services, cause: str) -> None:
-    """A turn has been taken up after a crash or a stop."""
+    """Count a turn that has been taken up after a crash or a stop."""
     if services.telemetry is not None:
         services.telemetry.record(Metric.RECOVERIES, 1, {"a2a.agent": services.agent.card.name, "envoi.cause": cause})
 
 
 def count_webhook_failure(services: Services, outcome: str) -> None:
-    """A notification was not delivered."""
+    """Count a notification that was not delivered."""
     if services.telemetry is not None:
         attributes = {"a2a.agent": services.agent.card.name, "envoi.outcome": outcome}
         services.telemetry.record(Metric.WEBHOOK_FAILURES, 1, attributes)

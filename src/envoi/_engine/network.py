@@ -15,14 +15,17 @@ _CONNECT_SECONDS = 3
 
 
 class GuardedPool:
-    """It is built on httpcore, which follows no redirects and reads no proxy settings."""
+    """HTTP connections that reach only the addresses which `targets` allows.
+
+    It is built on httpcore, which follows no redirects and reads no proxy settings.
+    """
 
     def __init__(self, targets: Targets) -> None:
         self._targets = targets
 
     @cached_property
     def connections(self) -> httpcore2.AsyncConnectionPool:
-        """They are made when first needed, since reading the certificates is slow."""
+        """The pool itself. It is made when first needed, since reading the certificates is slow."""
         return httpcore2.AsyncConnectionPool(
             ssl_context=httpx2.create_ssl_context(),
             max_connections=None,
@@ -38,7 +41,10 @@ class GuardedPool:
 
 
 def http_url(text: str, base: httpx2.URL | None = None) -> httpx2.URL | None:
-    """None unless it is an http or https URL that a pool could connect to. With `base`, it may be relative."""
+    """The URL, or None unless it is an http or https one that a pool could connect to.
+
+    With `base`, it may be relative.
+    """
     try:
         url = httpx2.URL(text) if base is None else base.join(text)
         return url if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536 else None

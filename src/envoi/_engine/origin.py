@@ -7,7 +7,10 @@ from .._protocol.errors import A2AError
 
 
 class Origin:
-    """The request waits on the two futures. A turn that was claimed from the store has one that nobody waits on."""
+    """What a turn tells the request that began it.
+
+    The request waits on the two futures. A turn that was claimed from the store has one that nobody waits on.
+    """
 
     __slots__ = ("activated", "answered", "context", "decided", "error", "is_waiting_to_show", "result")
 
@@ -23,18 +26,21 @@ class Origin:
         self.decided = loop.create_future() if hidden else self.answered
 
     def for_later(self) -> "Origin":
-        """For the turn that will claim this one's task, so that its handler runs as if the request had started it."""
+        """An origin for the turn that will claim this one's task.
+
+        Its handler then runs as if the request had started it.
+        """
         later = Origin(self.answered.get_loop(), hidden=False)
         later.activated, later.context = self.activated, contextvars.copy_context()
         return later
 
     def decide(self) -> None:
-        """The task may be shown."""
+        """Tell the request that the task may be shown."""
         if self.decided is not self.answered and not self.decided.done():
             self.decided.set_result(None)
 
     def answer(self) -> None:
-        """The request has nothing more to wait for here."""
+        """Tell the request that it has nothing more to wait for here."""
         if not self.answered.done():
             self.answered.set_result(None)
         if not self.decided.done():

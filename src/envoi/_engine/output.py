@@ -17,7 +17,10 @@ _EVENT_BYTES = 64
 
 
 class Output:
-    """It is given only what has been checked. Each `size` is in bytes."""
+    """Applies a handler's text, artifacts and notes to its task, and keeps them within `max_output_bytes`.
+
+    It is given only what has been checked. Each `size` is in bytes.
+    """
 
     def __init__(self, log: TaskLog, work: Work, max_bytes: int) -> None:
         self.updates = 0  # Since the handler was called.
@@ -63,13 +66,16 @@ class Output:
             self._log.set_status(TaskStatus(state=TaskState.WORKING, message=message))
 
     def close_text(self) -> None:
-        """Some clients show an artifact only at its last chunk."""
+        """Give the turn's text its last chunk if it has had none, since some clients show an artifact only then."""
         if self._text_is_open:
             self._text_is_open = False
             self._add_text(self._text_id, "", True)
 
     def give_id(self, artifact: Artifact, append: bool) -> None:
-        """An id is counted, not random, so that a rerun replaces what the attempt before it made."""
+        """Give the artifact an id if it has none.
+
+        An id is counted, not random, so that a rerun replaces what the attempt before it made.
+        """
         name = artifact.artifact_id or (self.last_artifact if append else "")
         if not name:
             self.artifacts += 1

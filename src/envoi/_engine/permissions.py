@@ -12,7 +12,10 @@ from .settings import SchemesFor
 
 
 class Permissions:
-    """A skill may have scopes from its decorator, and requirements on either card. All of them count."""
+    """Checks a caller against what a skill requires.
+
+    A skill may have scopes from its decorator, and requirements on either card. All of them count.
+    """
 
     def __init__(self, agent: Agent, schemes_for: SchemesFor | None) -> None:
         self._schemes_for = schemes_for
@@ -49,7 +52,10 @@ class Permissions:
         return True
 
     async def _proven_by(self, name: str, call: Call) -> list[Caller]:
-        """The schemes are asked again, since another may have let the caller in."""
+        """Whom the request's credentials prove under the scheme of this name.
+
+        The schemes are asked again, since another may have let the caller in.
+        """
         if self._schemes_for is None or call.credentials is None:
             return [call.caller]
         callers = []

@@ -66,14 +66,17 @@ class Probation(Generic[T]):
         return admitted
 
     def leave(self, member: T) -> None:
-        """Its turn is over."""
+        """Forget a member whose turn is over."""
         self._waiting.pop(member, None)
         if applicant := self._admitted.pop(member, None):
             self._bytes -= applicant.size
             self._suspects -= applicant.is_suspect
 
     def tick(self) -> None:
-        """A lease has passed without a crash."""
+        """Widen the limits if any member waits, or else reset them.
+
+        It is called when a lease has passed without a crash.
+        """
         if self._waiting:
             self._scale *= 2
             return

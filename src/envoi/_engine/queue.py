@@ -20,33 +20,33 @@ class Queue:
         self.lengths: Counter[str] = Counter()  # By caller.
         self._store = store
         self._arriving: dict[str, str] = {}  # The callers of the tasks that are being written to the queue.
-        self._arrived: Counter[str] = Counter()  # Since the newest count began.
+        self._arrived: Counter[str] = Counter()  # The tasks that have arrived since the newest count began.
         self._counts_begun = 0
         self._counting = asyncio.Lock()
         self._last_caller = ""
 
     def add(self, task_id: str, caller: str) -> None:
-        """A task is on its way into the queue."""
+        """Count a task that is on its way into the queue."""
         self._arriving[task_id] = caller
         self.lengths[caller] += 1
         self.length += 1
 
     def settle(self, task_id: str) -> bool:
-        """The task's write is over, whatever became of it. False if it was not one for the queue."""
+        """Note that the task's write is over, whatever became of it. False if it was not one for the queue."""
         caller = self._arriving.pop(task_id, None)
         if caller is not None:
             self._arrived[caller] += 1
         return caller is not None
 
     def remove(self, caller: str) -> None:
-        """This process has claimed one of the caller's tasks."""
+        """Count out one of the caller's tasks, which this process has claimed."""
         self._last_caller = caller
         if caller in self.lengths:
             fairness.count_out(self.lengths, caller)
             self.length -= 1
 
     async def count(self) -> None:
-        """Ask the store. All who come while it is being asked share the next answer."""
+        """Renew the counts from the store. All who come while it is being asked share the next answer."""
         stale = self._counts_begun
         async with self._counting:
             if self._counts_begun > stale:

@@ -79,7 +79,7 @@ def task_of(record: Record) -> Task:
 
 
 def task_json(record: Record, history_length: int | None = None, *, artifacts: bool = True) -> bytes:
-    """The same as ProtoJSON, with no more than is asked for."""
+    """The task as of the record's end, as ProtoJSON, with no more than is asked for."""
     with decoding():
         tail = record.tail if artifacts else [entry for entry in record.tail if not is_artifact(entry)]
         if tail:
@@ -137,7 +137,7 @@ def trimmed(task: bytes, history_length: int | None, *, artifacts: bool = True) 
 
 @contextlib.contextmanager
 def decoding() -> Iterator[None]:
-    """For a block that decodes what is stored."""
+    """Turn a decoding error in the block into UnreadableError."""
     try:
         yield
     except (A2AError, ValueError, msgspec.DecodeError) as error:

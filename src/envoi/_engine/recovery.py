@@ -21,7 +21,7 @@ CLEANUP_TRIES = 3
 
 
 class Action(Enum):
-    """What to do with it."""
+    """What to do with such a task."""
 
     RUN = auto()
     WAKE = auto()  # It has been paused, and may have something to go on with.
@@ -40,7 +40,10 @@ class Plan(NamedTuple):
 
 
 def plan_for(head: Head, work: Work, retries: int) -> Plan:
-    """There is no I/O here, and nothing is changed. So a crash is counted once, however often this is asked."""
+    """Decide what is owed to the task.
+
+    There is no I/O here, and nothing is changed. So a crash is counted once, however often this is asked.
+    """
     if head.state in TERMINAL:
         if work.cleanups >= CLEANUP_TRIES:
             return Plan(Action.LET_GO)

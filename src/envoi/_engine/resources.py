@@ -11,7 +11,10 @@ from .._logs import logger
 
 
 class Resources:
-    """The lifespan has a task of its own, since task groups and many clients must be left by the task that entered."""
+    """Runs an agent's lifespan, and has what that has yielded as `value`.
+
+    The lifespan has a task of its own, since task groups and many clients must be left by the task that entered.
+    """
 
     def __init__(self, lifespan: Lifespan | None, cleanup_timeout: float, on_failure: Callable[[], None]) -> None:
         self.value: Any = None
@@ -25,7 +28,7 @@ class Resources:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """For an author's code that is not part of a turn. `close` waits for the block."""
+        """Have `close` wait for this block. It is for an author's code that is not part of a turn."""
         self._users.add(done := asyncio.get_running_loop().create_future())
         try:
             yield
@@ -48,7 +51,7 @@ class Resources:
             raise
 
     async def close(self) -> None:
-        """Run the rest of it. What goes wrong there is logged."""
+        """Run the rest of the lifespan. What goes wrong there is logged."""
         if self._task is None:
             return
         if self._users:

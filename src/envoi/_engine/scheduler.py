@@ -39,7 +39,7 @@ _STOPPING = "The server is stopping"
 
 
 class Scheduler:
-    """See the module's overview."""
+    """Owns this process's turns and their slots, and claims tasks from the queue. See the module's overview."""
 
     def __init__(self, services: Services) -> None:
         self.turns: dict[str, Turn] = {}  # By task, in every phase but DONE.
@@ -47,7 +47,7 @@ class Scheduler:
         self.queue = Queue(services.store)
         self.probation: Probation[Turn] = Probation()
         self.is_stopping = False
-        self.changed_at = time.time()  # Between having turns and having none.
+        self.changed_at = time.time()  # When it last went from having turns to having none, or back.
         self._services = services
         self._settings = settings = services.settings
         self._store = services.store
@@ -56,7 +56,7 @@ class Scheduler:
         self._running: set[Turn] = set()  # Those that have a slot.
         self._resuming: deque[Turn] = deque()  # Deferred turns that are due, and go ahead of the queue.
         self._reserved = 0  # The slots for a claim that is under way.
-        self._origins: dict[str, Origin] = {}  # Of queued tasks that only this process can claim.
+        self._origins: dict[str, Origin] = {}  # For the queued tasks that only this process can claim.
         self._load_places = asyncio.Semaphore(_LOADS_AT_ONCE)
         self._loads = 0
         self._may_have_strays = False
@@ -90,7 +90,7 @@ class Scheduler:
         return self.queue.length < limit or fairness.has_room(self.queue.lengths, caller, limit + max(0, self._free))
 
     def check_room(self, caller: str) -> None:
-        """Raise unless it may."""
+        """Raise UnavailableError unless the caller may begin a turn."""
         if self.is_stopping:
             raise UnavailableError(_STOPPING)
         if not self.has_room(caller):
@@ -114,7 +114,7 @@ class Scheduler:
     # News from the store.
 
     def changed(self, task_id: str, seq: int, epoch: int = 0, *, has_ended: bool = False) -> None:
-        """The store has shown this much of a task. If that is more than its turn has written, the turn must check."""
+        """Compare what the store has shown of a task with what its turn has written. If it is more, the turn checks."""
         turn = self.turns.get(task_id)
         if turn is None:
             return
@@ -127,7 +127,7 @@ class Scheduler:
             turn.handle(Event.CHANGED)
 
     async def ended(self, head: Head) -> None:
-        """This process has ended a task from outside its turn."""
+        """Tell a task's turn that this process has ended the task from outside it, or make a turn to clean up."""
         turn = self.turns.get(head.id)
         if turn is not None and turn.log is not None and not turn.log.is_accepted:
             with contextlib.suppress(UnavailableError):
@@ -143,14 +143,14 @@ class Scheduler:
         self._requeueing.wake()
 
     def look_for_strays(self) -> None:
-        """Have that done soon."""
+        """Have the store searched soon for tasks that are under our name and have no turn."""
         self._may_have_strays = True
         self.claiming.wake()
 
     # For turns.
 
     def start(self, turn: Turn) -> None:
-        """A claimed turn is loaded and can run."""
+        """Start a claimed turn that has been loaded."""
         turn.handle(Event.START)
         if self.is_stopping:
             turn.stop()
@@ -172,12 +172,15 @@ class Scheduler:
         self.claiming.wake()
 
     def suspect_stray(self, task_id: str) -> None:
-        """A turn is dropped. The search waits for the next claim, so that a task that keeps failing cannot spin."""
+        """Note that a turn is dropped, which may leave a stray.
+
+        The search waits for the next claim, so that a task that keeps failing cannot spin.
+        """
         self._origins.pop(task_id, None)
         self._may_have_strays = True
 
     def retire(self, turn: Turn) -> None:
-        """A turn is done."""
+        """Forget a turn that is done, and wake whatever has waited for that."""
         task_id = turn.head.id
         del self.turns[task_id]
         if not self.turns:
@@ -195,7 +198,7 @@ class Scheduler:
 
     @contextlib.asynccontextmanager
     async def loading(self) -> AsyncIterator[None]:
-        """Only a few records are read at a time, since nobody knows their size before."""
+        """Wait for a place to read a record in. Only a few are read at a time, since nobody knows their size before."""
         self._loads += 1
         try:
             async with self._load_places:
@@ -236,7 +239,7 @@ class Scheduler:
             await asyncio.wait(leftovers, timeout=UNWIND_SECONDS)
 
     async def _until_idle(self, timeout: float, *, others: bool) -> None:
-        """`others` also waits for lingering handlers and for the supervisor's tasks."""
+        """Wait until no turn is left. `others` also waits for lingering handlers and for the supervisor's tasks."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while True:
@@ -251,6 +254,7 @@ class Scheduler:
     # The loops.
 
     async def _requeue(self) -> None:
+        """Have the store queue the tasks of dead processes and those whose timer is due, and then look for work."""
         await self._store.requeue(runs_turns=self._slots > 0)
         if self.queue.length or self._free <= 0:
             await self.queue.count()
@@ -261,6 +265,7 @@ class Scheduler:
         self._resume_deferred(even_while_loading=True)
 
     async def _claim(self) -> None:
+        """Fill the free slots: with deferred turns first, then with strays, and then from the queue."""
         while self._resuming and self._free > 0:
             if (turn := self._resuming.popleft()).phase is Phase.DEFERRED:
                 self._running.add(turn)
@@ -275,7 +280,7 @@ class Scheduler:
             raise
 
     async def _claim_some(self) -> bool:
-        """False if there is nothing more to be had for now."""
+        """Claim one batch of tasks from the queue. False if there is nothing more to be had for now."""
         task_ids = await self.queue.next_in_turn(min(_CLAIMS_AT_ONCE, self._free), self.turns)
         task_ids = task_ids[: max(0, self._free)]  # New turns may have taken slots meanwhile.
         if not task_ids:
@@ -291,7 +296,7 @@ class Scheduler:
         if not claimed:  # Another process was quicker, and may not have committed its claim yet.
             self._loop.call_later(0.01, self.claiming.wake)
         elif self._free <= 0 and not self.queue.length:
-            await self.queue.count()  # Or a slot that comes free would not look at what others have queued.
+            await self.queue.count()  # Otherwise a freed slot would not look at what others have queued.
         return bool(claimed)
 
     async def _take_up_strays(self) -> None:
@@ -311,6 +316,7 @@ class Scheduler:
     # The rest.
 
     def _take_up(self, head: Head, *, is_claimed: bool) -> None:
+        """Make a turn for a task that the store has under our name, and have it loaded."""
         origin = self._origins.pop(head.id, None) or Origin(self._loop, hidden=False)
         turn = Turn(self._services, self, head, origin)
         turn.is_claimed = is_claimed
@@ -320,7 +326,10 @@ class Scheduler:
         turn.handle(Event.LOAD)
 
     def _watch_timer(self, wake_at: int) -> None:
-        """The loop finds every timer within its pause. That would be much for a short one, so this is more exact."""
+        """Wake the requeueing loop when a near timer is due.
+
+        The loop finds every timer within its pause. That would be much for a short one, so this is more exact.
+        """
         seconds = (wake_at - self._store.now()) / 1e6
         if seconds < _NEAR_TIMER_SECONDS:
             self._loop.call_later(seconds + 0.002, self._requeueing.wake)
@@ -333,7 +342,10 @@ class Scheduler:
         self.turns[turn.head.id] = turn
 
     def _resume_deferred(self, *, even_while_loading: bool = False) -> None:
-        """Those that were claimed together are first all looked at, so that they go in their proper order."""
+        """Resume the deferred turns that probation now admits.
+
+        Those that were claimed together are first all looked at, so that they go in their proper order.
+        """
         if even_while_loading or not self._loads:
             for turn in self.probation.due():
                 self.resume(turn)

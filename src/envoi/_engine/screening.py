@@ -34,7 +34,10 @@ _FIELD = f"message.metadata.{skills.SKILL_ID}"
 
 
 class Screening:
-    """Ask `is_needed` or look for metadata first, since most agents and messages need none of this."""
+    """Picks a message's skill, checks its scopes and arguments, and runs the `before_task` hooks.
+
+    Ask `is_needed` or look for metadata first, since most agents and messages need none of this.
+    """
 
     def __init__(self, services: Services, checks: Checks) -> None:
         agent = self._agent = services.agent
@@ -66,7 +69,10 @@ class Screening:
         return turn.activated
 
     async def later_message(self, message: Message, owner: Owner, call: Call) -> None:
-        """A task keeps its skill, and each message to it needs that skill's scopes."""
+        """Screen a message to a task that exists.
+
+        A task keeps its skill, and each message needs that skill's scopes.
+        """
         named = self._named_in(message)
         if not (named or self._permissions.guards_any):
             return

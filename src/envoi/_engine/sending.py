@@ -34,7 +34,7 @@ _DEFAULTS = SendMessageConfiguration()
 
 
 class Sending:
-    """A caller is told nothing that is not committed."""
+    """SendMessage, SendStreamingMessage and `Server.resume`. A caller is told nothing that is not committed."""
 
     def __init__(
         self,
@@ -57,14 +57,14 @@ class Sending:
         self._webhooks = webhooks
 
     def send(self, request: SendMessageRequest, call: Call) -> Awaitable[bytes]:
-        """SendMessage."""
+        """SendMessage: return the task or the bare message, as ProtoJSON."""
         submission = self._checked(request, call)
         if submission.key is None:
             return self._send(submission, call)
         return self._once(submission.key, submission, call, self._send, self._send_again)
 
     def stream(self, request: SendMessageRequest, call: Call) -> Awaitable[Cursor]:
-        """SendStreamingMessage."""
+        """SendStreamingMessage: return a cursor over the turn's events."""
         self._checks.streaming()
         submission = self._checked(request, call)
         if submission.key is None:
@@ -176,7 +176,10 @@ class Sending:
         first: Callable[[Submission, Call], Awaitable[T]],
         again: Callable[[str, int, Submission], Awaitable[T]],
     ) -> T:
-        """Most keys are new, and the first write refuses one that is not. So it is looked up only if need be."""
+        """Send a message that has an idempotency key: with `first` if that is new, and with `again` if it is a repeat.
+
+        Most keys are new, and the first write refuses one that is not. So it is looked up only if need be.
+        """
         is_harmless = self._admission.is_harmless_to_try(submission)
         used = None if is_harmless else await idempotency.first_use(self._store, key)
         if used is None:
@@ -189,7 +192,10 @@ class Sending:
         return await again(used.task_id, used.turn, submission)
 
     async def _use_despite(self, error: A2AError, key: Key) -> Key | None:
-        """Whatever has stood in a message's way, an earlier try may have got through. That may even be the cause."""
+        """The earlier use of a refused message's key, if there is one.
+
+        Whatever has stood in a message's way, an earlier try may have got through. That may even be the cause.
+        """
         if task_named_by(error):
             return None
         try:
@@ -200,6 +206,7 @@ class Sending:
             raise
 
     async def _send_again(self, task_id: str, turn: int, submission: Submission) -> bytes:
+        """Answer a send from the store, for a turn that is not running on this request's behalf."""
         record = await self._showable(
             task_id, turn, submission.owner, blocking=not submission.configuration.return_immediately
         )
@@ -209,6 +216,7 @@ class Sending:
         return _outcome(task_json(record), task_of(record).status, submission.configuration, bare=record.head.hidden)
 
     async def _stream_again(self, task_id: str, turn: int, submission: Submission) -> Cursor:
+        """Answer a streaming send from the store, for a turn that is not running on this request's behalf."""
         self._feeds.check_room(submission.owner.caller)
         cursor = self._feeds.follow(task_id, ENDS_TURN, submission.owner.caller)
         with cursor.closed_on_error():

@@ -17,7 +17,7 @@ from .supervisor import Supervisor
 
 
 class Services(Struct, frozen=True):
-    """`Engine` makes it."""
+    """The parts of an engine that the others need. `Engine` makes it."""
 
     agent: Agent
     settings: Settings

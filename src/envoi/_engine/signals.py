@@ -33,7 +33,7 @@ def body_of(name: str, value: Any, max_depth: int) -> bytes:
 
 
 async def append(store: Store, task_id: str, name: str, body: bytes) -> None:
-    """Raise unless it is committed."""
+    """Add a signal to the task's record, and raise unless it is committed."""
     # The key makes it safe to send the signal again when the store's answer is lost.
     key = Key(new_id(), "", task_id, 0, clock() + _KEY_LIFETIME, keeps_task=False)
     try:
@@ -59,7 +59,7 @@ def _refusal(head: Head | None, task_id: str, name: str) -> Exception:
 
 
 def too_many_inputs(head: Head) -> UnsupportedOperationError:
-    """For a task that takes no more."""
+    """The error for a task that takes no more signals or inbox messages."""
     return UnsupportedOperationError(
         f"Task {head.id} has taken {MAX_INPUTS:,} signals and inbox messages, which is the most. Go on in a new task."
     )

@@ -38,7 +38,7 @@ class Loop:
         self._woken.set()
 
     def start(self) -> None:
-        """In a context of its own, and not in that of the request which happened to come first."""
+        """Start the loop, in a context of its own and not in that of the request which happened to come first."""
         self._task = asyncio.get_running_loop().create_task(self._run(), name=self.name, context=contextvars.Context())
 
     async def stop(self) -> None:

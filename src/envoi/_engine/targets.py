@@ -17,6 +17,8 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 class Targets:
+    """The addresses that may be connected to: the public ones, and those that `allowed` lists."""
+
     def __init__(self, allowed: Sequence[str], setting: str) -> None:
         self.setting = setting  # What errors call the list.
         self._names: list[tuple[str, int | None]] = []
@@ -34,11 +36,15 @@ class Targets:
         )
 
     def plainly_refuses(self, host: str, port: int) -> bool:
-        """What can be told without DNS. Any other name is judged at each connection, as its address can change."""
+        """Whether the host is refused, as far as can be told without DNS.
+
+        Any other name is judged at each connection, as its address can change.
+        """
         addresses = _literal(host.lower().rstrip("."))
         return bool(addresses) and not any(self.allows(host, port, address) for address in addresses)
 
     def allow(self, entry: str) -> None:
+        """Add a host or a network to the list. It raises ValueError for anything else."""
         with contextlib.suppress(ValueError):
             self._networks.append((ip_network(entry), None))
             return
@@ -56,12 +62,13 @@ class Targets:
 
 
 def _literal(host: str) -> Sequence[Address]:
+    """The addresses that a host stands for without DNS, if any."""
     if host == "localhost" or host.endswith(".localhost"):
         return _LOOPBACK
     with contextlib.suppress(ValueError):
         return [ip_address(host)]
     with contextlib.suppress(OSError, ValueError):
-        return [ip_address(socket.inet_aton(host))]  # 127.1, 0x7f000001 and their like
+        return [ip_address(socket.inet_aton(host))]  # This reads 127.1, 0x7f000001 and their like.
     return []
 
 

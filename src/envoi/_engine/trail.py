@@ -15,7 +15,7 @@ from .log import TaskLog
 
 
 def note_turn(log: TaskLog, work: Work, cause: Literal["message", "wake"]) -> None:
-    """A task that waited begins its next turn. Its head must still have the status in which it waited."""
+    """Record that a task which waited begins its next turn. Its head must still have the status in which it waited."""
     head = log.head
     work.turn_began, work.has_output = clock(), False
     beginning = Beginning(
@@ -29,7 +29,7 @@ def note_turn(log: TaskLog, work: Work, cause: Literal["message", "wake"]) -> No
 
 
 def note_attempt(log: TaskLog, work: Work, cause: Literal["crash", "stop"]) -> None:
-    """A turn that was cut off begins again."""
+    """Record that a turn which was cut off begins again."""
     beginning = Beginning(turn=log.head.turn, attempt=work.attempt, cause=cause, messages=len(log.live.task.history))
     log.add_entry(Kind.ATTEMPT, "", encode(beginning))
 
@@ -45,5 +45,5 @@ def restart_of(agent: Agent, head: Head, work: Work, error: BaseException | None
 
 
 def without_token(work: Work) -> Work:
-    """A caller's token must not outlast the task that it was sent for."""
+    """A copy without the caller's token, which must not outlast the task that it was sent for."""
     return replace(work, request=replace(work.request, caller=replace(work.request.caller, token="")))

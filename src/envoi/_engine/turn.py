@@ -89,7 +89,7 @@ class Turn:
             logger.exception("Task %s will be taken up again, as after a crash", self.head.id, extra=self._ids)
 
     def reconcile(self, stored: Head | None) -> None:
-        """The store shows the task like this, after somebody else's write."""
+        """Act on the task's head as the store shows it after somebody else's write: clean up, or drop the turn."""
         if stored is not None and stored.state is TaskState.CANCELED and self.attempt is not None:
             self.attempt.cancelled = True
         if stored is None or (stored.holder, stored.epoch) != (self.services.store.holder, self.head.epoch):
@@ -104,7 +104,10 @@ class Turn:
             self.handle(Event.DROP)  # The store has other events than we wrote, as after a failover that lost some.
 
     def stop(self) -> None:
-        """The server stops. A turn that has begun can go on elsewhere only if it may be run again."""
+        """Hand the turn over or fail it, since the server stops.
+
+        One that has begun is handed over only if it may rerun.
+        """
         if self.head.state in TERMINAL:
             return
         may_run_again = self.phase is not Phase.RUNNING or self.services.agent.retries > 0
@@ -112,18 +115,18 @@ class Turn:
         self.handle(Event.HAND_OVER if self.services.store.durable and may_run_again else Event.STOP)
 
     def wind_down(self) -> None:
-        """The server will stop soon. A run that can do so pauses, and loses nothing."""
+        """Have a run pause if it can, since the server will stop soon. It then loses nothing."""
         if self.run is not None:
             self.run.wind_down()
 
     def notice_inputs(self, count: int | None) -> None:
-        """The store has so many inputs for the task or, without a count, one more."""
+        """Tell the run that the store has so many inputs for the task or, without a count, one more."""
         attempt = self.attempt
         if attempt is not None and attempt.inputs.hear_of(count) and attempt.run is not None:
             attempt.run.dispatcher.notify()
 
     def abandon(self, why: str) -> None:
-        """The server cannot wait for the store any longer."""
+        """Drop the turn and give its caller an error, since the server cannot wait for the store any longer."""
         if self.log is not None and not self.log.is_accepted:
             self.origin.error = UnavailableError(f"{why}, so the message may or may not have been accepted")
         else:
@@ -243,7 +246,10 @@ class Turn:
         self._take_step(lambda: self._fail_in_the_store(_UNWRITABLE))
 
     def _cancel_remote_tasks(self) -> None:
-        """A handler may have delegated before its own task was refused. If that is in doubt, a rerun may rejoin."""
+        """Cancel what the handler has delegated before its own task was refused.
+
+        If that refusal is in doubt, they are left, since a rerun may rejoin them.
+        """
         attempt = self._own
         if attempt.has_run and not attempt.log.is_in_doubt:
             self.services.supervisor.spawn(handlers.cancel_remote_tasks(self.services, attempt))
@@ -274,7 +280,7 @@ class Turn:
         self._scheduler.vacate(self, handler)
 
     def _look_for_strays(self) -> None:
-        """The store has not said that the task is no longer ours."""
+        """Have the scheduler look for the task later, since the store has not said that it is no longer ours."""
         self._scheduler.suspect_stray(self.head.id)
 
     def _retire(self) -> None:
@@ -299,6 +305,7 @@ class Turn:
     # The handler's task, and the steps.
 
     async def _run(self, attempt: Attempt) -> None:
+        """The handler's task: wait for whatever must come first, and then call the handler."""
         log, services = attempt.log, self.services
         try:
             if previous := self._scheduler.lingering.get(log.head.id):
@@ -322,7 +329,7 @@ class Turn:
         self._step = self.services.supervisor.spawn(self._persist(step))
 
     async def _persist(self, step: Callable[[], Awaitable[None]]) -> None:
-        """A step is tried until the store lets it through. Any other error means that this task's data is at fault."""
+        """Try a step until the store lets it through. Any other error means that this task's data is at fault."""
         while True:
             try:
                 return await step()

@@ -45,26 +45,29 @@ class Blobs(Protocol):
         """Store a large value under a new key. What `chunks` raises is passed on, and may leave a part behind."""
 
     def read(self, key: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
-        """A range of a large value."""
+        """Read a range of a large value."""
 
     async def create(self, key: str, content: bytes) -> bool:
         """Store a small value, whole or not at all. False if the key is taken."""
 
     async def get(self, key: str) -> bytes | None:
-        """A small value."""
+        """Read a small value, or None if there is none."""
 
     async def touch(self, key: str) -> None:
         """Store an empty value, or renew its time."""
 
     async def delete(self, key: str) -> None:
-        """It is no error if there is none."""
+        """Remove a value. It is no error if there is none."""
 
     def below(self, folder: str) -> AsyncGenerator[list[Blob], None]:
         """Every key in this folder and in those below it, a page at a time."""
 
 
 def folder_beside(database: Path) -> Path:
-    """Each SQLite file has a folder of its own, since a folder's sweep asks one store which tasks are left."""
+    """The default folder for the files of a SQLite store.
+
+    Each SQLite file has a folder of its own, since a folder's sweep asks one store which tasks are left.
+    """
     return database.with_name(f"{database.name}-files")
 
 

@@ -24,7 +24,10 @@ _ABORT_SECONDS = 5
 
 
 class Bucket:
-    """Credentials and endpoints come from the usual environment variables, unless the store is given as an object."""
+    """Blobs in an object store.
+
+    Credentials and endpoints come from the usual environment variables, unless the store is given as an object.
+    """
 
     sweep_interval = 60.0  # Each listing is paid for.
 
@@ -49,7 +52,10 @@ class Bucket:
             await writer.close()
 
     async def read(self, key: str, start: int, stop: int) -> AsyncGenerator[bytes, None]:
-        """obstore ends a request after 30 seconds however slow our own reader is, so the rest is asked for again."""
+        """Read a range, in several requests if need be.
+
+        obstore ends a request after 30 seconds however slow our own reader is, so the rest is asked for again.
+        """
         while start < stop:
             asked_from = start
             try:
@@ -108,5 +114,5 @@ def _translating() -> Iterator[None]:
 
 
 def _summary(error: Exception) -> str:
-    """obstore adds many lines of Rust's debug output."""
+    """The error's text, less the many lines of Rust's debug output that obstore adds."""
     return " ".join(str(error).partition("\n\nDebug source")[0].split())[:500]

@@ -96,7 +96,7 @@ class _Key(msgspec.Struct):
 
 
 class Catalog:
-    """Every method may raise BlobError."""
+    """Stores, holds and deletes the files of one agent. Every method may raise BlobError."""
 
     def __init__(self, blobs: Blobs, namespace: str) -> None:
         self.blobs = blobs
@@ -129,7 +129,7 @@ class Catalog:
         self.signer, self.mark, self.has_key = key.signer, key.signer.mark, True
 
     async def info(self, file_id: str) -> FileInfo | None:
-        """None if there is no such file, or only a part of one."""
+        """What is known of a file, or None if there is no such file or only a part of one."""
         stored = await self.blobs.get(self._key(file_id, _INFO))
         try:
             return None if stored is None else msgspec.json.decode(stored, type=FileInfo)
@@ -207,7 +207,7 @@ class Catalog:
         await self.delete_unless_held(hold.file_id)
 
     async def delete_unless_held(self, file_id: str) -> None:
-        """The info goes first, so that nobody sees a file without its bytes."""
+        """Delete a file that has no hold. The info goes first, so that nobody sees a file without its bytes."""
         if (await self._listing(file_id)).holds:
             return
         notice = self._key(file_id, _NOTICE + os.urandom(8).hex())
@@ -221,7 +221,7 @@ class Catalog:
         await self.blobs.delete(notice)
 
     async def listings(self) -> AsyncGenerator[list[Listing], None]:
-        """Of every id, a page at a time. A few stores list in no order, so one id may come in several pieces."""
+        """The listing of every id, a page at a time. A few stores list in no order, so one id may come in pieces."""
         last: list[Listing] = []
         async with contextlib.aclosing(self.blobs.below(f"{self.root}/files")) as pages:
             async for blobs in pages:
@@ -255,7 +255,10 @@ def _grouped(blobs: list[Blob], listings: list[Listing]) -> list[Listing]:
 
 
 def _folder_name(namespace: str) -> str:
-    """A person can read its start, and its end tells apart the names that a file system would not."""
+    """The name of a namespace's folder.
+
+    A person can read its start, and its end tells apart the names that a file system would not.
+    """
     return f"{re.sub('[^a-z0-9]+', '-', namespace.lower())[:40]}-{digest_of(namespace)}".lstrip("-")
 
 

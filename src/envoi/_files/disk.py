@@ -15,7 +15,10 @@ CHUNK_BYTES = 1024 * 1024
 
 
 def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-    """Not in the loop's pool, whose few threads may all be a handler's that wait for a file."""
+    """Call a function in a thread, and return a future of its result.
+
+    The loop's own pool is not used, since its few threads may all be a handler's that wait for a file.
+    """
     return in_spare_thread(function, *args)
 
 
@@ -74,7 +77,7 @@ def _finish(file: BinaryIO, sync: bool) -> None:
 
 
 def _close_soon(file: BinaryIO) -> None:
-    """After a cancellation a thread may still be reading or writing, and closing waits for that."""
+    """Close the file in a thread. After a cancellation another may still be using it, and closing waits for that."""
 
     def close() -> None:
         with contextlib.suppress(OSError):  # What it could not flush is being thrown away.

@@ -16,7 +16,7 @@ _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class Folder:
-    """What it has stored is safe from a power cut, and is readable by its owner only."""
+    """Blobs in a local folder. What it has stored is safe from a power cut, and is readable by its owner only."""
 
     sweep_interval = 10.0
 
@@ -137,7 +137,7 @@ def _sync(folder: Path) -> None:
 
 
 def _walk(folder: Path, key: str) -> Iterator[Blob]:
-    """Anything may be deleted while this is under way."""
+    """Every blob in the folder and below it. Anything may be deleted while this is under way."""
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):

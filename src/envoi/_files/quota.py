@@ -30,7 +30,10 @@ class _Marker(NamedTuple):
 
 
 class Quota:
-    """A finished upload counts for `keep` seconds, and one under way until `lease` seconds after its last sign."""
+    """The limit on each caller's unused uploads.
+
+    A finished upload counts for `keep` seconds, and one under way until `lease` seconds after its last sign.
+    """
 
     def __init__(self, catalog: Catalog, limit: int, keep: float, lease: float) -> None:
         self.blobs = catalog.blobs
@@ -40,7 +43,7 @@ class Quota:
         self._keep = keep
 
     async def release(self, caller: str, file_ids: set[str]) -> None:
-        """A message has used these files."""
+        """Stop counting these files, which a message has used."""
         await self.delete_quietly(folder_of(self.catalog, caller), lambda marker: marker.file_id in file_ids)
 
     async def sweep(self) -> None:
@@ -48,13 +51,13 @@ class Quota:
         await self.delete_quietly(f"{self.catalog.root}/unused", lambda marker: marker.has_expired)
 
     async def delete_quietly(self, folder: str, is_meant: Callable[[_Marker], bool]) -> None:
-        """If that fails, they count until they expire."""
+        """Delete the markers in this folder that are meant. If that fails, they count until they expire."""
         with contextlib.suppress(BlobError):
             for marker in filter(is_meant, await self.markers(folder)):
                 await self.blobs.delete(marker.key)
 
     async def markers(self, folder: str) -> list[_Marker]:
-        """Those in this folder and below it."""
+        """The markers in this folder and below it."""
         markers, now = [], time.time()
         for blob in [blob async for page in self.blobs.below(folder) for blob in page]:
             if match := _MARKER.search(blob.key):
@@ -92,7 +95,7 @@ class Reservation:
         self._allowed = max(size, min(wanted, quota.limit - sum(others)))
 
     async def finish(self, size: int) -> None:
-        """The file is whole, and counts until it is used."""
+        """Count the file, which is now whole, until it is used."""
         await self._quota.blobs.touch(self._key(size, _DONE))
 
     async def close(self) -> None:

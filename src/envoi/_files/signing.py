@@ -26,7 +26,10 @@ _UNFIT_FOR_A_PATH = re.compile(r"[\x00-\x1f\x7f/\\%]|^\.+")
 
 
 class Signer(msgspec.Struct, frozen=True):
-    """It is made once and stored beside the files, so that every replica has the same."""
+    """Makes and checks the ids and addresses of files.
+
+    It is made once and stored beside the files, so that every replica has the same.
+    """
 
     site: str
     secret: bytes
@@ -36,11 +39,11 @@ class Signer(msgspec.Struct, frozen=True):
 
     @classmethod
     def new(cls) -> Self:
-        """With a random secret."""
+        """A signer for a new site, with a random secret."""
         return cls(os.urandom(_SITE_DIGITS // 2).hex(), os.urandom(32))
 
     def new_id(self, caller: str, key: str = "") -> str:
-        """The same `key` gives a caller the same id again."""
+        """An id for a file of this caller's. It is random, but the same `key` gives a caller the same id again."""
         random = self._digest("key", caller, key) if key else os.urandom(_RANDOM_DIGITS // 2).hex()
         start = self.site + random[:_RANDOM_DIGITS]
         return start + self._tag(start, caller)

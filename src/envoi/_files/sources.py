@@ -43,12 +43,15 @@ class Source:
 
     @property
     def label(self) -> str:
-        """For the start of a sentence."""
+        """The file as errors name it, for the start of a sentence."""
         return f"The file {quoted(self.name)}" if self.name else "The file"
 
 
 def source_of(given: FileSource, name: str = "", media_type: str = "") -> Source:
-    """The name is a path's own unless one is given, and the type is guessed from the name."""
+    """A Source for a file in any of its forms.
+
+    The name is a path's own unless one is given, and the type is guessed from the name.
+    """
     size: int | None = None
     read: Callable[[], Chunks]
     if isinstance(given, str | os.PathLike):
@@ -68,7 +71,7 @@ def source_of(given: FileSource, name: str = "", media_type: str = "") -> Source
 
 
 def size_of(path: Path) -> int | None:
-    """None for a pipe, and for a file that claims to be empty, as those of /proc do."""
+    """The file's size. None for a pipe, and for a file that claims to be empty, as those of /proc do."""
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         path.read_bytes()  # This raises the system's own error.
@@ -110,7 +113,10 @@ async def _from_blocking(chunks: Iterable[Any]) -> Chunks:
 
 
 def _next_batch(items: Iterator[Any]) -> bytes:
-    """A hand-over to a thread for each item would make a file of short lines take minutes."""
+    """The next items, joined to about a chunk.
+
+    A hand-over to a thread for each item would make a file of short lines take minutes.
+    """
     batch = bytearray()
     for item in items:
         batch += _as_bytes(item)

@@ -53,7 +53,7 @@ class UnreadableError(StoreError):
         self.reason = reason or message
 
 
-# Of a write: True once it is safe, False if a guard refused it, or the error that kept it from the store.
+# The outcome of a write: True once it is safe, False if a guard refused it, or the error that kept it from the store.
 Outcome = bool | Exception
 
 
@@ -229,25 +229,25 @@ class Store(Protocol):
         """The task's webhooks, in the order of their ids."""
 
     async def put_webhook(self, webhook: Webhook) -> bool:
-        """A new one starts after the task's newest event, and one that is replaced keeps its place.
+        """Add or replace a webhook. False if the task is gone or has no room for it.
 
-        False if the task is gone or has no room for it.
+        A new one starts after the task's newest event, and one that is replaced keeps its place.
         """
 
     async def delete_webhook(self, task_id: str, webhook_id: str) -> None:
-        """It is no error if there is none."""
+        """Remove a webhook. It is no error if there is none."""
 
     async def webhook_backlog(self) -> int:
-        """How many have events to deliver."""
+        """How many webhooks have events to deliver."""
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         """Take webhooks that are due and that nobody holds."""
 
     async def held_webhooks(self) -> list[Webhook]:
-        """Those that the store has under this process's name."""
+        """The webhooks that the store has under this process's name."""
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        """Save how far each has come, what has gone wrong and, if there are more events, `due`."""
+        """Give up these webhooks, and save how far each has come, what has gone wrong and, if it has more, `due`."""
 
     # Retention.
 

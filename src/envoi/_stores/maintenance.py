@@ -28,7 +28,7 @@ class Criteria(NamedTuple):
     has_failed_webhook: bool = False
 
     def matches(self, head: Head) -> bool:
-        """As far as the head shows."""
+        """Whether the task matches, as far as its head shows."""
         return (
             self.state in (None, head.state)
             and self.caller in (None, head.caller)
@@ -52,7 +52,7 @@ class TaskCount(NamedTuple):
 
 
 class WebhookCounts(NamedTuple):
-    """A webhook may be in several of these."""
+    """How many webhooks are in each condition. One may be in several."""
 
     pending: int
     failing: int
@@ -60,25 +60,25 @@ class WebhookCounts(NamedTuple):
 
 
 class Maintenance(Protocol):
-    """See the module's overview."""
+    """What operators ask of one namespace of a store. See the module's overview."""
 
     async def namespaces(self) -> dict[str, str]:
-        """All those of the store that it knows of, each with its root, which for an agent that is served is itself."""
+        """Every namespace that the store knows of, with its root. That of an agent which is served is its own root."""
 
     async def replicas(self) -> int:
         """How many processes serve this namespace. One that was killed counts until its lease has run out."""
 
     async def is_served(self) -> bool:
-        """Whether any of those is alive, even if it takes a lease to find that out."""
+        """Whether any process that serves this namespace is alive, even if it takes a lease to find that out."""
 
     def search(self, criteria: Criteria) -> AsyncGenerator[Head, None]:
         """The matches, hidden ones too, from the highest `updated` and `id` down. One that changes may be missed."""
 
     async def count_tasks(self) -> list[TaskCount]:
-        """It looks at every task."""
+        """Count the tasks by skill and state. It looks at every one."""
 
     async def count_webhooks(self) -> WebhookCounts:
-        """It looks at every webhook that has something to send or has lost something."""
+        """Count the webhooks. It looks at every one that has something to send or has lost something."""
 
     async def rewind_webhooks(self, task_id: str) -> None:
         """Have the task's webhooks that are in trouble tried now, from the first event that each has lost."""

@@ -20,7 +20,7 @@ from .table import Table
 
 
 class MemoryStore:
-    """A subclass that keeps rows elsewhere too overrides the methods under that heading."""
+    """A store for one process. A subclass that keeps rows elsewhere too overrides the methods under that heading."""
 
     durable = False
     shared = False
@@ -52,11 +52,11 @@ class MemoryStore:
         self._is_served = not options.is_visit
 
     async def close(self) -> None:
-        """The tasks stay, for a server that is started again."""
+        """Stop serving. The tasks stay, for a server that is started again."""
         self._is_served = False
 
     async def check(self) -> None:
-        """Memory cannot fail."""
+        """Do nothing, since memory cannot fail."""
 
     # Writing.
 
@@ -212,21 +212,23 @@ class MemoryStore:
     # What a subclass overrides.
 
     async def _restore(self) -> None:
-        """One process serves this store, so whoever held a task or a webhook before is gone."""
+        """Free all that is held. One process serves this store, so whoever held a task or a webhook before is gone."""
         for row in list(self._table.rows.values()):
             self._table.put(rows.let_go(row))
 
     async def _whole(self, task_id: str) -> Row | None:
+        """The task's row with all its content."""
         return self._table.rows.get(task_id)
 
     async def _change(self, task_id: str, change: Change) -> Row | None:
+        """Apply a change to the task's row, and return the new one. None if there is no such task, or it is refused."""
         return self._change_unsaved(task_id, change)
 
     async def _end(self, task_id: str, ending: Change) -> Row | None:
         return await self._change(task_id, ending)
 
     async def _note_progress(self, changes: Sequence[tuple[str, Change]]) -> None:
-        """For the progress of webhooks, which a store may forget at the cost of a repeated post."""
+        """Apply changes to the progress of webhooks, which a store may forget at the cost of a repeated post."""
         for task_id, change in changes:
             self._change_unsaved(task_id, change)
 
@@ -337,7 +339,10 @@ class MemoryStore:
         return row.head.id in self._listener.followed() or row.awaits_delivery
 
     def _make_room(self, spare: Sequence[Write]) -> None:
-        """Finished tasks go first: one that waits for input still has a caller who means to come back."""
+        """Drop resting tasks beyond `max_tasks_in_memory`, but none that `spare` has just written.
+
+        Finished tasks go first: one that waits for input still has a caller who means to come back.
+        """
         table = self._table
         excess = len(table.kept_for_keys) + len(table.finished) + len(table.waiting) - self._options.max_tasks_in_memory
         if excess <= 0:

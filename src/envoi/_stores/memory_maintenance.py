@@ -21,14 +21,17 @@ _CALLS_AT_ONCE = 16
 
 
 class MemoryMaintenance:
-    """It is a part of `MemoryStore`, and changes rows only through the methods that a subclass of that overrides."""
+    """The `Maintenance` of a MemoryStore.
+
+    It changes rows only through the methods that a subclass of that overrides.
+    """
 
     def __init__(self, store: "MemoryStore") -> None:
         self._store = store
         self._table = store._table
 
     async def namespaces(self) -> dict[str, str]:
-        """A record does not say whether it is a child's, so that goes by the names."""
+        """Each namespace with its root. A record does not say whether it is a child's, so that goes by the names."""
         names = [*self._store._other_namespaces, *([self._store._options.namespace] if self._table.rows else [])]
         return {name: min(each for each in names if f"{name}/".startswith(f"{each}/")) for name in names}
 
@@ -76,7 +79,7 @@ class MemoryMaintenance:
             await self._store._erase(task_id)
 
     async def scrub(self) -> None:
-        """What a user's store keeps of a deleted record is beyond Envoi's reach."""
+        """Do nothing, since what a user's store keeps of a deleted record is beyond Envoi's reach."""
 
     async def export(self, task_ids: Sequence[str]) -> AsyncGenerator[list[Row], None]:
         for start in range(0, len(task_ids), _CALLS_AT_ONCE):
@@ -92,7 +95,7 @@ class MemoryMaintenance:
         return any((each.kind, each.name) == (Kind.ERROR, reference) for each in entries)
 
     def _exported(self, row: Row) -> Row:
-        """Without a key that has expired or an alias that has moved on, since a later task may have either."""
+        """The row without a key that has expired or an alias that has moved on, since a later task may have either."""
         head, now = row.head, clock()
         has_alias = self._table.aliases.get((head.owner, row.alias), head).id == head.id
         keys = tuple(key for key in row.keys if key.expires > now)

@@ -113,7 +113,7 @@ class Batch(NamedTuple):
 class Key(msgspec.Struct, frozen=True, gc=False):
     """An idempotency key."""
 
-    digest: str  # Of the key and its owner.
+    digest: str  # A digest of the key and its owner.
     content: str  # A digest of what was sent.
     task_id: str
     turn: int  # The turn that the send began.
@@ -134,7 +134,7 @@ class Webhook(msgspec.Struct, frozen=True, gc=False):
     task_id: str
     id: str
     config: bytes
-    version: str  # Of the protocol, in which its notifications are written.
+    version: str  # The version of the protocol in which its notifications are written.
     cursor: int = 0  # The last event that has been delivered.
     until: int = 0  # Where the current round ends. It is kept so that a round is repeated exactly.
     due: int | None = None  # When to try next, or None while there is nothing to send.

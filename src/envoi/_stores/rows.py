@@ -22,7 +22,10 @@ _SEQ = attrgetter("seq")
 
 
 class Row(msgspec.Struct, gc=False):
-    """At rest it is only bytes and numbers, which the garbage collector never has to walk."""
+    """All that is kept about one task.
+
+    At rest it is only bytes and numbers, which the garbage collector never walks.
+    """
 
     head: Head
     snapshot: bytes = b""
@@ -47,7 +50,7 @@ class Row(msgspec.Struct, gc=False):
 
     @property
     def lost_after(self) -> int:
-        """The log must keep the events after this one, for a webhook that has lost them."""
+        """The event after which the log must be kept, for a webhook that has lost what follows."""
         return min([self.head.seq, *(each.lost_after for each in self.webhooks if each.lost_after is not None)])
 
     @property
@@ -82,7 +85,7 @@ class Row(msgspec.Struct, gc=False):
         return log[bisect_right(log, after, key=_SEQ) : bisect_right(log, self.head.seq, key=_SEQ)]
 
     def read(self, after: int) -> list[Batch]:
-        """The first of those."""
+        """The first of the batches that end beyond event `after`, up to about `READ_BYTES`."""
         log = self.log or []
         batches, size = [], 0
         for at in range(bisect_right(log, after, key=_SEQ), bisect_right(log, self.head.seq, key=_SEQ)):
@@ -97,7 +100,10 @@ Change = Callable[[Row], Row | None]
 
 
 class _Places:
-    """Places in a line are times, so that they outlast a restart. They rise even if the clock is set back."""
+    """Gives out places in a line.
+
+    They are times, so that they outlast a restart, and rise even if the clock is set back.
+    """
 
     def __init__(self) -> None:
         self._last = 0

@@ -15,7 +15,10 @@ _FIRST = itemgetter(0)
 
 
 class Table:
-    """Only `put` and `drop` change the rows. A dict whose values are None serves as an ordered set of task ids."""
+    """The rows of one namespace, and their indexes.
+
+    Only `put` and `drop` change the rows. A dict whose values are None serves as an ordered set of task ids.
+    """
 
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
@@ -87,7 +90,7 @@ class Table:
                 yield head.id
 
     def _file(self, row: Row, since: int | None) -> None:
-        """`since` is when it came to this place, unless that is now."""
+        """Add the row to the indexes that its head belongs in. `since` is when it came there, unless that is now."""
         head = row.head
         if head.wake_at is not None:
             insort(self.sleeping, (head.wake_at, head.id))

@@ -45,17 +45,20 @@ def store_for(setting: str | TaskStore | None) -> Store:
 
 
 def sqlite_file_of(store: Store) -> Path | None:
-    """None for any other kind of store."""
+    """The file of a SQLite store, or None for any other kind."""
     return store.path if isinstance(store, SQLStore) else None
 
 
 def is_same_database(one: Store, other: Store) -> bool:
-    """As far as their addresses show."""
+    """Whether two stores are one SQL database, as far as their addresses show."""
     return isinstance(one, SQLStore) and isinstance(other, SQLStore) and one.name == other.name
 
 
 def _without_query(path: str) -> str:
-    """Other libraries take options after a question mark. A store that has one in its name must still be found."""
+    """The path without what follows a question mark, which other libraries take for options.
+
+    A store that has one in its name must still be found.
+    """
     name, mark, query = path.partition("?")
     if not mark or Path(path).expanduser().exists():
         return path

@@ -13,7 +13,7 @@ _FIELDS_LOOKED_AT = 16
 
 
 def of_arguments(function: Callable[..., Any], args: Sequence[Any]) -> str:
-    """Of a step's arguments, with those that a `partial` has bound and the plain values that a lambda uses."""
+    """A digest of a step's arguments, with those that a `partial` has bound and the plain values that a lambda uses."""
     if isinstance(function, functools.partial):
         args = *function.args, function.keywords, *args
     elif getattr(function, "__name__", "") == "<lambda>":
@@ -22,7 +22,10 @@ def of_arguments(function: Callable[..., Any], args: Sequence[Any]) -> str:
 
 
 def of_surroundings(function: Callable[..., Any]) -> str:
-    """Of a method's object and a closure's variables. They may change as the handler goes on, so it is only a hint."""
+    """A digest of a method's object and a closure's variables.
+
+    They may change as the handler goes on, so it is only a hint.
+    """
     if isinstance(function, functools.partial):
         function = function.func
     outlines = [outline for each in _bound_by(function) if (outline := _outline(each))]
@@ -30,7 +33,7 @@ def of_surroundings(function: Callable[..., Any]) -> str:
 
 
 def of_values(values: Sequence[Any]) -> str:
-    """What is not JSON, such as a database client, counts only by its type."""
+    """A digest of these values. What is not JSON, such as a database client, counts only by its type."""
     digest = hashlib.blake2b(digest_size=8)
     for value in values:
         try:
@@ -52,7 +55,7 @@ def _bound_by(function: Any) -> Iterator[Any]:
 
 
 def _outline(value: Any) -> list[Any]:
-    """Its first plain fields, which is quick however large it is."""
+    """The value's first plain fields, which are quick to get however large it is."""
     if isinstance(value, _SCALARS):
         return [value]
     fields: Any

@@ -36,7 +36,7 @@ class Call:
 
     record: CallRecord
     is_new: bool  # No earlier replay has made it.
-    position: int = -1  # Of its outcome, among those of the run.
+    position: int = -1  # The position of its outcome, among those of the run.
     resumed: asyncio.Future[None] = field(init=False)
 
     @property
@@ -72,7 +72,7 @@ class Wait:
 
 
 class Dispatcher:
-    """Each coroutine here parks a call until the loop lets it go on."""
+    """Decides when each call of a run goes on. Each coroutine here parks a call until the loop lets it."""
 
     def __init__(self, run: "Run", order: Iterable[Rank]) -> None:
         self.working: set[Call] = set()  # They have begun, and are not waiting.
@@ -114,7 +114,7 @@ class Dispatcher:
 
     @contextlib.contextmanager
     def delivering(self) -> Iterator[None]:
-        """For the time from having something for the handler until that has it."""
+        """Count something as undelivered, from when it is there for the handler until that has it."""
         self.undelivered += 1
         try:
             yield
@@ -148,7 +148,7 @@ class Dispatcher:
         return min(map(self._due_at, self.waits.values()), default=math.inf)
 
     def notify(self) -> None:
-        """Something has happened that the loop should look at."""
+        """Have the loop look again, since something has happened."""
         self.is_quiet = False
         self._changed.set()
 
@@ -159,7 +159,7 @@ class Dispatcher:
         self.notify()
 
     def stop(self) -> None:
-        """The run is over here."""
+        """End the loop, since the run is over in this process."""
         if self._loop_task is not None:
             self._loop_task.cancel()
             self._loop_task = None
@@ -215,7 +215,10 @@ class Dispatcher:
         return not (ready.is_ranked and self._order) or ready.rank <= self._order[0]
 
     def _outwaits_busy_branches(self) -> bool:
-        """A busy branch may be on its way to the next record. One that never comes to rest is waited for only once."""
+        """Whether a replay should wait for its busy branches before it lets the order give way.
+
+        A busy branch may be on its way to the next record. One that never comes to rest is waited for only once.
+        """
         if self._replay_patience and not self._has_been_busy_for(self._replay_patience):
             return self._run.branches.is_busy
         self._replay_patience = 0
@@ -240,7 +243,10 @@ class Dispatcher:
         return [call for call in self._held if not call.resumed.done()]
 
     def _release_held(self) -> bool:
-        """Calls in doubt go last, since any other may lead to the call that their namesake's record belongs to."""
+        """Let the calls without an outcome go on, and return whether there were any.
+
+        Calls in doubt go last, since any other may lead to the call that their namesake's record belongs to.
+        """
         held = self._still_held()
         released = [call for call in held if not self._run.is_in_doubt(call)]
         if held and not (released or self.working or self.undelivered):
@@ -248,7 +254,7 @@ class Dispatcher:
         return self._resume(released)
 
     def _end_waits(self) -> bool:
-        """In the order in which they came due."""
+        """End the waits that are due, in the order in which they came due. Returns whether there were any."""
         if self.is_stopping:
             return False
         now = self._run.now()
@@ -270,6 +276,7 @@ class Dispatcher:
         return min(wait.deadline or math.inf, wait.poll_at or math.inf)
 
     def _pause(self) -> bool:
+        """Pause the run if it has nothing to do but wait, and return whether it has."""
         if not self.waits or self.undelivered or self._held or any(each.is_due for each in self._run.streams.values()):
             return False
         asking = next((call for call, wait in self.waits.items() if wait.question is not None), None)
@@ -292,7 +299,10 @@ class Dispatcher:
         return bool(calls)
 
     async def _rest(self) -> None:
-        """Until something changes or a wait is due. A busy branch gives no sign when it comes to rest."""
+        """Sleep until something changes or a wait is due.
+
+        A busy branch gives no sign when it stops, so it is polled.
+        """
         loop, run = asyncio.get_running_loop(), self._run
         seconds = (self.soonest() - run.now()) / 1e6
         if seconds <= 0:  # Something else holds it up, and that will end with a change.

@@ -16,7 +16,7 @@ _METHOD = "item-order"
 
 
 class ItemOrders:
-    """A stream is known here by the number of its record."""
+    """The ranks of the items of a run's streams. A stream is known here by the number of its record."""
 
     def __init__(self, run: int, records: Iterable[CallRecord]) -> None:
         self._run = run
@@ -28,15 +28,15 @@ class ItemOrders:
         self._changed: set[int] = set()
 
     def ranks(self) -> list[Rank]:
-        """All that there are."""
+        """The ranks of all items of all streams."""
         return [rank for ranks in self._ranks.values() for rank in ranks.values()]
 
     def rank_of(self, stream: CallRecord, index: int) -> Rank | None:
-        """The item's, if it has one."""
+        """The rank of a stream's item, if it has one."""
         return self._ranks.get(stream.number, {}).get(index)
 
     def note(self, stream: CallRecord, index: int, rank: Rank) -> None:
-        """The item has had this turn."""
+        """Remember the rank that an item has had, unless it has one already."""
         if self.rank_of(stream, index) is None:
             self._ranks.setdefault(stream.number, {})[index] = rank
             self._changed.add(stream.number)

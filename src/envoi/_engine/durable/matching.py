@@ -77,7 +77,7 @@ class Unclaimed:
         return None
 
     def is_in_doubt(self, call: CallRecord) -> bool:
-        """For a call that got no record at once."""
+        """Whether a call that got no record at once may have one all the same."""
         return bool(self._indexes[_name].get(_name(call))) or self._was_given_away(call)
 
     def has_next_in_order(self, call: CallRecord, position: int) -> bool:
@@ -146,7 +146,10 @@ class Unclaimed:
         return bool(call.arguments) and _arguments(call) in self._given_away
 
     def _own(self, call: CallRecord) -> CallRecord | None:
-        """Of several in its place, the later ones are from replays that did not take the first."""
+        """The record in the call's place, if any.
+
+        Of several, the later are from replays that did not take the first.
+        """
         records = self._with(_place, call)
         return next((each for each in records if each.arguments == call.arguments), records[-1] if records else None)
 
@@ -180,7 +183,7 @@ class Occurrences:
         self._open[name] += 1
 
     def close(self, call: CallRecord) -> None:
-        """The call has returned."""
+        """Note that the call has returned."""
         self._open[_name(call)] -= 1
 
 

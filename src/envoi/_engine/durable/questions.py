@@ -75,7 +75,10 @@ def ask(run: Run, content: Content | Message, annotation: Any, timeout: float | 
 
 
 def _deadline_for_answer(run: Run, call: Call, timeout: float | None) -> int | None:
-    """`Run.pause` records it, so that a crash before the question is shown does not use up its time."""
+    """When the question times out, if it does.
+
+    `Run.pause` records it, so that a crash before the question is shown does not use up its time.
+    """
     if not call.record.progress:
         run.note(call, Deadline(None))
     return msgspec.json.decode(call.record.progress, type=Deadline).deadline or run.deadline_in(timeout)
@@ -129,7 +132,7 @@ class Form:
         return readings
 
     def _advice(self) -> str:
-        """For the simple types, what to do is more use than what a decoder has to say."""
+        """How to answer, for the simple types. There that is more use than what a decoder has to say."""
         if self._choices:
             return f"Choose one of: {', '.join(map(str, self.schema['enum']))}."
         advice = {bool: "yes or no", int: "a whole number", float: "a number", Decimal: "a number", str: "text"}
@@ -147,7 +150,10 @@ def _choices_of(annotation: Any) -> list[tuple[Any, str]]:
 
 
 def _readings_of_data(data: Any) -> list[bytes]:
-    """Before A2A 1.0 a data part had to be an object, so a lone value comes as its only field."""
+    """The JSON documents that a data part may mean.
+
+    Before A2A 1.0 a data part had to be an object, so a lone value comes as its only field.
+    """
     is_wrapped = isinstance(data, dict) and list(data) == ["value"]
     return [encode(data), encode(data["value"])] if is_wrapped else [encode(data)]
 

@@ -32,7 +32,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, error: BaseException, label: str) -> "Failure":
-        """From what the call that has this label raised."""
+        """The failure for an exception that the call with this label has raised."""
         story = _storable("".join(traceback.format_exception(error))[-_TRACEBACK_CHARACTERS:])
         if isinstance(error, A2AError):
             return cls("protocol", _storable(error.message), story, _full_name(type(error)), _attributes_of(error))
@@ -59,7 +59,11 @@ class Failure(msgspec.Struct, omit_defaults=True):
         return error
 
     def _protocol_error(self) -> A2AError:
-        """A subclass may take any arguments, so its constructor is not called. One that is gone yields to its code."""
+        """Rebuild the recorded A2AError.
+
+        A subclass may take any arguments, so its constructor is not called. If the class is gone, the error's code
+        decides.
+        """
         found = next((each for each in _subclasses(A2AError) if _full_name(each) == self.error_class), None)
         error = error_for(self.attributes["code"], "") if found is None else found.__new__(found)
         A2AError.__init__(error, self.message)
@@ -113,7 +117,7 @@ class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     updates: int = 0  # How many the handler had made by then.
     is_added: bool = False  # A deploy has put it before the place that the run had reached.
     began: int = 0  # When its work first began. It ended at the time of the entry that has its outcome.
-    tries: int = 1  # Of a step's function.
+    tries: int = 1  # How often a step's function was called.
     progress: Raw = ABSENT  # What an unfinished call needs in order to go on, such as its deadline.
     value: Raw = ABSENT
     failure: Failure | None = None
@@ -137,7 +141,7 @@ class CallRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         return error
 
     def take_blame_for(self, error: Exception) -> None:
-        """If this error ends the task, a retry makes this call again."""
+        """Mark the error as this call's. If it ends the task, a retry then makes this call again."""
         setattr(error, _CALL_NUMBER, self.number)
 
 
@@ -150,7 +154,7 @@ def records_in(entries: Iterable[Entry]) -> list[CallRecord]:
 
 
 def records_with_entries(entries: Iterable[Entry]) -> list[tuple[CallRecord, Entry]]:
-    """The same, each with its entry. Nothing counts after an outcome, since that may be stored twice."""
+    """Each call's last record, with its entry. Nothing counts after an outcome, since that may be stored twice."""
     latest: dict[tuple[int, int], tuple[CallRecord, Entry]] = {}
     with decoding():
         for entry in entries:
@@ -191,7 +195,7 @@ def calls_behind(error: BaseException | None) -> list[int]:
 
 
 def label_of(method: str, name: str) -> str:
-    """A question's name is a digest, and `sleep` and `inbox` may have none."""
+    """A call as errors name it. A question's name is only a digest, and `sleep` and `inbox` may have none."""
     return f"ctx.{method}({name!r})" if name and method != "ask" else f"ctx.{method}()"
 
 

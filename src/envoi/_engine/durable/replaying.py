@@ -39,7 +39,7 @@ class ReplayedOutput:
 
     @property
     def seeks_checkpoint(self) -> bool:
-        """Whether only an outcome can end that."""
+        """Whether the output is muted until the handler is handed a certain outcome."""
         return self._shown is not None and self._shown.before is not None
 
     def text(self, text: str, size: int, last: bool) -> None:
@@ -63,7 +63,7 @@ class ReplayedOutput:
         return self._shown is not None and self._shown.was_quiet and self._is_beyond(record, position)
 
     def reach(self, record: CallRecord, position: int) -> None:
-        """The handler is handed this outcome."""
+        """Note that the handler is handed this outcome, which may take the replay past its checkpoint."""
         if self._shown is None or self._shown.before is None or record.is_added:
             return
         self._held.clear()
@@ -74,7 +74,7 @@ class ReplayedOutput:
             self._output.updates = record.updates
 
     def catch_up(self) -> bool:
-        """The run ends or pauses, so what is held is shown. False if it is still short of the checkpoint's count."""
+        """Show what is held, since the run ends or pauses. False if it is still short of the checkpoint's count."""
         if self._shown is not None and self._output.updates >= self._shown.updates:
             held, self._held = self._held, []
             self._output.updates -= len(held)
@@ -94,6 +94,7 @@ class ReplayedOutput:
         return before is not None and position >= before and not record.is_added
 
     def _withholds(self, update: Callable[..., object], *args: object) -> bool:
+        """Count an update, and return whether it is dropped or held back."""
         output, shown = self._output, self._shown
         if isinstance(scope.get(), Sealed):
             self.from_steps += 1

@@ -56,7 +56,7 @@ class Run:
         self._is_closed = False
         self._is_saved = entries is not None  # The stored `Work` has this run.
         self._services = attempt.services
-        self._positions: dict[int, int] = {}  # Of the outcomes that were loaded, by the call's number.
+        self._positions: dict[int, int] = {}  # Each loaded outcome's position, by its call's number.
         self._bytes = 0
         records = self._read(entries or ())
         self._outcomes = len(self._positions)
@@ -95,7 +95,7 @@ class Run:
         return bool(self._tasks) and not self.is_in_a_step and not self.branches.is_busy
 
     def now(self) -> int:
-        """By the store's clock."""
+        """The time by the store's clock."""
         return self._services.store.now()
 
     def deadline_in(self, seconds: float | None) -> int | None:
@@ -105,7 +105,7 @@ class Run:
     # For the calls.
 
     def open(self, method: str, name: str = "", arguments: str = "", surroundings: str = "") -> Call:
-        """Begin a call. The last two are digests."""
+        """Begin a call, with its record if that is sure at once. `arguments` and `surroundings` are digests."""
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise MisuseError(
@@ -145,7 +145,7 @@ class Run:
 
     @contextlib.contextmanager
     def waiting_in(self, call: Call) -> Iterator[None]:
-        """For the time in which the current branch does nothing but wait for the call."""
+        """Mark the time in which the current branch does nothing but wait for the call."""
         branch = self._enter(call)
         try:
             yield
@@ -242,18 +242,21 @@ class Run:
             self._append(Call(record, is_new=True))
 
     def give_new_number(self, call: Call) -> None:
-        """A stream that starts again is another stream to the calls that were made in its loop."""
+        """Give the call the next number.
+
+        A stream that starts again gets another, since it is another stream to the calls that were made in its loop.
+        """
         call.record.number = self._next_number
         self._next_number += 1
 
     def withdraw_question(self, call: Call) -> None:
-        """The question has been answered or has timed out, or the handler has cancelled it."""
+        """Forget the call's question, which has been answered, has timed out or was cancelled by the handler."""
         if self.stored.question == call.record.number and not self.is_over:
             self.stored.question = self.stored.answer = None
             self.attempt.log.save_work(self.attempt.work)
 
     def close_call(self, call: Call) -> None:
-        """The call has returned, or the handler has cancelled it."""
+        """Stop tracking a call that has returned, or that the handler has cancelled."""
         if call in self.dispatcher.working and not call.record.number:
             self._append(call)  # Without a record, its replay might be given that of a later call.
         self.dispatcher.working.discard(call)
@@ -269,13 +272,13 @@ class Run:
         return self._unclaimed.reached
 
     def reach(self, call: Call) -> None:
-        """The handler is handed this call's outcome."""
+        """Note that the handler is handed this call's outcome."""
         if not call.record.is_added:
             self._unclaimed.reached = max(self.reached, call.position)
         self.output.reach(call.record, call.position)
 
     def is_in_doubt(self, call: Call) -> bool:
-        """See `matching`."""
+        """Whether the call has no record yet, and may have one all the same. See `matching`."""
         return call.is_new and self._unclaimed.is_in_doubt(call.record)
 
     def settle_next_in_order(self, held: list[Call], position: int) -> list[Call]:
@@ -306,7 +309,7 @@ class Run:
         return is_short or self._services.store.has_old_replicas
 
     def finish_streams(self) -> None:
-        """A pause waits for them to be recorded."""
+        """Have every open stream read to its end, since a pause waits for them to be recorded."""
         for stream in self.streams.values():
             stream.run_to_end()
 
@@ -353,7 +356,7 @@ class Run:
     # For the attempt.
 
     def wind_down(self) -> None:
-        """The server stops. Pause before the next call, so that another process goes on from there."""
+        """Pause before the next call, since the server stops, so that another process goes on from there."""
         self.dispatcher.is_stopping = True
         self.dispatcher.notify()
 

@@ -62,7 +62,7 @@ def step(
 
 
 def checked_shape(method: str, name: str, annotation: Callable[[], Any]) -> Shape:
-    """It is made before the call has any effect."""
+    """The reader for a call's type. It is made before the call has any effect, and raises if JSON cannot fill it."""
     try:
         return shape_of(annotation())
     except (TypeError, NameError) as error:
@@ -72,7 +72,11 @@ def checked_shape(method: str, name: str, annotation: Callable[[], Any]) -> Shap
 
 
 def read_as(shape: Shape, value: Raw, call: Call, *, lax: bool = False) -> Any:
-    """The record stays as it is, so a deploy that corrects the type can read it. Only the cause may quote it."""
+    """A recorded value as its type.
+
+    If it does not fit, the record stays as it is, so a deploy that corrects the type can read it. Only the error's
+    cause may quote the value.
+    """
     try:
         return shape.read(value, lax=lax)
     except ValueError as error:
@@ -85,6 +89,7 @@ def read_as(shape: Shape, value: Raw, call: Call, *, lax: bool = False) -> Any:
 async def _try(
     run: Run, call: Call, function: Callable[..., Any], args: Sequence[Any], timeout: float | None
 ) -> Outcome:
+    """Call the step's function once, and return its result as JSON or its failure."""
     label, limit = call.record.label, None if timeout is None else asyncio.timeout(timeout)
     try:
         with Sealed(label):
@@ -111,7 +116,7 @@ def as_json(run: Run, call: Call, value: Any) -> bytes:
 
 
 def returned_by(function: Any) -> Any:
-    """Its return annotation, or Any."""
+    """The function's return annotation, or Any."""
     while isinstance(function, functools.partial):
         function = function.func
     if isinstance(function, type):

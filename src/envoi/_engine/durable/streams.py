@@ -158,7 +158,10 @@ class Stream:
             raise record.as_error()
 
     def _leave(self) -> None:
-        """A reader who leaves early will do so again in a replay, so what it has read is all that it needs."""
+        """Record a stream that its reader has left early.
+
+        A reader who leaves early will do so again in a replay, so what it has read is all that it needs.
+        """
         if self._task is not None and not self._call.record.has_outcome:
             self.cancel()
             del self._items[self._taken :]
@@ -220,7 +223,10 @@ class Stream:
 
     @property
     def _is_cancelled(self) -> bool:
-        """The author's iterator may cancel its task for a timeout of its own, so the task itself cannot tell."""
+        """Whether we have stopped reading the iterator.
+
+        The author's iterator may cancel its task for a timeout of its own, so the task itself cannot tell.
+        """
         return self._call.record.has_outcome or self._run.is_over
 
     def _conclude(self, failure: Failure | None) -> None:

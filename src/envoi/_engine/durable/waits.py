@@ -16,7 +16,7 @@ from .steps import checked_shape, read_as
 
 
 def _deadline_of(run: Run, call: Call, seconds: float | None) -> int | None:
-    """It is recorded, so that it counts from the first time that the call was made."""
+    """When the call's wait ends. That is recorded, so that it counts from the first time that the call was made."""
     if call.record.progress:
         return msgspec.json.decode(call.record.progress, type=Deadline).deadline
     deadline = run.deadline_in(seconds)

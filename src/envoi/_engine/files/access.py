@@ -56,7 +56,10 @@ async def stored(library: Library, address: FileAddress, caller: str) -> Source:
 
 
 def described(given: FileSource, name: str, media_type: str) -> Source:
-    """A handler often passes on the name and type that a caller gave, so the caller is told what is wrong with them."""
+    """The file as a Source, or a FileError.
+
+    A handler often passes on the name and type that a caller gave, so the caller is told what is wrong with them.
+    """
     try:
         return source_of(given, name, media_type)
     except DescriptionError as error:
@@ -88,7 +91,7 @@ def _within(source: Source, max_bytes: int | None) -> AsyncGenerator[bytes, None
 
 @contextlib.contextmanager
 def _explaining() -> Iterator[None]:
-    """A FileError's text may reach the caller, so the store's own goes only to the log."""
+    """Turn what the block raises into a FileError. That may reach the caller, so a store's own text is only logged."""
     try:
         yield
     except TooLargeError as error:

@@ -22,7 +22,10 @@ _FAILURES = OSError, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.
 
 
 class Fetcher:
-    """It sends no credentials and no cookies. Each redirect is a new connection, which the guard judges again."""
+    """Fetches files from other servers, at the addresses that `targets` allows.
+
+    It sends no credentials and no cookies. Each redirect is a new connection, which the guard judges again.
+    """
 
     def __init__(self, targets: Targets, longest_silence: float) -> None:
         self._pool = GuardedPool(targets)
@@ -68,7 +71,10 @@ class Fetcher:
 
 
 class _Patience:
-    """Counts only the time in which the other server is waited for, and not what a handler does between chunks."""
+    """The time limit of one fetch.
+
+    It counts only the time in which the other server is waited for, and not what a handler does between chunks.
+    """
 
     def __init__(self, label: str, timeout: float | None, longest_silence: float) -> None:
         self._label = label

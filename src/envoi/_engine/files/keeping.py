@@ -11,7 +11,7 @@ from .library import Library
 
 
 class Keeper:
-    """For one turn. Its holds are unconfirmed, since what it has written may yet be rolled back."""
+    """Holds the files that one turn's writes name. The holds are unconfirmed, since those may yet be rolled back."""
 
     def __init__(self, library: Library, supervisor: Supervisor) -> None:
         self._library = library
@@ -19,7 +19,7 @@ class Keeper:
         self._held: set[str] = set()
 
     def look_at(self, write: Write) -> None:
-        """The write is committed."""
+        """Have the files held that a committed write names."""
         document = b"\n".join([*write.events, write.work or b"", write.snapshot.task if write.snapshot else b""])
         if write.entries:
             document += b"\n".join([entry.body for entry in write.entries])

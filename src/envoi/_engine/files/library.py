@@ -27,7 +27,10 @@ _IN_MEMORY = "memory_"
 
 
 class Library:
-    """Its methods raise TooLargeError beyond a limit, and BlobError if the folder or object store fails."""
+    """The files of one engine.
+
+    Its methods raise TooLargeError beyond a limit, and BlobError if the folder or object store fails.
+    """
 
     def __init__(self, blobs: Blobs, store: Store, settings: Settings) -> None:
         self.settings = settings.files
@@ -42,7 +45,10 @@ class Library:
 
     @property
     def signer(self) -> Signer:
-        """It knows no address until `is_named_in` or `is_ours` has been asked, or a file has been stored."""
+        """The catalog's signer.
+
+        It knows no address until `is_named_in` or `is_ours` has been asked, or a file has been stored.
+        """
         return self.catalog.signer
 
     async def open(self) -> None:
@@ -52,7 +58,7 @@ class Library:
     # Addresses.
 
     def part_for(self, info: FileInfo, base_url: str) -> Part:
-        """With a fresh address."""
+        """A Part for a stored file, with a fresh address."""
         url = self.signer.url(base_url, info.id, info.name, self.settings.file_url_lifetime)
         return Part(url=url, filename=info.name, media_type=info.media_type)
 
@@ -61,7 +67,10 @@ class Library:
         return document.find(self.catalog.mark) >= 0  # `in` takes longer, since it first tries the mark as a number.
 
     async def is_named_in(self, document: bytes) -> bool:
-        """The same, but it looks for the key, which another replica may have made by now."""
+        """Whether the document names any of this site's files.
+
+        Unlike `may_be_named_in`, it looks for the key, which another replica may have made by now.
+        """
         if not self.catalog.has_key and self.may_be_named_in(document):
             await self.catalog.load_key(create=False)
         return self.signer.mark in document

@@ -21,7 +21,7 @@ _REST_FACTOR = 20  # Passes take a twentieth of the time at most, however many f
 
 
 class Sweeper:
-    """Every replica has one. Whatever it does may be done twice."""
+    """Confirms and releases holds. Every replica has one, so whatever it does may be done twice."""
 
     def __init__(self, library: Library, store: Store, settings: Settings) -> None:
         self._library = library
@@ -29,15 +29,15 @@ class Sweeper:
         keeps = [keep for keep in (settings.keep_finished, settings.keep_waiting) if keep is not None]
         self._retention = min(keeps, default=_DEFAULT_RETENTION)
         self._keep_uploads = settings.files.keep_uploads
-        self._seconds = 0.0  # Of the last pass.
+        self._seconds = 0.0  # How long the last pass took.
 
     def pause(self) -> float:
-        """Until the next pass."""
+        """How many seconds to wait until the next pass."""
         usual = min(self._library.catalog.blobs.sweep_interval, self._retention / 2, self._keep_uploads / 2)
         return max(usual, _REST_FACTOR * self._seconds, _SHORTEST_PAUSE)
 
     async def sweep(self) -> None:
-        """One pass."""
+        """Make one pass over all files."""
         began = time.monotonic()
         await self._library.catalog.load_key(create=False)
         if not self._library.catalog.has_key:  # No file has been stored yet.

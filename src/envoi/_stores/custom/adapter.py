@@ -45,7 +45,7 @@ _FIRST_LISTING_SECONDS = 30
 
 
 class TaskStoreAdapter(MemoryStore):
-    """See the module's overview."""
+    """A MemoryStore that saves its rows through a user's TaskStore. See the module's overview."""
 
     durable = True
     rewrites_tasks = True
@@ -61,12 +61,11 @@ class TaskStoreAdapter(MemoryStore):
         self._doubtful: set[str] = set()  # The tasks with a save to undo.
         self._oldest_answered_at = -math.inf  # When the call that had waited longest last got its answer.
         self._has_failed = False  # Since the last save that worked.
-        self._began: OrderedDict[object, float] = (
-            OrderedDict()
-        )  # When each call that is under way began, the oldest first.
+        # When each call that is under way began, the oldest first.
+        self._began: OrderedDict[object, float] = OrderedDict()
 
     def reopened(self) -> "TaskStoreAdapter":
-        """Another for the same store, to be opened while this one is closed."""
+        """Another adapter for the same store, to be opened while this one is closed."""
         return TaskStoreAdapter(self._store)
 
     def sibling(self) -> "TaskStoreAdapter":
@@ -83,7 +82,10 @@ class TaskStoreAdapter(MemoryStore):
                 await asyncio.wait(late, timeout=_CLOSING_SECONDS)
 
     async def check(self) -> None:
-        """A record of our own is saved only after a failure or a delay, to tell an outage from one bad task."""
+        """Raise StoreError if the user's store is down.
+
+        A record of our own is saved only after a failure or a delay, to tell an outage from one bad task.
+        """
         slow_since = asyncio.get_running_loop().time() - _SLOW_SECONDS
         is_slow = next(iter(self._began.values()), slow_since) < slow_since and not self._is_working_through_calls()
         if self._has_failed or is_slow:
@@ -230,7 +232,10 @@ class TaskStoreAdapter(MemoryStore):
             return await self._save(rows.written(old, write), old) is not None
 
     async def _end_with_what_was_saved(self, task_id: str, ending: Change) -> Row | None:
-        """If the store takes the last record again but not the new one, the newest output is what it refuses."""
+        """End a task whose ending was refused, without its newest output if that is to blame.
+
+        If the store takes the last record again but not the new one, the newest output is what it refuses.
+        """
         async with self._lock(task_id):
             old = self._table.rows[task_id]
             record = await self._call("get", task_id)
@@ -246,7 +251,7 @@ class TaskStoreAdapter(MemoryStore):
         return row
 
     async def _save(self, row: Row | None, old: Row | None) -> Row | None:
-        """Needs the task's lock."""
+        """Save the row through the user's store, and only then put it into the table. The task's lock must be held."""
         if row is None:
             return None
         task_id = row.head.id
@@ -295,7 +300,7 @@ class TaskStoreAdapter(MemoryStore):
     # Reading.
 
     async def _fetch(self, task_id: str) -> Row | None:
-        """The whole row. Needs the task's lock."""
+        """The whole row, from the user's store if the table has only a slim one. The task's lock must be held."""
         known = self._table.rows.get(task_id)
         if known is not None and known.snapshot:
             return known
@@ -343,7 +348,10 @@ class TaskStoreAdapter(MemoryStore):
             del self._began[task]
 
     def _is_working_through_calls(self) -> bool:
-        """A busy store answers its oldest calls. One that hangs soon is the oldest, whatever becomes of later ones."""
+        """Whether the store is only busy, and does not hang.
+
+        A busy store answers its oldest calls. One that hangs soon is the oldest, whatever becomes of later ones.
+        """
         return asyncio.get_running_loop().time() - self._oldest_answered_at < _SLOW_SECONDS
 
     async def _in_time(self, work: Coroutine[Any, Any, T], size: int = 0) -> T:
@@ -388,19 +396,23 @@ class TaskStoreAdapter(MemoryStore):
 
 
 def _is_only_chunks(write: Write) -> bool:
-    """Such a write is not saved. Webhooks wait for the next save, so that they hear of nothing that a crash undoes."""
+    """Whether the write has nothing but chunks.
+
+    Such a write is not saved. Webhooks wait for the next save, so that they hear of nothing that a crash undoes.
+    """
     has_more = write.snapshot is not None or write.work is not None or write.entries or not write.events
     return not (has_more or any(map(is_status, write.events)))
 
 
 def _slim(row: Row) -> Row:
-    """A task that no process holds is kept without its content."""
+    """The row as the table keeps it: without its content, if no process holds the task."""
     if row.head.holder in (None, QUEUED):
         return replace(row, snapshot=b"", work=None, interim=None, entry_list=None, entry_count=0)
     return row
 
 
 def _filled(slim: Row, saved: Row) -> Row:
+    """A slim row with the content of the one that was saved."""
     names = "snapshot", "snapshot_seq", "work", "interim", "entry_list", "entry_count"
     content = {name: getattr(saved, name) for name in names}
     return replace(slim, log=slim.log or saved.log, **content)

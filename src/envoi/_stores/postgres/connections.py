@@ -42,7 +42,7 @@ _UNSUPPORTED = {
 
 
 class _Connection(asyncpg.Connection):
-    """It keeps those statements that it is asked to."""
+    """A connection that keeps only those prepared statements that it is asked to."""
 
     @functools.cached_property
     def kept(self) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class Pool:
         self._on_reset()
 
     async def close(self) -> None:
-        """A connection that is in use is cut once its statement is over."""
+        """Close the idle connections. One that is in use is cut once its statement is over."""
         self._closed = True
         idle, self._idle = self._idle, []
         await asyncio.gather(*(close(connection) for _, connection in idle))
@@ -173,7 +173,7 @@ class Pool:
 
 
 async def close(connection: "asyncpg.Connection[Any] | None") -> None:
-    """Close it politely if the database answers soon, and in any case."""
+    """Close a connection: politely if the database answers soon, and in any case."""
     if connection is not None:
         with contextlib.suppress(*FAILURES):
             await asyncio.wait_for(connection.close(), _CLOSING_SECONDS)

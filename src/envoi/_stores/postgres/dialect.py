@@ -21,7 +21,7 @@ _HINT_PAUSE = 0.01
 
 
 class PostgreSQL:
-    """The methods are those of `Dialect`, which describes them."""
+    """The dialect for the database at a URL. The methods are those of `Dialect`, which describes them."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -93,7 +93,10 @@ class PostgreSQL:
         return {holder for (holder,) in await self.run("present", {"holders": holders, "lease": self._lease})}
 
     async def scrub(self) -> None:
-        """Deleted rows stay in their pages until the database's own vacuum, which no statement can see."""
+        """Do nothing.
+
+        Deleted rows stay in their pages until the database's own vacuum, where no statement sees them.
+        """
 
     async def _look_around(self, connection: "asyncpg.Connection[Any]") -> None:
         """Find out whether there is a pooler in between, and set what Envoi relies on if there is none."""

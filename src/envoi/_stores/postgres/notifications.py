@@ -16,7 +16,10 @@ WORK = "work"  # In place of a task's id, it says that the queue has grown.
 
 
 class Notifications:
-    """A payload is the sender's name and then words of the form `task id:seq`. Replicas of format 1 read it too."""
+    """Sends and receives the hints of one namespace.
+
+    A payload is the sender's name and then words of the form `task id:seq`. Replicas of format 1 read it too.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,11 @@ class Notifications:
         self._has_unsent.set()
 
     async def send_when_due(self) -> None:
-        """Apart from the commit, since NOTIFY takes a lock on the whole cluster, which must not span an fsync."""
+        """Wait until there are hints, and send them.
+
+        That is done apart from the commit, since NOTIFY takes a lock on the whole cluster, which must not span an
+        fsync.
+        """
         await self._has_unsent.wait()
         with contextlib.suppress(StoreError), Deadline(self._connector.name):
             await self._send()

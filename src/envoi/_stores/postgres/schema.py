@@ -80,7 +80,10 @@ async def _changes(connection: "asyncpg.Connection[Any]", database: str, definit
 
 
 async def _apply(connection: "asyncpg.Connection[Any]", database: str, script: str) -> None:
-    """Each try is a savepoint. So a pause frees the tables, but no other starting replica can fill it with its try."""
+    """Run the migration's script, and try again for a while if another session's lock is in its way.
+
+    Each try is a savepoint. So a pause frees the tables, but no other starting replica can fill it with its try.
+    """
     for number in range(_TRIES):
         try:
             async with connection.transaction():

@@ -24,12 +24,12 @@ def as_text(value: str | bytes) -> str:
 
 
 def state_of(value: str) -> TaskState:
-    """One that is not known becomes UNSPECIFIED, so that one damaged row spoils no list or claim."""
+    """The state in a column. An unknown one becomes UNSPECIFIED, so that one damaged row spoils no list or claim."""
     return _STATES.get(value, TaskState.UNSPECIFIED)
 
 
 def head_of(row: Row) -> Head:
-    """From the columns `head_columns`."""
+    """A Head from the columns `head_columns`."""
     fields = dict(zip(Head.__struct_fields__, row, strict=False))
     for name in "caller", "tenant", "context_id":
         fields[name] = as_text(fields[name])
@@ -39,12 +39,12 @@ def head_of(row: Row) -> Head:
 
 
 def listed_of(row: Row) -> Listed:
-    """From the columns `listed_columns`."""
+    """A Listed from the columns `listed_columns`."""
     return Listed(head_of(row), row[_HEAD_COLUMNS])
 
 
 def record_of(row: Row, until: int | None) -> Record:
-    """From the statement `load`."""
+    """A Record from a row of the statement `load`."""
     head = head_of(row)
     work, start, snapshot, stop, lines, message_seqs, messages = row[_HEAD_COLUMNS:]
     if snapshot is None:
@@ -61,7 +61,7 @@ def record_of(row: Row, until: int | None) -> Record:
 
 
 def entry_of(row: Row) -> Entry:
-    """From the statements `entries` and `inputs`."""
+    """An Entry from a row of the statement `entries` or `inputs`."""
     return Entry(Kind(row[0]), *row[1:])
 
 
@@ -71,7 +71,7 @@ def key_columns(key: Key | None) -> tuple[Any, ...]:
 
 
 def webhook_of(row: Row) -> Webhook:
-    """From the columns `webhook_columns`."""
+    """A Webhook from the columns `webhook_columns`."""
     task_id, webhook_id, *delivery, error, failed_at, lost_after = row
     return replace(
         Webhook(task_id, as_text(webhook_id), *delivery),
@@ -87,7 +87,7 @@ def trouble_columns(webhook: Webhook, text: Callable[[str], Any]) -> tuple[Any, 
 
 
 def alias_digest(namespace: str, owner: Owner, name: str) -> str:
-    """PostgreSQL stores it, so how it is made is part of the format."""
+    """The digest by which an alias is found. PostgreSQL stores it, so how it is made is part of the format."""
     return hashlib.sha256(msgspec.json.encode((namespace, *owner, name))).hexdigest()
 
 

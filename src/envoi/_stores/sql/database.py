@@ -8,7 +8,7 @@ from .dialect import Dialect, Row
 
 
 class Database:
-    """Every statement is given `:namespace` and `:me`."""
+    """Runs a dialect's statements within a deadline, and gives every plain one `:namespace` and `:me`."""
 
     def __init__(self, dialect: Dialect, namespace: str, me: str, seconds: int = USUAL_SECONDS) -> None:
         self._dialect = dialect

@@ -18,11 +18,11 @@ class Session(Protocol):
         """As `Dialect.run`. It opens the session if need be."""
 
     async def close(self) -> None:
-        """It never raises, and the session can be used again."""
+        """End the session. It never raises, and the session can be used again."""
 
 
 class Dialect(Protocol):
-    """Every method that reaches the database raises only StoreError."""
+    """One kind of database. Every method that reaches the database raises only StoreError."""
 
     name: str  # For messages, so it has no password.
 
@@ -31,7 +31,7 @@ class Dialect(Protocol):
         """As `Store.poll_interval`."""
 
     def sibling(self) -> "Dialect":
-        """One for the same database, with connections of its own."""
+        """Another dialect for the same database, with connections of its own."""
 
     def text(self, value: str) -> str | bytes:
         """Text that a caller chose, in the form in which this database keeps it."""
@@ -43,7 +43,7 @@ class Dialect(Protocol):
         """
 
     async def close(self) -> None:
-        """It never raises, and does not wait long for a database that is silent."""
+        """Disconnect. It never raises, and does not wait long for a database that is silent."""
 
     async def run(self, statement: str, values: Mapping[str, Any]) -> Sequence[Row]:
         """Run the plain statement of this name as a transaction. `values` may have more than it needs."""
@@ -58,10 +58,10 @@ class Dialect(Protocol):
         """Hint to other processes that the queue has grown."""
 
     def session(self) -> Session:
-        """Called on the heartbeat's thread."""
+        """A session for the heartbeat. It is called on the heartbeat's thread."""
 
     async def present(self, holders: Sequence[str]) -> set[str]:
-        """Those whose process seems to exist, because its session is open."""
+        """Those of the holders whose process seems to exist, because its session is open."""
 
     async def scrub(self) -> None:
         """As `Maintenance.scrub`."""

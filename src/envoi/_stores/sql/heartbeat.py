@@ -20,7 +20,7 @@ _LEAVING_SECONDS = 2
 
 
 class Heartbeat:
-    """Its methods are for the server's event loop, except those that say otherwise."""
+    """Renews one lease from a thread. Its methods are for the server's event loop, except those that say otherwise."""
 
     def __init__(self, dialect: Dialect, holder: str, options: StoreOptions) -> None:
         self._dialect = dialect

@@ -24,7 +24,7 @@ def new_holder(namespace: str, lease: float) -> str:
 
 
 def may_serve(holder: str, namespace: str) -> bool:
-    """The name of a process of format 1 does not say which namespace it serves."""
+    """Whether the process of this name may be serving the namespace. The name of one of format 1 does not say."""
     return "/" not in holder or f".{_mark_of(namespace)}/" in holder
 
 
@@ -39,7 +39,10 @@ class Leases:
         self._unchanged: dict[str, tuple[int | None, float]] = {}
 
     def forget(self) -> None:
-        """Our own renewals were disturbed, so the silence of others until now says nothing."""
+        """Forget what has been seen.
+
+        Our own renewals were disturbed, so the silence of others until now says nothing.
+        """
         self._unchanged.clear()
 
     def lapsed(self, leases: Mapping[str, int | None], database_time: int, now: float) -> list[str]:
@@ -55,7 +58,7 @@ class Leases:
         ]
 
     def is_dead(self, holder: str, now: float, *, present: bool) -> bool:
-        """For a holder whose lease has lapsed."""
+        """Whether a holder whose lease has lapsed is dead: it has left, is not present, or has been silent too long."""
         has_left = self._unchanged[holder][0] is None
         return has_left or not present or self._is_silent_for(LEASES_WHILE_PRESENT, holder, now)
 

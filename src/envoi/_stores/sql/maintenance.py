@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.05
 
 
 class SQLMaintenance:
-    """See the module's overview."""
+    """The `Maintenance` of one namespace of a SQL store."""
 
     def __init__(self, dialect: Dialect, options: StoreOptions, holder: str) -> None:
         self._dialect = dialect
@@ -36,7 +36,10 @@ class SQLMaintenance:
         return sum(is_running for _, _, is_running in await self._leases())
 
     async def is_served(self) -> bool:
-        """Not every store can show that a process is present, so a lease is watched until it is renewed or runs out."""
+        """Whether a live process serves the namespace.
+
+        Not every store can show that a process is present, so a lease is watched until it is renewed or runs out.
+        """
         leases = await self._leases()
         at_first = {holder: expires for holder, expires, _ in leases}
         if at_first and await self._db.present(list(at_first)):
@@ -78,7 +81,7 @@ class SQLMaintenance:
         await self._transfer.insert(rows)
 
     async def _leases(self) -> list[tuple[str, int, bool]]:
-        """Those for this namespace, each with its holder, its end, and whether that is still to come."""
+        """The leases for this namespace, each with its holder, its end, and whether that is still to come."""
         rows = await self._db.run("all_leases")
         return [
             (holder, end, bool(is_running)) for holder, end, is_running in rows if may_serve(holder, self._namespace)

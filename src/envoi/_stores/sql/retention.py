@@ -25,7 +25,7 @@ class Retention:
         ]
 
     async def sweep(self, followed: Collection[str]) -> None:
-        """`followed` are the tasks that have a reader in this process."""
+        """Drop what has expired. `followed` are the tasks that have a reader in this process, whose logs must stay."""
         if followed:
             await self._db.run("keep_logs", ids=followed, log_grace=self._log_grace)
         async for task_ids in self._logs.onward():

@@ -75,7 +75,7 @@ async def _routes_for(database: Database, text: Callable[[str], Any], criteria: 
 
 
 async def _next_stretch(database: Database, route: _Route, criteria: Criteria, limit: int) -> _Stretch:
-    """It ends where the first of the route's statements has run out of rows."""
+    """Read one step along a route. It ends where the first of the route's statements has run out of rows."""
     updated, task_id = criteria.before
     page = {"before_updated": updated, "before_id": task_id, "since": criteria.since, "limit": limit}
     end, heads = _THE_END, dict[str, Head]()  # Two statements may give one task.
@@ -93,7 +93,7 @@ def _place_of(head: Head) -> _Place:
 
 
 async def _has_the_webhook(database: Database, criteria: Criteria, head: Head) -> bool:
-    """Only a search by reference has not gone by that already."""
+    """Whether the task has a failed webhook, if one is asked for. Only a search by reference has to look."""
     if not criteria.has_failed_webhook or criteria.reference is None:
         return True
     return any(columns.webhook_of(row).is_in_trouble for row in await database.run("webhooks", id=head.id))

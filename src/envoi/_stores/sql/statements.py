@@ -30,7 +30,7 @@ _PROCEDURE = re.compile(r"PROCEDURE \((.*?)\)\n(.*)", re.DOTALL)
 
 
 class Procedure(NamedTuple):
-    """See the module's overview."""
+    """Statements that the database runs for each row of arguments. See the module's overview."""
 
     parameters: dict[str, str]  # Each name with its type.
     body: str

@@ -32,7 +32,7 @@ _END_OF_TIME = 2**63 - 1
 
 
 class SQLStore:
-    """See the module's overview."""
+    """The store for one namespace of a SQL database, which it reaches through a dialect."""
 
     durable = True
     shared = True
@@ -40,7 +40,7 @@ class SQLStore:
     maintenance: SQLMaintenance
 
     def __init__(self, dialect: Dialect, path: Path | None = None) -> None:
-        self.path = path  # Of a database that is a local file.
+        self.path = path  # It is set only for a database that is a local file.
         self.name = dialect.name
         self.holder = ""
         self.has_old_replicas = False
@@ -261,6 +261,7 @@ class SQLStore:
         return database_time, timers_are_due
 
     async def _commit(self, writes: Sequence[Write]) -> list[Outcome]:
+        """Commit the writes in one transaction or, if they are too many or that fails, in halves."""
         size = sum([write.size for write in writes])
         if len(writes) == 1 or (len(writes) <= _COMMIT_WRITES and size <= _COMMIT_BYTES):
             try:
@@ -276,6 +277,7 @@ class SQLStore:
         return [*first, *await self._commit(writes[half:])]
 
     async def _commit_together(self, writes: Sequence[Write], size: int) -> list[Outcome]:
+        """Commit the writes in one transaction, with the shortest procedure that can, and tell other processes."""
         if all(write.is_only_steps and len(write.entries) == 1 for write in writes):
             verdicts = await self._db.call("commit_steps", [*map(columns.entry_row, writes)], (), size)
             return [verdict != "refused" for verdict in verdicts]
@@ -336,6 +338,7 @@ class SQLStore:
         }
 
     async def _dead_holders(self, database_time: int) -> list[str]:
+        """The other processes that hold something and have died. None is judged unless our own lease is steady."""
         leases = {holder: expires for holder, expires in await self._db.run("leases")}  # noqa: C416 (rows are no pairs)
         if not self._heartbeat.is_steady(database_time):
             self._leases.forget()
@@ -347,7 +350,10 @@ class SQLStore:
 
 
 def _may_exist(task_id: str) -> bool:
-    """A caller can name any text, but PostgreSQL refuses some, and only ids that Envoi made can be found."""
+    """Whether a task could have this id.
+
+    A caller can name any text, but PostgreSQL refuses some, and only ids that Envoi made can be found.
+    """
     return task_id.isprintable()
 
 

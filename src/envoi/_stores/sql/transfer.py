@@ -23,7 +23,7 @@ _Arguments = tuple[Any, ...]
 
 
 class Transfer:
-    """`text` is `Dialect.text`."""
+    """Exports and inserts whole tasks. `text` is `Dialect.text`."""
 
     def __init__(self, database: Database, text: Callable[[str], Any], options: StoreOptions) -> None:
         self._db = database
@@ -81,7 +81,7 @@ class Transfer:
         return list(rows.values())
 
     def _arguments_for(self, row: Row) -> list[_Arguments]:
-        """Of the procedure `import_tasks`."""
+        """The arguments of the procedure `import_tasks` for one task: a row, and one more for each further webhook."""
         head, text, namespace = row.head, self._text, self._options.namespace
         task_id, caller, tenant, context_id, *rest = astuple(head)
         log_grace = self._options.log_grace if row.log and head.holder is None else None
@@ -106,7 +106,7 @@ class Transfer:
         return [start + content + first, *(start + _NO_CONTENT + webhook for webhook in others)]
 
     async def _call(self, procedure: str, groups: Iterable[list[_Arguments]]) -> None:
-        """The rows of a group go into one transaction."""
+        """Run a procedure for all the rows, in batches. The rows of a group go into one transaction."""
         for batch in _in_batches((group, len(group), _size_of(group)) for group in groups):
             await self._db.call(procedure, [arguments for group in batch for arguments in group])
 
@@ -116,7 +116,7 @@ def _size_of(group: list[_Arguments]) -> int:
 
 
 def _in_batches(items: Iterable[tuple[T, int, int]]) -> Iterator[list[T]]:
-    """Each item comes with its number of rows and of bytes."""
+    """Gather items into batches of a limited size. Each comes with its number of rows and of bytes."""
     batch: list[T] = []
     rows = size = 0
     for item, its_rows, its_size in items:

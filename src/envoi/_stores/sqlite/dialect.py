@@ -25,7 +25,7 @@ _READERS_SECONDS = 30
 
 
 class SQLite:
-    """The methods are those of `Dialect`, which describes them."""
+    """The dialect for one file. The methods are those of `Dialect`, which describes them."""
 
     poll_interval = 0.5
 
@@ -87,10 +87,10 @@ class SQLite:
         return list(map(verdicts.get, range(len(rows))))
 
     def announce(self, task_id: str, seq: int) -> None:
-        """The others watch the file."""
+        """Do nothing, since the other processes watch the file."""
 
     def announce_work(self) -> None:
-        """The others watch the file."""
+        """Do nothing, since the other processes watch the file."""
 
     def session(self) -> "_Session":
         return _Session(self)
@@ -129,7 +129,10 @@ class SQLite:
             self._write_db.close()
 
     def _scrub(self) -> None:
-        """Only a rewrite of the whole file drops every old copy of a row, since `secure_delete` misses earlier ones."""
+        """Rewrite the whole file, and empty its log.
+
+        Only that drops every old copy of a row, since `secure_delete` misses earlier ones.
+        """
         with contextlib.closing(schema.connect(self._path)) as db:  # The writer's own would build the copy in memory.
             db.set_busy_handler(None)
             self._execute(db, "VACUUM", ())
@@ -194,7 +197,10 @@ class SQLite:
 
 
 class _Session:
-    """It shares the writer's connection, since a second one would only wait for the first one's lock."""
+    """The heartbeat's session.
+
+    It shares the writer's connection, since a second would only wait for that one's lock.
+    """
 
     def __init__(self, dialect: SQLite) -> None:
         self._dialect = dialect

@@ -47,7 +47,7 @@ class FileLocks:
         _lock(self._index, "F_RDLCK", _LOG_IN_USE)
 
     def begin_writing(self) -> bool:
-        """False if another process is writing."""
+        """Take the writers' lock. False if another process is writing."""
         return _lock(self._database, "F_WRLCK", _WRITING)
 
     def end_writing(self) -> None:
@@ -74,12 +74,12 @@ class FileLocks:
         return None
 
     def release(self) -> None:
-        """Before the connections are closed, so that the last one can fold the log into the file."""
+        """Give up every lock. Call it before the connections are closed, so the last can fold the log into the file."""
         for descriptor in self._descriptors:
             _lock(descriptor, "F_UNLCK", (0, 0))
 
     def close(self) -> None:
-        """After the connections are closed, since it drops their locks."""
+        """Close the descriptors. Call it after the connections are closed, since it drops their locks."""
         _open.discard(self)
         for descriptor in self._descriptors:
             os.close(descriptor)
@@ -100,7 +100,7 @@ def _place_of(holder: str) -> tuple[int, int]:
 
 
 def _close_all() -> None:
-    """A forked child shares the descriptors, and would keep the locks after its parent's death."""
+    """Close every store's descriptors in a forked child, which would else keep the locks after its parent's death."""
     for locks in list(_open):
         locks.close()
 

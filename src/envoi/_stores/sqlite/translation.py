@@ -30,7 +30,7 @@ _STEP = re.compile(
 
 
 def translated(statement: str) -> str:
-    """The time becomes the parameter `:now`."""
+    """A shared statement in SQLite's language. The time becomes the parameter `:now`."""
     for pattern, replacement in _SUBSTITUTIONS.items():
         statement = re.sub(pattern, replacement, statement)
     return statement

@@ -14,7 +14,7 @@ _Job = tuple[Callable[..., Any], tuple[Any, ...], asyncio.Future[Any]]
 
 
 class Worker:
-    """Unlike an executor's, its thread does not keep a process from ending."""
+    """A thread that runs calls in order. Unlike an executor's, it does not keep a process from ending."""
 
     def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -22,7 +22,10 @@ class Worker:
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def call(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-        """From any event loop. A call that is cancelled before its turn is not made."""
+        """Have the thread call a function, from any event loop.
+
+        A call that is cancelled before its turn is not made.
+        """
         if self._closed:
             raise UnreachableError("The store is closed")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -30,7 +33,7 @@ class Worker:
         return future
 
     def close(self) -> None:
-        """The thread ends after the calls that it has been given."""
+        """Let the thread end after the calls that it has been given."""
         self._closed = True
         self._jobs.put(None)
 
