@@ -8,13 +8,13 @@ from ._agents.context import Context
 from ._agents.errors import FileError, StepError
 from ._agents.executor import AgentExecutor, TaskUpdater
 from ._agents.port import Caller
-from ._client import children as _children  # noqa: F401 (it gives `Context.call` its implementation)
 from ._client.client import Client
 from ._client.client_options import ClientOptions, RemoteOptions
 from ._client.conversation import Conversation
-from ._client.gate import Call
+from ._client.interceptors import Call
 from ._client.options import CallOptions, ChildOptions, FollowOptions, SendOptions
-from ._client.remote import RemoteAgent
+from ._client.remote import children as _children  # noqa: F401 (it gives `Context.call` its implementation)
+from ._client.remote.agent import RemoteAgent
 from ._client.reply import Reply, Update
 from ._client.sync import SyncClient, SyncConversation
 from ._protocol.cards import (

@@ -7,7 +7,7 @@ from support import collect, eventually
 
 import envoi
 from envoi import TaskState
-from envoi._client import children  # Only to shorten the time for which a child is followed live.
+from envoi._client.remote import children  # Only to shorten the time for which a child is followed live.
 from envoi.auth import ApiKey, Bearer
 
 

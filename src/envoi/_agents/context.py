@@ -19,7 +19,7 @@ from .port import Caller, ClientLayer, TurnPort
 from .sync import SyncContext
 
 if TYPE_CHECKING:
-    from .._client.content import Sendable
+    from .._client.messages import Sendable
     from .._client.options import ChildOptions
     from .._client.reply import Reply
     from .agent import Agent

@@ -11,7 +11,7 @@ from .._protocol.tasks import Task
 from .threads import on_loop
 
 if TYPE_CHECKING:
-    from .._client.content import Sendable
+    from .._client.messages import Sendable
     from .._client.options import ChildOptions
     from .._client.reply import Reply
     from .agent import Agent

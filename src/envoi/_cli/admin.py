@@ -19,7 +19,7 @@ from .._protocol.errors import A2AError
 from .._protocol.tasks import in_words
 from .._stores.base import StoreError
 from .._terminal import fail, note
-from .consoles import loopback_addresses, serve_on_loopback
+from .console import loopback_addresses, serve_on_loopback
 from .options import Command, option_group, port_option
 from .output import ExitCode, print_json, print_json_error, print_table, write
 from .reports import format_count, format_erasure, print_stats, print_story, print_tasks

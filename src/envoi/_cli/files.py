@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._client.client import Client
-from .._client.content import draft_of
+from .._client.messages import build_message
 from .._files.sources import Source, size_of
 from .._protocol.content import Part
 from .._protocol.files import Progress
@@ -50,8 +50,8 @@ async def upload_file_arguments(client: Client, arguments: dict[str, Any]) -> di
         return arguments
 
     # The client makes the parts as it would for a message that has only these files.
-    draft = draft_of(paths, "", "")
-    uploads = await client._files.uploads(client._attempt({}))
+    draft = build_message(paths, "", "")
+    uploads = await client._files.uploads(client._invocation({}))
     await uploads.complete(draft, None)
     parts = iter(draft.message.parts)
 
@@ -65,7 +65,7 @@ async def upload_file_arguments(client: Client, arguments: dict[str, Any]) -> di
 
 async def save_file(client: Client, part: Part, folder: Path) -> Path | None:
     """Save a file in the folder and return its path. A URL that is not the agent's own file is not fetched: None."""
-    if part.url is not None and not await client._files.is_the_agents(part.url, client._attempt({})):
+    if part.url is not None and not await client._files.is_agents_file(part.url, client._invocation({})):
         return None
     with contextlib.closing(ProgressBar("Downloading", part.filename)) as bar:
         return await client.download(part, f"{folder}/", progress=bar)

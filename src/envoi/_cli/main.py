@@ -9,7 +9,7 @@ from click.shell_completion import get_completion_class
 from .admin import admin
 from .card import card
 from .check import check
-from .consoles import console
+from .console import console
 from .mcp import mcp
 from .send import chat, send
 from .serve import serve

@@ -28,7 +28,7 @@ _MAX_UNANSWERED = 2  # More questions could fill the connection of a worker that
 _GAUGES_THAT_ADD_UP = {"envoi_turns_running"}
 
 
-def of_this_process() -> CollectorRegistry:
+def start_measuring() -> CollectorRegistry:
     """Begin to measure this process, and return the registry of its metrics. Call it before the server starts."""
     registry = CollectorRegistry()
     reader = PrometheusMetricReader(disable_target_info=True, scope_info_enabled=False, registry=registry)
@@ -39,7 +39,7 @@ def of_this_process() -> CollectorRegistry:
 
 
 @contextlib.contextmanager
-def serving(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
+def serve_metrics(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]:
     """Serve the metrics during the block, from a thread, which answers even while a handler blocks the event loop."""
     try:
         server, _ = start_http_server(port, host, registry)
@@ -54,7 +54,7 @@ def serving(registry: CollectorRegistry, host: str, port: int) -> Iterator[None]
             server.shutdown()
 
 
-def answer_supervisor(registry: CollectorRegistry, line: socket.socket) -> None:
+def report_to_supervisor(registry: CollectorRegistry, line: socket.socket) -> None:
     """In a worker: from now on, answer each question that comes over `line` with this process's metrics."""
 
     def answer() -> None:
@@ -93,7 +93,7 @@ class _Worker:
         return True
 
 
-class Workers:
+class WorkerMetrics:
     """A Prometheus collector that reports the sum of all workers' metrics."""
 
     def __init__(self) -> None:

@@ -1,4 +1,8 @@
-"""envoi serve"""
+"""`envoi serve`: loading an agent, applying the options to its Server, and running that.
+
+It runs in one of three ways: alone, as the supervisor of `--workers` or `--reload`, or as one of that supervisor's
+workers, which is this same command with the hidden option `--as-worker`.
+"""
 
 import asyncio
 import contextlib
@@ -16,18 +20,20 @@ from .. import _extras
 from .._engine.settings import ROLES
 from .._engine.targets import Targets
 from .._files.blobs import folder_beside
+from .._platform import require_posix
 from .._server.ports import Ports, bind
-from .._server.process import STOP_SECONDS, announce, end_soon, run_until_signalled, set_up_logging
+from .._server.process import STOP_SECONDS, announce, exit_soon, run_until_signalled, set_up_logging
 from .._server.server import Server
 from .._stores.base import StoreError
 from .._stores.urls import sqlite_file_of, store_for
 from .._terminal import fail
-from .consoles import add_console
+from .console import add_console
 from .loading import load
+from .output import ExitCode
 from .workers import Supervisor
 
 if TYPE_CHECKING:
-    from .metrics import Workers
+    from .metrics import WorkerMetrics
 
 DEFAULT_STORE = "sqlite:///.envoi/tasks.db"
 
@@ -91,56 +97,94 @@ def serve(
     """Serve the Agent or Server called NAME in FILE.py."""
     found = load(target)
     server = found if isinstance(found, Server) else Server(found)
+    overrides = _Overrides(store, files, role, public_url, allow_webhooks_to, allow_files_from, debug, console)
+    is_supervisor = not as_worker and (workers > 1 or reload)
     try:
-        if store or server._store_is_default:
-            server._lifecycle.use_store(store_for(store or DEFAULT_STORE))
-        for entry in allow_webhooks_to:
-            server._lifecycle.settings.webhook_targets.allow(entry)
-        _set_up_files(server, files, allow_files_from)
+        if is_supervisor:
+            require_posix("--workers" if workers > 1 else "--reload")
         if metrics_port is not None:
             _extras.require("prometheus")
-        if public_url:
-            server._app.addresses.publish_at(public_url)
-        server._app.dispatcher.debug |= debug
-        if role:
-            server._lifecycle.settings = dataclasses.replace(server._lifecycle.settings, role=role)
-    except (ValueError, ImportError) as error:
-        fail(str(error), 2)
-    if console:
-        add_console(server)
-    source = Path(target.partition(".py:")[0].removesuffix(".py") + ".py")
-    watched = (source.parent if source.is_file() else Path()) if reload else None
+        overrides.apply_to(server)
+    except (ValueError, ImportError, OSError) as error:
+        fail(str(error), ExitCode.USAGE)
     if workers > 1 and not server._lifecycle.store.shared:
-        fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", 2)
+        fail("--workers needs a store that processes can share. Use --store sqlite:///tasks.db.", ExitCode.USAGE)
     try:
         if as_worker:
-            lifeline, http, grpc, metrics_line = map(_inherited, as_worker)
-            _report_metrics_over(metrics_line)
-            run_until_signalled(server, Ports(http, grpc), lifeline)
-            end_soon(server)
-        elif workers == 1 and not reload:
-            with _serving_own_metrics(host, metrics_port):
-                server.run(host=host, port=port, grpc_port=grpc_port)
-            end_soon(server)
-        else:
-            options = (
-                [f"--allow-webhooks-to={entry}" for entry in allow_webhooks_to]
-                + [f"--allow-files-from={entry}" for entry in allow_files_from]
-                + ["--debug"] * debug
-                + ["--console"] * console
-            )
-            named = {"role": role, "public-url": public_url, "files": files}
-            options += [f"--{name}={value}" for name, value in named.items() if value]
-            os.environ["ENVOI_STORE"] = store or ""  # it may hold a password, which a command line would show
+            _serve_as_worker(server, as_worker)
+        elif is_supervisor:
+            # The store's URL may hold a password, which a worker's command line would show.
+            os.environ["ENVOI_STORE"] = store or ""
+            arguments = ["serve", target, *overrides.as_arguments()]
+            watched = _folder_of(target) if reload else None
             with (
                 contextlib.closing(bind(host, port, grpc_port)) as ports,
                 _serving_workers_metrics(host, metrics_port) as metrics,
             ):
-                _supervise(server, ports, workers, ["serve", target, *options], watched, metrics)
+                _supervise(server, ports, workers, arguments, watched, metrics)
+        else:
+            with _serving_own_metrics(host, metrics_port):
+                server.run(host=host, port=port, grpc_port=grpc_port)
+            exit_soon(server)
     except OSError as error:
         fail(error.strerror or str(error))
     except (StoreError, ImportError, ValueError) as error:
         fail(str(error))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Overrides:
+    """The options that change a Server's own settings."""
+
+    store: str | None
+    files: str | None
+    role: str | None
+    public_url: str | None
+    allow_webhooks_to: tuple[str, ...]
+    allow_files_from: tuple[str, ...]
+    debug: bool
+    console: bool
+
+    def apply_to(self, server: Server) -> None:
+        lifecycle = server._lifecycle
+        if self.store or server._store_is_default:
+            lifecycle.use_store(store_for(self.store or DEFAULT_STORE))
+        for entry in self.allow_webhooks_to:
+            lifecycle.settings.webhook_targets.allow(entry)
+        _set_up_files(server, self.files, self.allow_files_from)
+        if self.public_url:
+            server._app.addresses.set_public_url(self.public_url)
+        if self.debug:
+            server._app.dispatcher.debug = True
+        if self.role:
+            lifecycle.settings = dataclasses.replace(lifecycle.settings, role=self.role)
+        if self.console:
+            add_console(server)
+
+    def as_arguments(self) -> list[str]:
+        """Return them for a worker's command line, but for the store."""
+        named = {"role": self.role, "public-url": self.public_url, "files": self.files}
+        arguments = [f"--{name}={value}" for name, value in named.items() if value]
+        arguments += [f"--allow-webhooks-to={entry}" for entry in self.allow_webhooks_to]
+        arguments += [f"--allow-files-from={entry}" for entry in self.allow_files_from]
+        if self.debug:
+            arguments.append("--debug")
+        if self.console:
+            arguments.append("--console")
+        return arguments
+
+
+def _folder_of(target: str) -> Path:
+    """Return the folder of `FILE.py:NAME` or, for a module's name, the current one."""
+    file = Path(target.partition(".py:")[0].removesuffix(".py") + ".py")
+    return file.parent if file.is_file() else Path()
+
+
+def _serve_as_worker(server: Server, descriptors: tuple[int, int, int, int]) -> None:
+    lifeline, http, grpc, metrics_line = (_inherited(descriptor) for descriptor in descriptors)
+    _report_metrics_over(metrics_line)
+    run_until_signalled(server, Ports(http, grpc), lifeline)
+    exit_soon(server)
 
 
 def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -> None:
@@ -151,6 +195,7 @@ def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -
     elif settings.blobs is None and (database := sqlite_file_of(lifecycle.store)):
         settings = settings.kept_in(folder_beside(database))
         settings = dataclasses.replace(settings, is_made_on_demand=True)
+    # With a list of its own, `read_file` no longer shares that of the webhooks.
     if allowed and settings.targets is lifecycle.settings.webhook_targets:
         settings = dataclasses.replace(settings, targets=Targets((), "allow_files_from"))
     for entry in allowed:
@@ -165,19 +210,19 @@ def _serving_own_metrics(host: str, port: int | None) -> Iterator[None]:
         return
     from . import metrics  # It needs an extra, and loading OpenTelemetry's SDK turns measuring on.
 
-    with metrics.serving(metrics.of_this_process(), host, port):
+    with metrics.serve_metrics(metrics.start_measuring(), host, port):
         yield
 
 
 @contextlib.contextmanager
-def _serving_workers_metrics(host: str, port: int | None) -> Iterator["Workers | None"]:
+def _serving_workers_metrics(host: str, port: int | None) -> Iterator["WorkerMetrics | None"]:
     if port is None:
         yield None
         return
     from . import metrics
 
-    workers = metrics.Workers()
-    with metrics.serving(workers.registry, host, port):
+    workers = metrics.WorkerMetrics()
+    with metrics.serve_metrics(workers.registry, host, port):
         yield workers
 
 
@@ -185,23 +230,29 @@ def _report_metrics_over(line: socket.socket | None) -> None:
     if line is not None:
         from . import metrics
 
-        metrics.answer_supervisor(metrics.of_this_process(), line)
+        metrics.report_to_supervisor(metrics.start_measuring(), line)
 
 
 def _inherited(descriptor: int) -> socket.socket | None:
     if not descriptor:
         return None
     sock = socket.socket(fileno=descriptor)
-    sock.set_inheritable(False)  # or a handler's subprocess would keep the port open
+    sock.set_inheritable(False)  # Otherwise a handler's subprocess would keep the port open.
     return sock
 
 
 def _supervise(
-    server: Server, ports: Ports, workers: int, arguments: list[str], watched: Path | None, metrics: "Workers | None"
+    server: Server,
+    ports: Ports,
+    workers: int,
+    arguments: list[str],
+    watched: Path | None,
+    metrics: "WorkerMetrics | None",
 ) -> None:
     set_up_logging()
     announcement = functools.partial(announce, server, server._url_on(ports), workers)
     settings = server._lifecycle.settings
-    patience = settings.grace_period + STOP_SECONDS + settings.cleanup_timeout
-    if not asyncio.run(Supervisor(arguments, ports, watched, patience, metrics).run(workers, announcement)):
+    stop_timeout = settings.grace_period + STOP_SECONDS + settings.cleanup_timeout
+    supervisor = Supervisor(arguments, ports, watched, stop_timeout, metrics)
+    if not asyncio.run(supervisor.run(workers, announcement)):
         raise SystemExit(1)

@@ -1,8 +1,12 @@
-"""Several processes on one listening socket, kept alive by the one that started them."""
+"""`--workers` and `--reload`: several processes on one listening socket, kept alive by the one that started them.
+
+Each worker has a *lifeline*, which is one end of a socket pair. It sends a byte there once it serves, and stops
+gracefully when the supervisor's end closes. So workers also stop if the supervisor is killed, and a Ctrl-C that reaches
+them all is not taken for a second one.
+"""
 
 import asyncio
 import contextlib
-import os
 import socket
 import sys
 from collections.abc import Callable
@@ -10,27 +14,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._logs import logger
-from .._server.lifecycle import on_stop_signal
 from .._server.ports import Ports
+from .._server.signals import on_stop_signal
 
 if TYPE_CHECKING:
-    from .metrics import Workers
+    from .metrics import WorkerMetrics
 
 _RESTART_SECONDS = 0.5
+_RELOAD_DEBOUNCE_MILLISECONDS = 250
+_FOLDERS_OF_DEPENDENCIES = ("venv", "node_modules")
 
 
 class Supervisor:
-    """Each worker has a lifeline: it sends a byte once it serves, and stops gracefully when our end closes.
+    """Starts workers, replaces those that die, and stops them all on a signal.
 
-    So workers also stop if this process is killed, and a Ctrl-C that reaches them all is not taken for a second one.
+    Args:
+        arguments: The command line of a worker.
+        ports: The sockets that the workers inherit.
+        watched: The folder in which a changed Python file restarts the workers, if any.
+        stop_timeout: How long a worker may take to stop. One whose event loop is blocked never hears the request.
+        metrics: Collects the workers' metrics, if any are served.
     """
 
     def __init__(
-        self, arguments: list[str], ports: Ports, watched: Path | None, patience: float, metrics: "Workers | None"
+        self,
+        arguments: list[str],
+        ports: Ports,
+        watched: Path | None,
+        stop_timeout: float,
+        metrics: "WorkerMetrics | None",
     ) -> None:
-        """`patience` is how long a worker may take to stop. One whose event loop is blocked never hears the request."""
         self._metrics = metrics
-        self._patience = patience
+        self._stop_timeout = stop_timeout
         self._watched = watched
         self._changed = asyncio.Event()
         self._arguments = arguments
@@ -40,16 +55,16 @@ class Supervisor:
         self._failed = False
 
     async def run(self, count: int, on_ready: Callable[[], None]) -> bool:
-        """False if a worker could not start."""
+        """Keep `count` workers running until a stop signal. Return False if one could not start."""
         with on_stop_signal(self._stop, share=False):
             watching = asyncio.ensure_future(self._watch())
-            # One first, so that a store which cannot be opened is reported once.
+            # One starts first, so that a store which cannot be opened is reported once.
             workers = [await self._launch()]
             workers += await asyncio.gather(*(self._launch() for _ in range(count - 1)))
             if not self._stopping.is_set():
                 on_ready()
             await asyncio.gather(*workers)
-            watching.cancel()
+            await watching
         return not self._failed
 
     def _stop(self) -> None:
@@ -59,16 +74,27 @@ class Supervisor:
         self._dismiss_workers()
 
     async def _watch(self) -> None:
-        before = None
-        while self._watched is not None:
-            now = await asyncio.to_thread(_sources, self._watched)
-            if before not in (None, now):
+        """Restart the workers whenever a source file has changed."""
+        if self._watched is None:
+            return
+        import watchfiles
+
+        folder = self._watched.resolve()
+        changes = watchfiles.awatch(
+            folder,
+            watch_filter=lambda _, path: _is_source_file(Path(path).relative_to(folder)),
+            debounce=_RELOAD_DEBOUNCE_MILLISECONDS,
+            stop_event=self._stopping,
+            ignore_permission_denied=True,
+        )
+        try:
+            async for _ in changes:
                 logger.info("A file has changed. Reloading.")
                 self._changed.set()
                 self._changed = asyncio.Event()
                 self._dismiss_workers()
-            before = now
-            await asyncio.sleep(0.25)
+        except OSError as error:
+            logger.error("Changes in %s cannot be watched, so nothing is reloaded: %s", folder, error)
 
     def _dismiss_workers(self) -> None:
         for lifeline, dismissed in self._lifelines.items():
@@ -77,13 +103,14 @@ class Supervisor:
                 lifeline.shutdown(socket.SHUT_WR)
 
     async def _launch(self) -> asyncio.Task[None]:
+        """Start keeping one worker alive, and return the task that does so once the worker is ready or has failed."""
         ready = asyncio.Event()
-        keeper = asyncio.ensure_future(self._keep_alive(ready))
+        keeper = asyncio.ensure_future(self._keep_worker_alive(ready))
         keeper.add_done_callback(lambda _: ready.set())
         await ready.wait()
         return keeper
 
-    async def _keep_alive(self, ready: asyncio.Event) -> None:
+    async def _keep_worker_alive(self, ready: asyncio.Event) -> None:
         while not self._stopping.is_set():
             changed = self._changed
             code = await self._run_worker(ready)
@@ -91,7 +118,7 @@ class Supervisor:
                 return
             # A change can end the first worker before it is ready, and that is no failure to start.
             if self._watched is not None and (ready.is_set() or changed.is_set()):
-                await changed.wait()  # code that fails to start will not do better until it is edited
+                await changed.wait()  # Code that fails to start will not do better until it is edited.
                 continue
             if not ready.is_set():
                 self._failed = True
@@ -101,10 +128,12 @@ class Supervisor:
             await asyncio.sleep(_RESTART_SECONDS)
 
     async def _run_worker(self, ready: asyncio.Event) -> int:
+        """Run one worker process to its end, and return its exit code."""
         ours, theirs = socket.socketpair()
         with ours:
             dismissed = self._lifelines[ours] = asyncio.Event()
             with theirs, self._metrics_line() as metrics:
+                # A worker takes 0 for a socket that is not there.
                 descriptors = [0 if sock is None else sock.fileno() for sock in (theirs, *self._ports, metrics)]
                 command = sys.executable, "-P", "-m", "envoi", *self._arguments, "--as-worker", *map(str, descriptors)
                 process = await asyncio.create_subprocess_exec(*command, pass_fds=[*filter(None, descriptors)])
@@ -119,7 +148,7 @@ class Supervisor:
         return code
 
     def _metrics_line(self) -> contextlib.AbstractContextManager[socket.socket | None]:
-        """The end that a worker gets, if there are metrics to collect."""
+        """Return the socket over which a worker reports its metrics, if there are any to collect."""
         if self._metrics is None:
             return contextlib.nullcontext()
         ours, theirs = socket.socketpair()
@@ -128,17 +157,15 @@ class Supervisor:
 
     async def _kill_if_stuck(self, process: asyncio.subprocess.Process, dismissed: asyncio.Event) -> None:
         await dismissed.wait()
-        await asyncio.sleep(self._patience)
+        await asyncio.sleep(self._stop_timeout)
         logger.error("Worker %d will not stop, so it is killed", process.pid)
         with contextlib.suppress(ProcessLookupError):
             process.kill()
 
 
-def _sources(folder: Path) -> dict[str, int]:
-    found = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name.isidentifier() and name not in ("venv", "node_modules")]
-        for path in (Path(parent, name) for name in names if name.endswith(".py")):
-            with contextlib.suppress(OSError):
-                found[str(path)] = path.stat().st_mtime_ns
-    return found
+def _is_source_file(path: Path) -> bool:
+    """Whether a path below the watched folder is Python that the agent could import, and not a dependency's."""
+    folders = path.parent.parts
+    return path.suffix == ".py" and all(
+        name.isidentifier() and name not in _FOLDERS_OF_DEPENDENCIES for name in folders
+    )

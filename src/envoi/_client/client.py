@@ -1,7 +1,8 @@
-"""The client."""
+"""`Client`: the public calls. `_client/__init__.py` describes the way that each of them goes."""
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from datetime import datetime
@@ -16,33 +17,43 @@ from .._auth.keys import Key
 from .._auth.signing import verify_with
 from .._engine import idempotency
 from .._files.sources import source_of
-from .._protocol import requests as r
-from .._protocol.cards import AgentCard
+from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.content import Part
 from .._protocol.errors import TaskNotCancelableError
 from .._protocol.files import FileSource, Progress
-from .._protocol.protojson import Model, validated
+from .._protocol.protojson import Model
+from .._protocol.requests import (
+    CancelTaskRequest,
+    DeleteTaskPushNotificationConfigRequest,
+    GetExtendedAgentCardRequest,
+    GetTaskPushNotificationConfigRequest,
+    GetTaskRequest,
+    ListTaskPushNotificationConfigsRequest,
+    ListTasksRequest,
+    SendMessageRequest,
+    TaskPushNotificationConfig,
+)
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
 from .._server.server import Server
 from .._server.tls import TLS
 from .._wire import operations as op
-from .._wire.webhook import derived_id
-from .attempt import Attempt
-from .choosing import Preferences
 from .connection import Connection, new_http_client
-from .content import Draft, Sendable, draft_of
-from .credentials import CardAuth, Token
+from .credentials import CardAuth, Token, split_auth
 from .discovery import Discovery, locate
-from .files import Files
-from .following import Following, Listener
-from .gate import Gate, Interceptor
+from .files.manager import FileManager
+from .follower import Follower, Listener
 from .inprocess import InProcessTransport
-from .options import CallOptions, FollowOptions, SendOptions, listed, merged
+from .interceptors import Interceptor, Interceptors
+from .interfaces import Preferences
+from .invocation import Invocation
+from .messages import OutgoingMessage, Sendable, build_message, send_request, take_idempotency_key, webhook_config
+from .options import CallOptions, FollowOptions, SendOptions, as_list, merge_options
 from .origins import Trust
 from .reply import Reply, Update
-from .retrying import retrying
-from .routing import Means, Router
+from .retries import with_retries
+from .router import Router
+from .session import Session
 
 if TYPE_CHECKING:
     from .conversation import Conversation
@@ -51,33 +62,60 @@ Target = str | os.PathLike[str] | AgentCard | dict[str, Any] | Agent | Server
 
 
 class Client:
-    """Calls one agent. Use it with `async with`, or call `close`. Durations are in seconds.
+    """Calls one agent, in any version of A2A and on any binding. Use it with `async with`, or call `close`.
 
-    Args:
-        agent: A host, a base URL or a card's URL; a card or its file; or an Agent or Server in this process.
+    It finds the agent's card by itself, and follows each task to its outcome: it polls, retries, and resumes a stream
+    that is cut. Durations are in seconds.
+
+    Example:
+        ```python
+        import asyncio
+
+        import envoi
+
+
+        async def main():
+            shout = envoi.agent(lambda ctx: ctx.text.upper())
+            async with envoi.Client(shout) as client:  # Or the URL of any agent.
+                reply = await client.send("hello")
+                print(reply.text)  # prints: HELLO
+
+
+        asyncio.run(main())
+        ```
+
+    Args: Finding the agent
+        agent: A host, a base URL or a card's URL; a card or its file; or an Agent or a Server in this process.
         card_path: Where the card is, below the base URL. By default the usual places are tried.
-        endpoint: Call this address instead of the card's.
-        stream_suffix: Added to the JSON-RPC path for streaming calls, as some gateways want.
-        version: "1.0", "0.3" or "0.1", or several in order of preference. By default, the newest on offer.
-        binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default, the card's order.
-        tls: Whom to trust, and a client certificate.
-        api_key: It is put where the card asks for it.
-        token: A bearer token, a function that gives one, or `envoi.auth.ClientCredentials`.
-        auth: In place of those two, something that adds credentials to each request, on every binding.
+        endpoint: An address to call instead of the card's. A bare `host:port` is one for gRPC.
+        stream_suffix: What streaming calls add to the JSON-RPC path, as some gateways want.
+        version: "1.0", "0.3" or "0.1", or several in order of preference. By default it is the newest on offer.
+        binding: "JSONRPC", "HTTP+JSON" or "GRPC", or several in order of preference. By default the card's order
+            counts.
+
+    Args: Credentials
+        api_key: An API key. It is put where the card asks for it.
+        token: A bearer token, a plain or async function that gives one, or `envoi.auth.ClientCredentials`.
+        auth: In place of those two, an httpx2 auth. It is applied on every binding.
+        tls: The authorities to trust, and a client certificate.
         card_keys: Public keys, as PEM or JWKs. The card must be signed by one of them.
-        allow_credentials_to: Origins that get `headers` and `auth` besides the one that you named, or "*".
+        allow_credentials_to: The origins that get credentials and `headers` besides the one that you named, or "*".
+
+    Args: Hooks and limits
         http_client: Your own httpx2 client, for proxies and the like. It is left open.
-        interceptors: Functions, plain or async, that are given each request as a Call and may change it.
-        listeners: Functions, plain or async, that are given an Update for each event that arrives.
+        interceptors: Plain or async functions that are given each request as a `Call`, and may change it.
+        listeners: Plain or async functions that are given an `Update` for each event that arrives.
         max_reply_bytes: The largest answer, or event of a stream, that is read.
 
-    The rest can also be given to a call:
-        headers, metadata, extensions: Sent with each request. A call's add to the client's.
+    Args: Defaults for each call
+        headers: Headers for each request. A call's own add to them.
+        metadata: Metadata for each request that has a field for it. A call's own adds to it.
+        extensions: The URIs of the extensions to ask for. A call's own add to them.
         accepted_output_modes: The media types that you can take.
-        timeout: How long a whole call may take, a stream or polling included, or None for no limit.
+        timeout: How long a whole call may take, with its stream, polls and retries, or None for no limit.
         connect_timeout: How long connecting may take.
         retries: How often a request that is safe to repeat is sent again. With 0, nothing is resumed either.
-        resume_timeout: How long an agent may be unreachable while its task is followed.
+        resume_timeout: How long the agent may be unreachable while its task is followed.
         poll_interval: The pause between polls. By default it grows from 0.05 to 2 while nothing changes.
     """
 
@@ -121,42 +159,48 @@ class Client:
             resume_timeout=resume_timeout,
             poll_interval=poll_interval,
         )
-        self._defaults = merged({}, defaults, SendOptions)
+        self._defaults = merge_options({}, defaults, SendOptions)
         self._preferences = Preferences.of(version, binding)
-        self._card_path, self._endpoint, self._listeners = card_path, endpoint, list(listeners)
+        self._card_path = card_path
+        self._endpoint = endpoint
+        self._listeners = list(listeners)
+        self._router: Router | None = None
+        self._card_fetched: asyncio.Event | None = None  # It is there while a call fetches the card.
+
         self._own_server = Server(agent, public_extended_card=True) if isinstance(agent, Agent) else None
-        self._server = server = agent if isinstance(agent, Server) else self._own_server
-        found = f"http://localhost{server._app.base_path}" if server else locate(agent)
+        self._server = agent if isinstance(agent, Server) else self._own_server
+        found = f"http://localhost{self._server._app.base_path}" if self._server else locate(agent)
         url = found if isinstance(found, str) else ""
         self._card = found if isinstance(found, AgentCard) else None
-        self._fetching: asyncio.Event | None = None
-        self._router: Router | None = None
-
-        trust = Trust(listed(allow_credentials_to))
-        for named in [url, endpoint or "", *(each.url for each in (self._card or AgentCard()).supported_interfaces)]:
-            trust.add(named)
-        if api_key is not None or token is not None:
-            if auth is not None:
-                raise ValueError("Give either auth, or api_key and token")
-            auth = CardAuth(api_key, token, trust)
         self._card_keys = None if card_keys is None else keys.all_imported(card_keys)
         if self._card is not None and self._card_keys is not None:
             verify_with(self._card, self._card_keys)
-        if url and (given := httpx2.URL(url)).userinfo:
-            auth, url = auth or httpx2.BasicAuth(given.username, given.password), str(given.copy_with(userinfo=b""))
+
+        trust = Trust(as_list(allow_credentials_to))
+        trust.add(url)
+        trust.add(endpoint or "")
+        # A card that the user has given counts as naming its addresses. One that is fetched does not.
+        for interface in self._card.supported_interfaces if self._card else ():
+            trust.add(interface.url)
+        url, auth = split_auth(url, api_key, token, auth, trust)
+
         if not isinstance(tls, TLS | None):
             raise TypeError(f"tls must be an envoi.TLS, not {tls!r}")
         if tls is not None and http_client is not None and binding not in (op.GRPC, [op.GRPC]):
             raise ValueError("tls does not apply to your own http_client. Give that a `verify` instead.")
-        self._owns_http = http_client is None or server is not None
-        if server is not None:
-            http_client = httpx2.AsyncClient(transport=InProcessTransport(server), trust_env=False)
+        self._owns_http = http_client is None or self._server is not None
+        if self._server is not None:
+            http_client = httpx2.AsyncClient(transport=InProcessTransport(self._server), trust_env=False)
         connection = Connection(http_client or new_http_client(tls), auth, max_reply_bytes)
-        suffix = stream_suffix.strip("/") and "/" + stream_suffix.strip("/")
-        self._means = Means(
-            connection, Gate(interceptors, has_auth=connection.auth is not None), trust, tls, suffix, url
+        self._session = Session(
+            connection=connection,
+            interceptors=Interceptors(interceptors, has_auth=connection.auth is not None),
+            trust=trust,
+            tls=tls,
+            stream_suffix=f"/{stream_suffix.strip('/')}".rstrip("/"),
+            agent_url=url,
         )
-        self._files = Files(self._means, server, self._routes)
+        self._files = FileManager(self._session, self._server, self._get_router)
 
     async def __aenter__(self) -> Self:
         # A lifespan's error is then raised here, and not hidden behind the first request's.
@@ -168,22 +212,32 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Close the connections. If the client was given an Agent, stop the server that it made for that."""
         if self._router is not None:
             await self._router.close()
         if self._owns_http:
-            await self._means.connection.http.aclose()
+            await self._session.connection.http.aclose()
         if self._own_server is not None:
             await self._own_server.stop()
 
     async def card(self, **options: Unpack[CallOptions]) -> AgentCard:
-        """The agent's card, which is fetched once."""
-        return await self._known_card(self._attempt(options))
+        """Return the agent's card, which is fetched once.
+
+        Args:
+            **options: See `CallOptions`.
+        """
+        return await self._get_card(self._invocation(options))
 
     async def extended_card(self, **options: Unpack[CallOptions]) -> AgentCard:
-        attempt = self._attempt(options)
-        card: AgentCard = await self._call(op.EXTENDED_CARD, r.GetExtendedAgentCardRequest(), attempt)
+        """Fetch the card that the agent shows to authenticated callers.
+
+        Args:
+            **options: See `CallOptions`.
+        """
+        invocation = self._invocation(options)
+        card: AgentCard = await self._call(op.EXTENDED_CARD, GetExtendedAgentCardRequest(), invocation)
         if self._card_keys is not None:
-            with attempt.translating(self._means.named_url):
+            with invocation.translating_errors(self._session.agent_url):
                 verify_with(card, self._card_keys)
         return card
 
@@ -195,47 +249,91 @@ class Client:
         wait: bool = True,
         **options: Unpack[SendOptions],
     ) -> Reply:
-        """Send text, data, Paths (files) and Parts, or one Message, and return the turn's outcome.
+        """Send a message, and return the outcome of its turn: an answer, a question or a failure.
 
-        `skill` picks one of the agent's, whose arguments are then the data. `task_id` answers a task that waits for
-        input. Without `wait`, the task is returned as soon as it exists. A file that does not fit is uploaded.
+        Args:
+            *content: Text, data such as a dict or a dataclass, paths of files and Parts, or one Message. A file that
+                does not fit into a request is uploaded.
+            task_id: The task whose question this message answers.
+            context_id: The conversation in which to start a new task.
+            wait: With False, return as soon as the task exists. Pass that reply to `wait` for the outcome.
+            **options: See `SendOptions`. With `skill`, the content is that skill's arguments.
+
+        Returns:
+            The reply, also for a task that has failed. Look at its `state`, or call `raise_for_state`.
+
+        Raises:
+            A2AError: The call has failed. Its details have the `taskId`, if there is a task.
         """
-        following, request = await self._prepare(draft_of(content, task_id, context_id, options.get("skill")), options)
+        outgoing = build_message(content, task_id, context_id, options.get("skill"))
+        follower, request = await self._prepare_send(outgoing, options)
         assert request.configuration is not None
-        request.configuration.return_immediately = not wait or not following.until <= ENDS_TURN
-        return await following.outcome(following.sent(request, wait=wait))
+        # A blocking send returns only when the turn ends, which is too late for any other state in `until`.
+        request.configuration.return_immediately = not wait or not follower.until <= ENDS_TURN
+        return await follower.outcome(follower.send(request, wait=wait))
 
     async def stream(
         self, *content: Sendable, task_id: str = "", context_id: str = "", **options: Unpack[SendOptions]
     ) -> AsyncGenerator[Update, None]:
-        """As `send`, but yield each event until the turn ends. A stream that is cut goes on where it was."""
-        following, request = await self._prepare(draft_of(content, task_id, context_id, options.get("skill")), options)
-        async with contextlib.aclosing(following.updates(following.streamed(request))) as updates:
+        """Send a message, and yield each event until its turn ends. A stream that is cut goes on where it was.
+
+        Args:
+            *content: Text, data such as a dict or a dataclass, paths of files and Parts, or one Message. A file that
+                does not fit into a request is uploaded.
+            task_id: The task whose question this message answers.
+            context_id: The conversation in which to start a new task.
+            **options: See `SendOptions`.
+        """
+        outgoing = build_message(content, task_id, context_id, options.get("skill"))
+        follower, request = await self._prepare_send(outgoing, options)
+        async with contextlib.aclosing(follower.updates(follower.stream(request))) as updates:
             async for update in updates:
                 yield update
 
     async def subscribe(self, task_id: str, **options: Unpack[FollowOptions]) -> AsyncGenerator[Update, None]:
-        """Yield the task as it stands and then every event, through all its turns, until it has ended."""
-        attempt = self._attempt(options, FollowOptions)
-        following = await self._following(attempt, Reply(), _until(attempt, TERMINAL))
-        async with contextlib.aclosing(following.updates(following.subscribed(task_id))) as updates:
+        """Yield a task as it stands and then every event, through all its turns, until it has ended.
+
+        Args:
+            task_id: The task.
+            **options: See `FollowOptions`.
+
+        Raises:
+            UnsupportedOperationError: The task has ended already. Use `wait` if that may be so.
+        """
+        invocation = self._invocation(options, FollowOptions)
+        follower = await self._follower(invocation, Reply(), _until(invocation, TERMINAL))
+        async with contextlib.aclosing(follower.updates(follower.subscribe(task_id))) as updates:
             async for update in updates:
                 yield update
 
     async def wait(self, task: str | Task | Reply, **options: Unpack[FollowOptions]) -> Reply:
-        """Poll until a task has ended or needs input. Pass the Reply of a `send` to get only that turn's output."""
-        attempt = self._attempt(options, FollowOptions)
-        until = _until(attempt, ENDS_TURN)
+        """Poll until a task has ended or needs input, and return its reply.
+
+        Args:
+            task: Its id, the task, or the reply of a `send`. With a reply, the result has only that turn's output.
+            **options: See `FollowOptions`.
+        """
+        invocation = self._invocation(options, FollowOptions)
+        until = _until(invocation, ENDS_TURN)
         reply = Reply(closes_at=until)
         if isinstance(task, Reply):
             if task.task is None:
                 return task
-            reply, task = Reply(task._before, task._stale, until), task.task
-        following = await self._following(attempt, reply, until)
-        return await following.outcome(following.awaited(task if isinstance(task, str) else task.id))
+            reply = Reply(task._before, task._old_question, until)
+            task = task.task
+        follower = await self._follower(invocation, reply, until)
+        task_id = task if isinstance(task, str) else task.id
+        return await follower.outcome(follower.wait(task_id))
 
     def conversation(self, context_id: str = "", task_id: str = "") -> "Conversation":
-        """The same `send` and `stream`, with the ids carried from turn to turn. It takes what `save` gave."""
+        """Begin a conversation, whose `send` and `stream` carry the ids from turn to turn.
+
+        To go on with one in any process, pass what its `save` has returned as keyword arguments.
+
+        Args:
+            context_id: The context to go on in. By default the agent makes a new one.
+            task_id: The task that may be waiting for an answer.
+        """
         from .conversation import Conversation
 
         return Conversation(self, context_id, task_id)
@@ -253,11 +351,14 @@ class Client:
 
         Args:
             source: A path, bytes, an open file, or an async or plain iterator of bytes.
-            name, media_type: By default the path's name, and a guess from the name.
+            name: The file's name. By default it is the path's.
+            media_type: The file's type. By default it is guessed from the name.
             progress: A function of the bytes sent so far, and of their total or None.
+            **options: See `CallOptions`.
         """
         described = source_of(source, name, media_type)
-        return await (await self._files.uploads(self._attempt(options))).part_for(described, progress=progress)
+        uploads = await self._files.uploads(self._invocation(options))
+        return await uploads.part_for(described, progress=progress)
 
     async def download(
         self,
@@ -268,29 +369,55 @@ class Client:
         progress: Progress | None = None,
         **options: Unpack[CallOptions],
     ) -> Path:
-        """Write a file part to `path` as `Part.save` does, fetching it if it is a URL, and return where it went.
+        """Write a file part to disk, fetching it if it is a URL, and return where it went.
 
-        Credentials go only to the agent's own origin. `progress` is as for `upload`.
+        The file appears under its name only when it is whole. Credentials go only to the agent's own origin.
+
+        Args:
+            part: A file part, such as one of `reply.files`.
+            path: A file's path or a folder, as for `Part.save`.
+            overwrite: Replace a file that is at `path`, instead of raising FileExistsError.
+            progress: A function of the bytes received so far, and of their total or None.
+            **options: See `CallOptions`.
         """
-        return await self._files.download(part, path, overwrite, progress, self._attempt(options))
+        return await self._files.download(part, path, overwrite, progress, self._invocation(options))
 
     async def get_task(
         self, task_id: str, *, history_length: int | None = None, **options: Unpack[CallOptions]
     ) -> Task:
-        request = r.GetTaskRequest(id=task_id, history_length=history_length)
-        task: Task = await self._call(op.GET, request, self._attempt(options))
+        """Fetch a task as it stands.
+
+        Args:
+            task_id: The task.
+            history_length: How many of its most recent messages to get. By default it is all of them.
+            **options: See `CallOptions`.
+
+        Raises:
+            TaskNotFoundError: The task does not exist, has expired, or is another caller's.
+        """
+        request = GetTaskRequest(id=task_id, history_length=history_length)
+        task: Task = await self._call(op.GET, request, self._invocation(options))
         return task
 
     async def cancel_task(self, task_id: str, **options: Unpack[CallOptions]) -> Task:
-        attempt = self._attempt(options)
+        """Cancel a task, and return it.
+
+        Args:
+            task_id: The task.
+            **options: See `CallOptions`.
+
+        Raises:
+            TaskNotCancelableError: The task has ended already.
+        """
+        invocation = self._invocation(options)
+        request = CancelTaskRequest(id=task_id, metadata=invocation.metadata)
         try:
-            task: Task = await self._call(
-                op.CANCEL, r.CancelTaskRequest(id=task_id, metadata=attempt.metadata), attempt
-            )
+            task: Task = await self._call(op.CANCEL, request, invocation)
         except TaskNotCancelableError:
-            if not attempt.retried:  # else an earlier try may have got through
+            if not invocation.was_retried:
                 raise
-            task = await self._call(op.GET, r.GetTaskRequest(id=task_id), attempt)
+            # An earlier try may have got through, and only its answer have been lost.
+            task = await self._call(op.GET, GetTaskRequest(id=task_id), invocation)
             if task.status.state is not TaskState.CANCELED:
                 raise
         return task
@@ -306,8 +433,18 @@ class Client:
         page_size: int | None = None,
         **options: Unpack[CallOptions],
     ) -> AsyncGenerator[Task, None]:
-        """Yield every matching task, the most recently updated first, fetching pages as needed."""
-        request = r.ListTasksRequest(
+        """Yield your matching tasks, the most recently updated first, fetching pages as needed. It needs A2A 1.0.
+
+        Args:
+            context_id: Only the tasks of this conversation.
+            state: Only the tasks in this state.
+            updated_after: Only the tasks whose status is from this time on.
+            include_artifacts: Get each task's output too.
+            history_length: How many of each task's most recent messages to get.
+            page_size: How many tasks to fetch at a time, up to 100.
+            **options: See `CallOptions`.
+        """
+        request = ListTasksRequest(
             context_id=context_id,
             status=state or TaskState.UNSPECIFIED,
             status_timestamp_after=updated_after,
@@ -320,125 +457,154 @@ class Client:
                 yield task
 
     async def create_webhook(
-        self, task_id: str, webhook: str | r.TaskPushNotificationConfig, **options: Unpack[CallOptions]
-    ) -> r.TaskPushNotificationConfig:
-        """Have the task's later events posted to a URL. A config also gives a token, credentials or an id."""
-        config = _config(webhook)
+        self, task_id: str, webhook: str | TaskPushNotificationConfig, **options: Unpack[CallOptions]
+    ) -> TaskPushNotificationConfig:
+        """Have a task's later events posted to a URL, and return the config as the agent has stored it.
+
+        Args:
+            task_id: The task.
+            webhook: The URL, or a config that also has a token, credentials or an id.
+            **options: See `CallOptions`.
+        """
+        config = webhook_config(webhook)
         config.task_id = task_id
-        created: r.TaskPushNotificationConfig = await self._call(op.CREATE_WEBHOOK, config, self._attempt(options))
+        created: TaskPushNotificationConfig = await self._call(op.CREATE_WEBHOOK, config, self._invocation(options))
         return created
 
     async def get_webhook(
         self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]
-    ) -> r.TaskPushNotificationConfig:
-        request = r.GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        config: r.TaskPushNotificationConfig = await self._call(op.GET_WEBHOOK, request, self._attempt(options))
+    ) -> TaskPushNotificationConfig:
+        """Fetch one of a task's webhook configs.
+
+        Args:
+            task_id: The task.
+            webhook_id: The `id` of the config.
+            **options: See `CallOptions`.
+        """
+        request = GetTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        config: TaskPushNotificationConfig = await self._call(op.GET_WEBHOOK, request, self._invocation(options))
         return config
 
-    async def list_webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[r.TaskPushNotificationConfig]:
-        pages = self._pages(op.LIST_WEBHOOKS, r.ListTaskPushNotificationConfigsRequest(task_id=task_id), options)
+    async def list_webhooks(self, task_id: str, **options: Unpack[CallOptions]) -> list[TaskPushNotificationConfig]:
+        """Fetch all of a task's webhook configs.
+
+        Args:
+            task_id: The task.
+            **options: See `CallOptions`.
+        """
+        pages = self._pages(op.LIST_WEBHOOKS, ListTaskPushNotificationConfigsRequest(task_id=task_id), options)
         return [config async for page in pages for config in page.configs]
 
     async def delete_webhook(self, task_id: str, webhook_id: str, **options: Unpack[CallOptions]) -> None:
-        request = r.DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
-        await self._call(op.DELETE_WEBHOOK, request, self._attempt(options))
+        """Stop posting a task's events to a webhook.
 
-    def _attempt(self, options: Mapping[str, Any], allowed: type = CallOptions) -> Attempt:
-        return Attempt(merged(self._defaults, options, allowed) if options else self._defaults)
+        Args:
+            task_id: The task.
+            webhook_id: The `id` of the config.
+            **options: See `CallOptions`.
+        """
+        request = DeleteTaskPushNotificationConfigRequest(task_id=task_id, id=webhook_id)
+        await self._call(op.DELETE_WEBHOOK, request, self._invocation(options))
 
-    async def _known_card(self, attempt: Attempt) -> AgentCard:
-        means = self._means
-        if self._fetching is not None:  # if that fails, each caller tries for itself
-            with attempt.translating(means.named_url):
-                async with asyncio.timeout_at(attempt.deadline):
-                    await self._fetching.wait()
+    def _invocation(self, options: Mapping[str, Any], allowed: type = CallOptions) -> Invocation:
+        return Invocation(merge_options(self._defaults, options, allowed) if options else self._defaults)
+
+    async def _get_card(self, invocation: Invocation) -> AgentCard:
+        """Return the card. Calls that need it together wait for one fetch, and if that fails, each tries for itself."""
+        url = self._session.agent_url
+        if self._card_fetched is not None:
+            with invocation.translating_errors(url):
+                async with asyncio.timeout_at(invocation.deadline):
+                    await self._card_fetched.wait()
         if self._card is None:
-            discovery = Discovery(
-                means.connection, means.gate, means.trust, self._preferences.versions[0], self._card_keys
-            )
-            self._fetching = over = asyncio.Event()
+            discovery = Discovery(self._session, self._preferences.versions[0], self._card_keys)
+            fetch = functools.partial(discovery.fetch, url, self._card_path, invocation)
+            self._card_fetched = fetched = asyncio.Event()
             try:
-                self._card = await retrying(
-                    lambda: discovery.fetch(means.named_url, self._card_path, attempt), attempt, is_send=False
-                )
+                self._card = await with_retries(fetch, invocation, is_send=False)
             finally:
-                self._fetching = None
-                over.set()
+                self._card_fetched = None
+                fetched.set()
         return self._card
 
-    async def _routes(self, attempt: Attempt) -> Router:
+    async def _get_router(self, invocation: Invocation) -> Router:
         if self._router is None:
-            card, url = await self._known_card(attempt), self._means.named_url
-            with attempt.translating(url):
-                if self._server:  # the card's addresses may be those of a proxy in production
-                    chosen = self._preferences.choose(self._server._cards.http_interfaces(url))
-                elif self._endpoint:
-                    chosen = self._preferences.redirected(card.supported_interfaces, self._endpoint)
-                else:
-                    chosen = self._preferences.choose(card.supported_interfaces)
-            if isinstance(auth := self._means.connection.auth, CardAuth):
+            card = await self._get_card(invocation)
+            with invocation.translating_errors(self._session.agent_url):
+                interfaces = self._choose_interfaces(card)
+            if isinstance(auth := self._session.connection.auth, CardAuth):
                 auth.card = card
-            self._router = self._router or Router(card, chosen, self._means)
+            # Another call may have made one while this one waited for the card.
+            self._router = self._router or Router(card, interfaces, self._session)
         return self._router
 
-    async def _following(self, attempt: Attempt, reply: Reply, until: Collection[TaskState]) -> Following:
-        return Following(self._router or await self._routes(attempt), attempt, reply, until, self._listeners)
+    def _choose_interfaces(self, card: AgentCard) -> list[AgentInterface]:
+        if self._server:
+            # The addresses on the card may be those of a proxy in production.
+            return self._preferences.choose(self._server._cards.http_interfaces(self._session.agent_url))
+        if self._endpoint:
+            return self._preferences.choose_at(self._endpoint, card.supported_interfaces)
+        return self._preferences.choose(card.supported_interfaces)
 
-    async def _call(self, operation: op.Operation, request: Model, attempt: Attempt) -> Any:
-        return await (await self._routes(attempt)).call(operation, request, attempt)
+    async def _follower(self, invocation: Invocation, reply: Reply, until: Collection[TaskState]) -> Follower:
+        router = await self._get_router(invocation)
+        return Follower(router, invocation, reply, until, self._listeners)
+
+    async def _call(self, operation: op.Operation, request: Model, invocation: Invocation) -> Any:
+        router = await self._get_router(invocation)
+        return await router.call(operation, request, invocation)
 
     async def _pages(self, operation: op.Operation, request: Any, options: CallOptions) -> AsyncGenerator[Any, None]:
+        # The last page has an empty token. One that comes again would lead in circles.
         seen = {""}
         while True:
-            page = await self._call(operation, request, self._attempt(options))
+            page = await self._call(operation, request, self._invocation(options))
             yield page
-            if page.next_page_token in seen:  # also ends the pages of a server that goes in circles
+            if page.next_page_token in seen:
                 return
             seen.add(page.next_page_token)
             request.page_token = page.next_page_token
 
-    async def _prepare(
-        self, draft: Draft, given: SendOptions, *, first_try: bool = False
-    ) -> tuple[Following, r.SendMessageRequest]:
-        attempt, message = self._attempt(given, SendOptions), draft.message
-        options, until = attempt.options, _until(attempt, ENDS_TURN)
-        configuration = r.SendMessageConfiguration(
-            accepted_output_modes=listed(options.get("accepted_output_modes")),
-            history_length=options.get("history_length"),
-            task_push_notification_config=_config(webhook) if (webhook := options.get("webhook")) else None,
-        )
-        request = r.SendMessageRequest(message=message, configuration=configuration, metadata=attempt.metadata)
-        users_key = options.get("idempotency_key")
-        users_key = attempt.headers.pop("idempotency-key", None) if users_key is None else users_key
-        if users_key is not None and not users_key.strip():
-            raise ValueError("idempotency_key must not be empty")
-        router = self._router or await self._routes(attempt)
-        attempt.repeatable = idempotency.is_declared_on(router.card)
-        attempt.key = users_key or (
-            idempotency.RETRY_PREFIX + new_id() if attempt.repeatable and options["retries"] else ""
-        )
-        if draft.unread or any(part.raw for part in message.parts):
-            await (await self._files.uploads(attempt)).complete(draft, users_key)
+    async def _prepare_send(
+        self, outgoing: OutgoingMessage, options: SendOptions, *, first_try: bool = False
+    ) -> tuple[Follower, SendMessageRequest]:
+        """Do all that comes before a send.
+
+        `first_try` says that it is no repeat, although it has an idempotency key.
+        """
+        invocation = self._invocation(options, SendOptions)
+        message = outgoing.message
+        until = _until(invocation, ENDS_TURN)
+        request = send_request(message, invocation)
+        users_key = take_idempotency_key(invocation)
+        router = await self._get_router(invocation)
+        invocation.is_idempotent = idempotency.is_declared_on(router.card)
+        if users_key:
+            invocation.idempotency_key = users_key
+        elif invocation.is_idempotent and invocation.options["retries"]:
+            invocation.idempotency_key = idempotency.RETRY_PREFIX + new_id()
+        if outgoing.unread or any(part.raw for part in message.parts):
+            uploads = await self._files.uploads(invocation)
+            await uploads.complete(outgoing, users_key)
         reply = Reply(closes_at=until)
         if message.task_id:
-            # The protocol does not say which turn made an artifact, so note what is there already.
-            attempt.task_id = message.task_id
-            before: Task = await router.call(op.GET, r.GetTaskRequest(id=message.task_id), attempt)
+            # The protocol does not say which turn made an artifact, so we note what is there already.
+            invocation.task_id = message.task_id
+            before: Task = await router.call(op.GET, GetTaskRequest(id=message.task_id), invocation)
             message.context_id = message.context_id or before.context_id
-            # Otherwise only a repeat can succeed, whose output is there already. And a repeat may end where it began.
             if before.status.state.is_interrupted:
-                reply = Reply(before, None if users_key and not first_try else before.status, until)
+                # If this is a repeat, the question that the task shows may be its outcome.
+                may_be_repeat = users_key and not first_try
+                reply = Reply(before, None if may_be_repeat else before.status, until)
             else:
-                attempt.task_id = ""
-        return await self._following(attempt, reply, until), request
+                # Only a repeat, or a message for an inbox, can succeed. Then all of the task's output counts.
+                invocation.task_id = ""
+        return Follower(router, invocation, reply, until, self._listeners), request
 
 
-def _until(attempt: Attempt, default: frozenset[TaskState]) -> frozenset[TaskState]:
-    given = attempt.options.get("until")
-    return default if given is None else TERMINAL.union(map(TaskState, listed(given)))
-
-
-def _config(webhook: str | r.TaskPushNotificationConfig) -> r.TaskPushNotificationConfig:
-    config = r.TaskPushNotificationConfig(url=webhook) if isinstance(webhook, str) else validated(webhook, "webhook")
-    config.id = config.id or derived_id(config)  # before 1.0, each config without one would replace the last
-    return config
+def _until(invocation: Invocation, default: frozenset[TaskState]) -> frozenset[TaskState]:
+    """Return the states that end the call's wait."""
+    states = invocation.options.get("until")
+    if states is None:
+        return default
+    return TERMINAL.union(TaskState(state) for state in as_list(states))

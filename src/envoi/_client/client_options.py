@@ -9,8 +9,8 @@ from .._agents.context import Context
 from .._auth.keys import Key
 from .._server.tls import TLS
 from .credentials import Token
-from .following import Listener
-from .gate import Interceptor
+from .follower import Listener
+from .interceptors import Interceptor
 
 T = TypeVar("T")
 _FromContext = Callable[[Context], T | Awaitable[T]]
@@ -40,7 +40,7 @@ class _SharedOptions(TypedDict, total=False):
 
 
 class ClientOptions(_SharedOptions, total=False):
-    """The keyword arguments of `Client`, which describes them."""
+    """The keyword arguments of `Client`, for a wrapper of your own. `Client` describes each of them."""
 
     api_key: str | None
     token: Token | None
@@ -49,8 +49,11 @@ class ClientOptions(_SharedOptions, total=False):
 
 
 class RemoteOptions(_SharedOptions, total=False):
-    """What a `RemoteAgent` takes for its Client. The credentials may be functions of a handler's Context."""
+    """What a `RemoteAgent` takes for its client. `Client` describes the options that are not listed here."""
 
     api_key: str | _FromContext[str] | None
+    """An API key, or a plain or async function of the handler's Context that gives one."""
     token: Token | _FromContext[str] | None
+    """What a Client takes as its `token`, or such a function."""
     headers: Mapping[str, str] | _FromContext[Mapping[str, str]] | None
+    """Headers for each request, or such a function."""

@@ -12,77 +12,109 @@ import httpx2
 from .._protocol.cards import AgentCard
 from .._protocol.security import APIKeySecurityScheme, SecurityScheme
 from . import oauth
-from .oauth import ClientCredentials, Grant, Source
+from .oauth import AccessToken, ClientCredentials, TokenSource
 from .origins import Trust
 
 Token = str | Callable[[], Any] | ClientCredentials
 
 _Flow = AsyncGenerator[httpx2.Request, httpx2.Response]
-_USUAL_PLACE = APIKeySecurityScheme(location="header", name="X-API-Key")
+_DEFAULT_KEY_PLACE = APIKeySecurityScheme(location="header", name="X-API-Key")
 
 
 class CardAuth(httpx2.Auth):
+    """A client's `api_key` and `token` as an httpx2 auth. The client sets `card` once it has fetched that."""
+
     def __init__(self, api_key: str | Callable[[], Any] | None, token: Token | None, trust: Trust) -> None:
         if "" in (api_key, token):
             raise ValueError("api_key and token must not be empty. Is an environment variable unset?")
-        self.card: AgentCard | None = None  # once it is known
-        self._api_key, self._token, self._trust = api_key, token, trust
-        self._grants: dict[Source, Grant] = {}  # the card is fetched with one that may lack its scopes
+        self.card: AgentCard | None = None
+        self._api_key = api_key
+        self._token = token
+        self._trust = trust
+        # There may be two, because the card is fetched with a token that may lack the scopes which it then names.
+        self._access_tokens: dict[TokenSource, AccessToken] = {}
         self._renewing = asyncio.Lock()
 
     async def async_auth_flow(self, request: httpx2.Request) -> _Flow:
-        if key := await _current(self._api_key):
-            self._place_key(request, key)
-        if not isinstance(credentials := self._token, ClientCredentials):
-            if token := await _current(credentials):
+        """httpx2 sends each request that this yields, and passes its response back in."""
+        if key := await _resolve(self._api_key):
+            self._add_api_key(request, key)
+        credentials = self._token
+        if not isinstance(credentials, ClientCredentials):
+            if token := await _resolve(credentials):
                 request.headers["authorization"] = f"Bearer {token}"
             yield request
             return
         if self.card is None and credentials.token_url is None:
-            yield request  # for the card itself, which says where tokens come from
+            yield request  # It asks for the card, which will say where tokens come from.
             return
-        source, refused = oauth.source_for(credentials, self.card or AgentCard(), self._trust), None
-        for _ in range(2):  # a token may be revoked before its time
+
+        source = oauth.find_token_source(credentials, self.card or AgentCard(), self._trust)
+        refused = None
+        # A token may be revoked before its time, so after a 401 the request is made once more with a new one.
+        for _ in range(2):
             async with self._renewing:
-                grant = self._grants.get(source)
-                if grant is None or grant is refused or time.monotonic() > grant.good_until:
+                access_token = self._access_tokens.get(source)
+                if access_token is None or access_token is refused or time.monotonic() > access_token.renew_at:
                     metadata = {}
                     if source.is_metadata:
-                        described = yield httpx2.Request("GET", source.url, extensions=oauth.TO_ISSUER)
-                        metadata = await oauth.json_in(described)
-                    answer = yield oauth.token_request(credentials, source, metadata, self._trust)
-                    if answer.status_code == 400 and self.card is None and not source.scope:
-                        break  # some issuers insist on a scope, which only the card can tell
-                    grant = self._grants[source] = oauth.grant_in(await oauth.json_in(answer))
-            request.headers["authorization"] = f"Bearer {grant.token}"
-            if (yield request).status_code != 401:
+                        response = yield httpx2.Request("GET", source.url, extensions=oauth.TO_ISSUER)
+                        metadata = await oauth.read_json(response)
+                    response = yield oauth.token_request(credentials, source, metadata, self._trust)
+                    # Some issuers insist on a scope, which only the card can tell. So that is fetched without a token.
+                    if response.status_code == 400 and self.card is None and not source.scope:
+                        break
+                    access_token = oauth.parse_access_token(await oauth.read_json(response))
+                    self._access_tokens[source] = access_token
+            request.headers["authorization"] = f"Bearer {access_token.value}"
+            response = yield request
+            if response.status_code != 401:
                 return
-            refused = grant
+            refused = access_token
         if refused is None:
             yield request
 
-    def _place_key(self, request: httpx2.Request, key: str) -> None:
-        schemes = _wanted_first(self.card) if self.card else []
+    def _add_api_key(self, request: httpx2.Request, key: str) -> None:
+        """Put the key where the card asks. If that asks only for a bearer token, the key goes there."""
+        schemes = _schemes_required_first(self.card) if self.card else []
         place = next((each.api_key_security_scheme for each in schemes if each.api_key_security_scheme), None)
         if place is None and self._token is None and any(each.http_auth_security_scheme for each in schemes):
             request.headers["authorization"] = f"Bearer {key}"
             return
-        place = place or _USUAL_PLACE
+        place = place or _DEFAULT_KEY_PLACE
         if place.location.lower() == "query":
-            query = [request.url.query, f"{quote(place.name)}={quote(key, safe='')}".encode()]
-            request.url = request.url.copy_with(query=b"&".join(filter(None, query)))
+            parameter = f"{quote(place.name)}={quote(key, safe='')}".encode()
+            query = request.url.query
+            request.url = request.url.copy_with(query=query + b"&" + parameter if query else parameter)
         elif place.location.lower() == "cookie":
-            request.headers["cookie"] = "; ".join(filter(None, [request.headers.get("cookie"), f"{place.name}={key}"]))
+            cookie = f"{place.name}={key}"
+            others = request.headers.get("cookie")
+            request.headers["cookie"] = f"{others}; {cookie}" if others else cookie
         else:
             request.headers[place.name] = key
 
 
-async def _current(secret: str | Callable[[], Any] | None) -> Any:
+def split_auth(
+    url: str, api_key: str | None, token: Token | None, auth: httpx2.Auth | None, trust: Trust
+) -> tuple[str, httpx2.Auth | None]:
+    """Return a client's URL without any password, and the one auth that stands for its credentials."""
+    if api_key is not None or token is not None:
+        if auth is not None:
+            raise ValueError("Give either auth, or api_key and token")
+        auth = CardAuth(api_key, token, trust)
+    parsed = httpx2.URL(url)
+    if not parsed.userinfo:
+        return url, auth
+    return str(parsed.copy_with(userinfo=b"")), auth or httpx2.BasicAuth(parsed.username, parsed.password)
+
+
+async def _resolve(secret: str | Callable[[], Any] | None) -> Any:
+    """Return a secret that is given as it is, or as a plain or async function."""
     value = secret() if callable(secret) else secret
     return await value if inspect.isawaitable(value) else value
 
 
-def _wanted_first(card: AgentCard) -> list[SecurityScheme]:
-    """A card may also declare schemes that only some of its skills need."""
+def _schemes_required_first(card: AgentCard) -> list[SecurityScheme]:
+    """Return the card's schemes, those that it requires first. It may also declare some that only a skill needs."""
     required = [name for each in card.security_requirements for name in each.schemes if name in card.security_schemes]
     return [card.security_schemes[name] for name in dict.fromkeys([*required, *card.security_schemes])]

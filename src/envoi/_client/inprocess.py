@@ -11,6 +11,8 @@ from .._server.asgi import ASGIApp
 
 
 class InProcessTransport(httpx2.AsyncBaseTransport):
+    """Runs the app in an asyncio task for each request. Requests to an issuer of tokens still go over the network."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -39,13 +41,15 @@ class InProcessTransport(httpx2.AsyncBaseTransport):
 
 
 class _Exchange(httpx2.AsyncByteStream):
+    """One request that the app is working on, and the body of its response."""
+
     def __init__(self, app: ASGIApp, scope: dict[str, Any], request: httpx2.Request) -> None:
         # An upload is read only as the app asks for it. Any other body is in memory already.
         is_whole = isinstance(request.stream, httpx2.ByteStream)
         self._whole = [request.content] if is_whole else []
         self._chunks = None if is_whole else aiter(cast(httpx2.AsyncByteStream, request.stream))
-        self._failure: Exception | None = None  # Of those chunks.
-        # Bounded, so that a reader who stops holds the app back as a socket would. None is the app's end.
+        self._failure: Exception | None = None  # What reading those chunks has raised.
+        # It is bounded, so that a reader who stops holds the app back as a socket would. None marks the app's end.
         self._outgoing: asyncio.Queue[MutableMapping[str, Any] | None] = asyncio.Queue(2)
         self._app = asyncio.ensure_future(self._run(app, scope))
 
@@ -83,4 +87,4 @@ class _Exchange(httpx2.AsyncByteStream):
                 self._chunks = None
             return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None}
         never: asyncio.Future[MutableMapping[str, Any]] = asyncio.get_running_loop().create_future()
-        return await never  # a disconnect comes as a cancellation
+        return await never  # A disconnect comes as a cancellation.

@@ -12,24 +12,32 @@ from urllib.parse import quote_plus
 import httpx2
 
 from .._protocol.cards import AgentCard
-from .._protocol.errors import InvalidResponseError, TransportError
+from .._protocol.errors import InvalidResponseError
 from .._protocol.security import SecurityScheme
-from .attempt import shown
 from .connection import http_error
+from .invocation import mark_unsent
+from .options import as_list
 from .origins import Origin, Trust
+from .urls import redact_url
 
-TO_ISSUER = {"to_issuer": True}  # which is on the network even if the agent is in this process
+# This marks a request to an issuer, which is on the network even if the agent is in this process.
+TO_ISSUER = {"to_issuer": True}
 
-_IN_HEADER, _IN_FORM = "client_secret_basic", "client_secret_post"
+_IN_HEADER = "client_secret_basic"
+_IN_FORM = "client_secret_post"
+_DEFAULT_LIFETIME_SECONDS = 300.0
+_RENEW_EARLY_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class ClientCredentials:
-    """As a Client's `token`: get one by OAuth's client credentials flow, keep it, and renew it in time.
+    """Pass it as a Client's `token`, which is then got by OAuth's client credentials flow, kept, and renewed in time.
 
     Args:
-        scopes: By default, those that the card requires of this issuer.
-        token_url: By default the card's, which must then be an origin that the client may send credentials to.
+        client_id: The id under which the issuer knows your program.
+        client_secret: Its secret.
+        scopes: The scopes to ask for. By default they are those that the card requires of this issuer.
+        token_url: Where to ask. By default it is the card's, if the client may send credentials to that origin.
         extra: More fields for the token request, such as an `audience`.
         auth_method: "client_secret_basic" sends the secret in a header, and "client_secret_post" in the form. By
             default it is the header, unless the issuer's metadata says that only the form will do.
@@ -47,77 +55,90 @@ class ClientCredentials:
             raise ValueError(f"auth_method takes {_IN_HEADER!r} or {_IN_FORM!r}, not {self.auth_method!r}")
 
 
-class Source(NamedTuple):
-    """Where to get a token, and which one."""
+class TokenSource(NamedTuple):
+    """Where to get a token, and for which scopes. With `is_metadata`, the URL is that of the issuer's description."""
 
     url: str
-    is_metadata: bool  # the URL only describes the issuer
+    is_metadata: bool
     scope: str
 
 
-class Grant(NamedTuple):
-    token: str
-    good_until: float
+class AccessToken(NamedTuple):
+    """A token, and when to replace it by the monotonic clock."""
+
+    value: str
+    renew_at: float
 
 
-def source_for(given: ClientCredentials, card: AgentCard, trust: Trust) -> Source:
-    """A card may name several issuers, each with scopes of its own. The one that these credentials are for counts."""
-    offered = [
-        Source(*_address_of(scheme), " ".join(_required_scopes(card, name)))
-        for name, scheme in card.security_schemes.items()
-        if _address_of(scheme)[0] or scheme.http_auth_security_scheme
-    ]
-    if given.token_url is not None:
-        url = given.token_url
-        nearest = max(offered, key=lambda each: _likeness(each.url, url), default=Source("", False, ""))
-        source = Source(url, False, nearest.scope)
+def find_token_source(credentials: ClientCredentials, card: AgentCard, trust: Trust) -> TokenSource:
+    """Pick the issuer that these credentials are for. A card may name several, each with scopes of its own."""
+    offered = []
+    for name, scheme in card.security_schemes.items():
+        url, is_metadata = _address_of(scheme)
+        if url or scheme.http_auth_security_scheme:
+            offered.append(TokenSource(url, is_metadata, " ".join(_required_scopes(card, name))))
+    if credentials.token_url is not None:
+        url = credentials.token_url
+        nearest = max(offered, key=lambda each: _similarity(each.url, url), default=TokenSource("", False, ""))
+        source = TokenSource(url, False, nearest.scope)
     elif located := [each for each in offered if each.url]:
         source = next((each for each in located if trust.covers(Origin.of(each.url))), located[0])
     else:
         raise ValueError("The card does not say where tokens come from. Give ClientCredentials a token_url.")
-    if given.scopes is None:
+    if credentials.scopes is None:
         return source
-    return source._replace(scope=given.scopes if isinstance(given.scopes, str) else " ".join(given.scopes))
+    return source._replace(scope=" ".join(as_list(credentials.scopes)))
 
 
-def token_request(given: ClientCredentials, source: Source, metadata: dict[str, Any], trust: Trust) -> httpx2.Request:
+def token_request(
+    credentials: ClientCredentials, source: TokenSource, metadata: dict[str, Any], trust: Trust
+) -> httpx2.Request:
+    """Build the request for a token. `metadata` is the issuer's description, if the source has one."""
     url = str(metadata.get("token_endpoint")) if source.is_metadata else source.url
-    if given.token_url is None and not trust.covers(Origin.of(url)):
+    if credentials.token_url is None and not trust.covers(Origin.of(url)):
         raise ValueError(
-            f"The card wants the client's secret at {shown(url)!r}, which is not the origin that you named. "
+            f"The card wants the client's secret at {redact_url(url)!r}, which is not the origin that you named. "
             "If you trust it, pass it as token_url or list it in allow_credentials_to."
         )
-    form = {"grant_type": "client_credentials", **({"scope": source.scope} if source.scope else {}), **given.extra}
+    form = {"grant_type": "client_credentials"}
+    if source.scope:
+        form["scope"] = source.scope
+    form |= credentials.extra
     supported = str(metadata.get("token_endpoint_auth_methods_supported"))
     takes_only_form = _IN_FORM in supported and _IN_HEADER not in supported
-    if given.auth_method == _IN_FORM or (given.auth_method is None and takes_only_form):
-        form |= {"client_id": given.client_id, "client_secret": given.client_secret}
+    if credentials.auth_method == _IN_FORM or (credentials.auth_method is None and takes_only_form):
+        form |= {"client_id": credentials.client_id, "client_secret": credentials.client_secret}
         return httpx2.Request("POST", url, data=form, extensions=TO_ISSUER)
-    basic = base64.b64encode(f"{quote_plus(given.client_id)}:{quote_plus(given.client_secret)}".encode()).decode()
-    return httpx2.Request("POST", url, data=form, headers={"authorization": f"Basic {basic}"}, extensions=TO_ISSUER)
+    # RFC 6749 wants both parts form-encoded before they are joined.
+    pair = f"{quote_plus(credentials.client_id)}:{quote_plus(credentials.client_secret)}"
+    headers = {"authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+    return httpx2.Request("POST", url, data=form, headers=headers, extensions=TO_ISSUER)
 
 
-async def json_in(response: httpx2.Response) -> dict[str, Any]:
+async def read_json(response: httpx2.Response) -> dict[str, Any]:
+    """Return an issuer's answer. Its errors count as unsent, because the agent has not been called yet."""
     body = await response.aread()
-    failure: TransportError = http_error(response, body)
-    if response.is_success:
-        try:
-            return dict(response.json())
-        except (ValueError, TypeError):
-            failure = InvalidResponseError(f"The answer from {shown(str(response.url))} is not a JSON object")
-    failure._unsent = True  # the agent has not been called yet
-    raise failure
+    if not response.is_success:
+        raise mark_unsent(http_error(response, body))
+    try:
+        return dict(response.json())
+    except (ValueError, TypeError):
+        message = f"The answer from {redact_url(str(response.url))} is not a JSON object"
+        raise mark_unsent(InvalidResponseError(message)) from None
 
 
-def grant_in(answer: dict[str, Any]) -> Grant:
-    if not isinstance(token := answer.get("access_token"), str):
+def parse_access_token(answer: dict[str, Any]) -> AccessToken:
+    token = answer.get("access_token")
+    if not isinstance(token, str):
         raise InvalidResponseError("The issuer's answer has no access_token")
-    lifetime = float(seconds) if (seconds := str(answer.get("expires_in"))).replace(".", "", 1).isdecimal() else 300.0
-    return Grant(token, time.monotonic() + lifetime - min(60, lifetime / 2))
+    # Some issuers send the number as a string.
+    expires_in = str(answer.get("expires_in"))
+    lifetime = float(expires_in) if expires_in.replace(".", "", 1).isdecimal() else _DEFAULT_LIFETIME_SECONDS
+    return AccessToken(token, time.monotonic() + lifetime - min(_RENEW_EARLY_SECONDS, lifetime / 2))
 
 
 def _address_of(scheme: SecurityScheme) -> tuple[str, bool]:
-    """The URL, if the scheme has one, and whether it is that of metadata."""
+    """Return the URL, if the scheme has one, and whether it is that of metadata."""
     if connect := scheme.open_id_connect_security_scheme:
         return connect.open_id_connect_url, True
     if oauth := scheme.oauth2_security_scheme:
@@ -131,8 +152,11 @@ def _required_scopes(card: AgentCard, scheme: str) -> list[str]:
     return next((each.schemes[scheme].list for each in card.security_requirements if scheme in each.schemes), [])
 
 
-def _likeness(url: str, token_url: str) -> int:
-    """Two issuers may share a host, as Keycloak's realms do. A scheme with no URL is likelier than another host's."""
+def _similarity(url: str, token_url: str) -> int:
+    """Rank how likely a scheme with this URL is to belong to the issuer of `token_url`.
+
+    Two issuers may share a host, as Keycloak's realms do. A scheme with no URL is likelier than another host's.
+    """
     if not url:
         return 0
     if Origin.of(url) != Origin.of(token_url):

@@ -10,7 +10,9 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Origin(NamedTuple):
-    scheme: str  # empty for a bare host and port
+    """The scheme, host and port of a URL. A bare `host:port` has no scheme, and a malformed URL has nothing."""
+
+    scheme: str
     host: str
     port: int | None
 
@@ -33,6 +35,8 @@ class Origin(NamedTuple):
 
 
 class Trust:
+    """The origins that the user has named, in an address or in `allow_credentials_to`."""
+
     def __init__(self, allowed: Iterable[str]) -> None:
         self._origins: set[Origin] = set()
         self._everywhere = False
@@ -47,12 +51,14 @@ class Trust:
         self._origins.add(Origin.of(url))
 
     def covers(self, target: Origin, *, grpc: bool = False) -> bool:
-        """`target` has the scheme that is really used. gRPC needs a port of its own, so for it the host counts."""
+        """Whether credentials may go to `target`. gRPC needs a port of its own, so for it only the host counts."""
         return self._everywhere or any(_covers(named, target, grpc) for named in self._origins)
 
 
 def _covers(named: Origin, target: Origin, grpc: bool) -> bool:
-    if not named.has_host_of(target) or (named.scheme == "https" and target.scheme != "https"):
+    if not named.has_host_of(target):
         return False
-    upgraded = (named.scheme, named.port, target.scheme, target.port) == ("http", 80, "https", 443)
-    return grpc or upgraded or target.port == (named.port or 443)
+    if named.scheme == "https" and target.scheme != "https":
+        return False
+    is_upgrade_to_https = (named.scheme, named.port) == ("http", 80) and (target.scheme, target.port) == ("https", 443)
+    return grpc or is_upgrade_to_https or target.port == (named.port or 443)

@@ -159,7 +159,7 @@ class PageApp:
 
     def _plain_answer(self, request: Request, name: str) -> Response | None:
         """A file, a redirect or a refusal. None lets the request through to its route."""
-        if self._addresses.checks_host and not self._addresses.accepts(request.headers.get("host", "")):
+        if self._addresses.checks_host and not self._addresses.accepts_host(request.headers.get("host", "")):
             return PlainTextResponse("This console does not go by that name", 421)
         lacks_last_slash = bool(name) and name == self.prefix.rstrip("/")
         if lacks_last_slash:

@@ -137,7 +137,9 @@ class Follower:
             self._history = stored.history
             self._has_changed.set()
         # Some servers go on showing the last question for a while after it was answered.
-        return stored.status.state in ENDS_TURN and stored.status != reply._stale and not self._has_changed.is_set()
+        return (
+            stored.status.state in ENDS_TURN and stored.status != reply._old_question and not self._has_changed.is_set()
+        )
 
     def _streamed(self) -> Task:
         """A copy of the task as its events have made it. A bare message stands in a task without an id."""

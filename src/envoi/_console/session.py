@@ -10,7 +10,7 @@ import httpx2
 import msgspec
 
 from .._client.client import Client
-from .._client.retrying import is_passing, was_not_taken
+from .._client.retries import is_transient, was_not_accepted
 from .._engine.call import looks_secret
 from .._protocol.cards import AgentCard
 from .._protocol.errors import A2AError, HTTPError, RequestTimeoutError, TaskNotFoundError, task_named_by
@@ -56,7 +56,7 @@ class Session:
             timeout=None,
             **options,
         )
-        self.client._means.connection.watch_grpc = self.traffic.watch_grpc
+        self.client._session.connection.watch_grpc = self.traffic.watch_grpc
 
     async def card(self) -> AgentCard:
         """The card that the console has last seen, or else a fresh one."""
@@ -75,7 +75,7 @@ class Session:
         if isinstance(error, HTTPError):
             described.update(status=error.status_code, retryAfter=error._retry_after)
         if isinstance(error, A2AError):
-            described.update(wasNotTaken=was_not_taken(error), taskId=task_named_by(error))
+            described.update(wasNotTaken=was_not_accepted(error), taskId=task_named_by(error))
         return described
 
 
@@ -102,7 +102,7 @@ def error_kind(error: Exception) -> str:
         return "credentials"
     if isinstance(error, TaskNotFoundError):
         return "missing"
-    if isinstance(error, RequestTimeoutError) or (isinstance(error, A2AError) and is_passing(error)):
+    if isinstance(error, RequestTimeoutError) or (isinstance(error, A2AError) and is_transient(error)):
         return "unreachable"
     return "refused"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx2
 
-from .._client.gate import Call
+from .._client.interceptors import Call
 from .._protocol.protojson import encode
 from .._wire.operations import GRPC, Operation
 from .exchanges import Exchange, Recorder

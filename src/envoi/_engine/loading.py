@@ -27,8 +27,8 @@ async def take_up(turn: "Turn", scheduler: "Scheduler") -> None:
         async with scheduler.loading():
             await _take_up(turn, scheduler)
     except Exception as error:
-        is_passing = isinstance(error, StoreError) and not isinstance(error, UnreadableError)
-        if is_passing or turn.head.state not in TERMINAL:
+        is_transient = isinstance(error, StoreError) and not isinstance(error, UnreadableError)
+        if is_transient or turn.head.state not in TERMINAL:
             raise
         logger.error("Task %s has ended, but cannot be cleaned up after: %r", turn.head.id, error, extra=_ids(turn))
         _let_go(turn, turn.head)

@@ -8,8 +8,8 @@ from typing import Any
 import httpx2
 from msgspec.structs import replace
 
-from .._client.choosing import Preferences
 from .._client.client import Client
+from .._client.interfaces import Preferences
 from .._protocol.card_reading import UNSTATED
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.errors import VersionNotSupportedError

@@ -12,7 +12,7 @@ from typing import Any
 import httpx2
 
 from .._client.client import Client
-from .._client.gate import Call
+from .._client.interceptors import Call
 from .._client.reply import Reply
 from .._protocol import errors, protojson
 from .._protocol.cards import AgentCard, AgentInterface
@@ -22,7 +22,7 @@ from .._protocol.skills import typed_skills
 from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState, in_words
 from .._wire.operations import GRPC, JSONRPC, SEND
-from .._wire.versions import V01, V10, family
+from .._wire.versions import V01, V10, normalize_version
 from .card import Defect
 from .tap import Tap
 
@@ -47,7 +47,7 @@ class Probes:
     def __init__(self, card: AgentCard, interface: AgentInterface, connect: Callable[..., Client], tap: Tap) -> None:
         self._card = card
         self._binding = interface.protocol_binding
-        self._version = family(interface.protocol_version)
+        self._version = normalize_version(interface.protocol_version)
         self._connect = connect
         self._tap = tap
         self._change: Callable[[Call], None] | None = None

@@ -15,12 +15,16 @@ from .lifecycle import Lifecycle
 
 
 class ServerAdmin(Admin):
-    """On a shared store it has connections of its own, so that a long count holds up no request."""
+    """An Admin that opens itself when it is first used.
+
+    While the server runs, the store stays open until that stops. While it is stopped, the store is open only during
+    calls. On a shared store this has connections of its own, so that a long count holds up no request.
+    """
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
         self._site = None
-        self._engine: Engine | None = None  # The one that `_site` was opened beside.
+        self._engine: Engine | None = None  # `_site` was opened while this engine ran.
         self._stopped_site: Site | None = None
         self._calls_while_stopped = 0
         self._opening = asyncio.Lock()
@@ -44,7 +48,8 @@ class ServerAdmin(Admin):
             engine = await lifecycle.engine()
             async with self._opening:
                 if self._site is None or self._engine is not engine:
-                    self._site, self._engine = await self._open(), engine
+                    self._site = await self._open()
+                    self._engine = engine
                 site = self._site
             yield site
         else:
@@ -53,9 +58,14 @@ class ServerAdmin(Admin):
 
     @contextlib.asynccontextmanager
     async def _opened_while_stopped(self) -> AsyncIterator[Site]:
-        """Nobody would close it later, so it is open only while calls are under way. A folder can be open only once."""
+        """Open the store for this call, since nobody would close it later.
+
+        Calls share it, as a folder opens only once.
+        """
         async with self._opening:
-            site = self._stopped_site = self._stopped_site or await self._open()
+            if self._stopped_site is None:
+                self._stopped_site = await self._open()
+            site = self._stopped_site
             self._calls_while_stopped += 1
         try:
             yield site
@@ -68,7 +78,8 @@ class ServerAdmin(Admin):
 
     async def _open(self) -> Site:
         lifecycle = self._lifecycle
-        store, settings = lifecycle.store, lifecycle.settings
+        store = lifecycle.store
+        settings = lifecycle.settings
         if store.shared:
             family = Family(store.sibling(), settings.namespace)
         elif isinstance(store, TaskStoreAdapter) and not lifecycle.running():
@@ -80,7 +91,7 @@ class ServerAdmin(Admin):
 
 
 class _FamilyInProcess(Family):
-    """One process has such a store at a time, so the engines' own store objects are used."""
+    """For a store that only one process can have open. It uses the store objects of the server and its children."""
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         super().__init__(lifecycle.store, lifecycle.settings.namespace)

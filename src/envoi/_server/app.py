@@ -1,6 +1,9 @@
-"""From an HTTP request to an operation, and back."""
+"""The ASGI app: routing an HTTP request, and the way of an operation from its body to its response.
 
-from collections.abc import Awaitable, Callable, Sequence
+The routing methods are not coroutines. They return the awaitable that answers, which saves every request two frames.
+"""
+
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
@@ -19,56 +22,73 @@ from .._protocol.errors import (
 )
 from .._protocol.files import DOWNLOAD_PATH, UPLOAD_PATH
 from .._protocol.protojson import encode, screened
-from .._wire import jsonrpc, rest
+from .._wire import rest
 from .._wire.binding import ServerCodec
-from .._wire.frameworks.codec import for_caller
-from .._wire.older import rest03
+from .._wire.frameworks.codec import codec_for_caller
+from .._wire.jsonrpc import JsonRpcServerCodec
+from .._wire.legacy import rest_03
 from .._wire.operations import CARD_PATHS, SENDS
-from .._wire.versions import V03, V10, Negotiation, family
-from . import downloads, probes, sse, uploads
-from .addresses import Addresses
-from .asgi import Headers, Receive, Scope, Send, as_sent, below, headers_of, respond
-from .bodies import Bodies, Disconnected
+from .._wire.rest import RestServerCodec
+from .._wire.versions import V03, V10, Negotiation, normalize_version
+from . import downloads, health, sse, uploads
+from .addresses import Addresses, as_list
+from .asgi import JSON, ASGIApp, Exchange, Headers, Receive, Scope, Send, headers_of, path_below
+from .bodies import BodyReader, Disconnected
 from .cards import Cards
 from .dispatch import Dispatcher
-from .errors import advice, presentable
+from .errors import error_headers, public_error
 from .guard import Guard
 from .lifecycle import Lifecycle
-from .limits import Limits
+from .options import RequestLimits
 
-_JSON = b"application/json"
+_READ_METHODS = ("GET", "HEAD")
+_CORS_METHODS = ("GET", "HEAD", "POST", "DELETE")
+_CORS_EXPOSED_HEADERS = (
+    "A2A-Extensions",
+    "X-A2A-Extensions",
+    "ETag",
+    "Retry-After",
+    "WWW-Authenticate",
+    "Accept-Ranges",
+    "Content-Disposition",
+    "Content-Range",
+)
 
 
 @dataclass(kw_only=True, eq=False)
 class App:
+    """Answers the HTTP requests of one Server. Paths here have no final slash, so the root is the empty string."""
+
     lifecycle: Lifecycle
     dispatcher: Dispatcher
     cards: Cards
     guard: Guard
     addresses: Addresses
-    limits: Limits
+    limits: RequestLimits
     versions: tuple[str, ...]
     base_path: str
     rpc_path: str
     keep_alive: float
 
     def __post_init__(self) -> None:
-        self._bodies = Bodies(self.limits)
-        self._usual = {version: Negotiation(version, self.versions) for version in self.versions}
+        self._body_reader = BodyReader(self.limits)
+        self._usual_negotiations = {version: Negotiation(version, self.versions) for version in self.versions}
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        path = scope["path"]
         root = scope.get("root_path", "").rstrip("/")
-        # Servers differ on whether `path` includes the root path.
-        path = below(scope["path"], root) if root else None
-        path = scope["path"] if path is None else path
-        if self.base_path and (path := below(path, self.base_path)) is None:
-            return self._no_route(scope, root + self.base_path, send)
-        return self.route(root + self.base_path, path, scope, receive, send)
+        # ASGI servers differ on whether `path` includes the root path.
+        if root and (below_root := path_below(path, root)) is not None:
+            path = below_root
+        prefix = root + self.base_path
+        if self.base_path and (path := path_below(path, self.base_path)) is None:
+            return _no_route(Exchange(prefix, scope, receive, send))
+        return self.route(prefix, path, scope, receive, send)
 
-    def own_part(self, scope: Scope) -> str:
-        """The end of a host's path that is one of our routes. Any other path stands for JSON-RPC."""
+    def own_path(self, scope: Scope) -> str:
+        """Return the end of a host app's path that is one of our routes. Any other path stands for JSON-RPC."""
         path: str = scope["path"].rstrip("/")
-        for fixed in (*CARD_PATHS, *probes.PATHS, self.rpc_path + UPLOAD_PATH, UPLOAD_PATH):
+        for fixed in (*CARD_PATHS, *health.PATHS, self.rpc_path + UPLOAD_PATH, UPLOAD_PATH):
             if path.endswith(fixed):
                 return fixed
         if download := DOWNLOAD_PATH.search(path):
@@ -78,93 +98,89 @@ class App:
             return self.rpc_path
         prefix = routes[0].prefix
         if self._negotiation(headers_of(scope), scope).declared != V10:
-            prefix = prefix.removesuffix(rest03.PREFIX)
-        return path[len(prefix) :]
+            prefix = prefix.removesuffix(rest_03.PREFIX)
+        return path.removeprefix(prefix)
 
     def route(self, prefix: str, path: str, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        path, verb, headers = path.rstrip("/"), scope["method"], headers_of(scope)
-        negotiation = self._negotiation(headers, scope)
-        if self.addresses.checks_host and not self.addresses.accepts(headers.get("host", "")):
-            message = f"This server does not go by {quoted(headers['host'])}. Set its public_url or allowed_hosts."
-            return _refuse(421, InvalidRequestError(message), send)
-        if path == self.rpc_path and verb == "POST":
-            return self._operate(jsonrpc.Server(negotiation), prefix, headers, scope, receive, send)
+        """Answer a request whose path is `prefix`, which leads to this server, and then `path`."""
+        exchange = Exchange(prefix, scope, receive, send)
+        path = path.rstrip("/")
+        method = scope["method"]
+        negotiation = self._negotiation(exchange.headers, scope)
+        if self.addresses.checks_host and not self.addresses.accepts_host(exchange.headers.get("host", "")):
+            return _wrong_host(exchange)
+
         if path == self.rpc_path:
-            return _wrong_verb(["POST"], f"The card is at {prefix}{CARD_PATHS[0]}.", send)
-        if path in (*CARD_PATHS, *probes.PATHS) and verb not in ("GET", "HEAD"):
-            return _wrong_verb(["GET", "HEAD"], "", send)
-        if path in CARD_PATHS or (path == rest03.CARD_PATH and verb == "GET" and not self.cards.has_extended):
-            return self.cards.publish(
-                self.addresses.base_url(scope, headers, prefix), negotiation.declared, headers, send
-            )
-        if path in probes.PATHS:
-            return probes.answer(path, self.lifecycle, send)
+            if method != "POST":
+                return _wrong_method(exchange, ["POST"], hint=f"The card is at {prefix}{CARD_PATHS[0]}.")
+            return self._perform(exchange, JsonRpcServerCodec(negotiation))
+
+        if path in (*CARD_PATHS, *health.PATHS) and method not in _READ_METHODS:
+            return _wrong_method(exchange, _READ_METHODS)
+        # 0.3 has one path for the extended card and, if there is none, the public one.
+        if path in CARD_PATHS or (path == rest_03.CARD_PATH and method == "GET" and not self.cards.has_extended):
+            return self.cards.serve_public(exchange, self._base_url(exchange), negotiation.declared)
+        if path in health.PATHS:
+            return health.serve(exchange, path, self.lifecycle)
+
         if path in (UPLOAD_PATH, self.rpc_path + UPLOAD_PATH):
-            if verb != "POST":
-                return _wrong_verb(["POST"], "", send)
-            return _with_plain_errors(self._upload(prefix, headers, scope, receive, send), send)
+            if method != "POST":
+                return _wrong_method(exchange, ["POST"])
+            return _answering_errors(exchange, self._upload(exchange))
         if download := DOWNLOAD_PATH.match(path):
-            if verb not in ("GET", "HEAD"):
-                return _wrong_verb(["GET", "HEAD"], "", send)
-            return _with_plain_errors(self._download(download["id"], headers, scope, receive, send), send)
-        return self._route_rest(prefix, path, negotiation, headers, scope, receive, send)
+            if method not in _READ_METHODS:
+                return _wrong_method(exchange, _READ_METHODS)
+            return _answering_errors(exchange, self._download(exchange, download["id"]))
+
+        return self._route_rest(exchange, path, negotiation)
+
+    def _route_rest(self, exchange: Exchange, path: str, negotiation: Negotiation) -> Awaitable[None]:
+        # At most one segment, the tenant or 0.3's prefix, may stand before an operation's path.
+        routes = [route for route in rest.find_routes(exchange.encoded_tail(path)) if route.prefix.count("/") <= 1]
+        if not routes:
+            return _no_route(exchange)
+        for route in routes:
+            if exchange.method in route.operation.http_methods:
+                codec = RestServerCodec(route, negotiation, exchange.query, _rest_media_type(exchange.headers))
+                return self._perform(exchange, codec)
+        return _wrong_method(exchange, [method for route in routes for method in route.operation.http_methods])
 
     def _negotiation(self, headers: dict[str, str], scope: Scope) -> Negotiation:
         version = headers.get("a2a-version")
-        if version in self._usual:
-            return self._usual[version]
+        if version in self._usual_negotiations:
+            return self._usual_negotiations[version]
         if not version and (query := scope.get("query_string")):
-            version = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}.get("a2a-version")
-        return Negotiation(family(version or ""), self.versions)
+            parameters = {name.lower(): value for name, value in parse_qsl(query.decode("latin-1"))}
+            version = parameters.get("a2a-version")
+        return Negotiation(normalize_version(version or ""), self.versions)
 
-    async def _route_rest(
-        self,
-        prefix: str,
-        path: str,
-        negotiation: Negotiation,
-        headers: dict[str, str],
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        # At most one segment, the tenant or 0.3's prefix, may stand before an operation's path.
-        routes = [route for route in rest.find_routes(as_sent(path, scope)) if route.prefix.count("/") <= 1]
-        for route in routes:
-            if scope["method"] in route.operation.verbs:
-                named = "a2a+json" in headers.get("content-type", "") + headers.get("accept", "")
-                query = scope.get("query_string", b"").decode("latin-1")
-                codec = rest.Server(route, negotiation, query, rest.MEDIA_TYPE if named else _JSON)
-                await self._operate(codec, prefix, headers, scope, receive, send)
-                return
-        if routes:
-            await _wrong_verb([verb for route in routes for verb in route.operation.verbs], "", send)
-        else:
-            await self._no_route(scope, prefix, send)
+    def _base_url(self, exchange: Exchange) -> str:
+        return self.addresses.base_url(exchange.scope, exchange.headers, exchange.prefix)
 
-    async def _operate(
-        self, codec: ServerCodec, prefix: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        call, request = Call(headers), None
+    async def _perform(self, exchange: Exchange, codec: ServerCodec) -> None:
+        """Authenticate, read and perform one operation, and send its result or its error."""
+        headers = exchange.headers
+        call = Call(headers)
+        request = None
         try:
             if not self.guard.is_open:
-                address = "" if self.guard.schemes else self.addresses.client(scope, headers)
-                call.credentials = Request(headers, scope)
+                # The rate limit goes by the address only if callers have no ids.
+                address = "" if self.guard.schemes else self.addresses.client_address(exchange.scope, headers)
+                call.credentials = Request(headers, exchange.scope)
                 call.caller = await self.guard.admit(call.credentials, address)
-            body = await self._bodies.read(receive, headers)
-            if not _is_json(headers, scope):
-                await _not_json(codec, headers.get("content-type", ""), send)
+            body = await self._body_reader.read(exchange)
+            if not _is_json(exchange):
+                await _refuse_content_type(exchange, codec)
                 return
             body = screened(body, self.limits.max_json_depth)
-            if isinstance(codec, rest.Server):
+            if isinstance(codec, RestServerCodec):
                 codec = codec.for_body(body)
             operation, request = codec.read_request(body)
             if operation in SENDS:
-                codec = for_caller(codec, operation, request, headers, body)
-            del body
+                codec = codec_for_caller(codec, operation, request, headers, body)
+            del body  # It may be large, and the call may take long.
             call.version = codec.version
-            result = await self.dispatcher.perform(
-                operation, request, call, lambda: self.addresses.base_url(scope, headers, prefix)
-            )
+            result = await self.dispatcher.perform(operation, request, call, lambda: self._base_url(exchange))
             if call.alias:
                 codec.note_alias(call.alias)
             if isinstance(result, bytes):
@@ -173,106 +189,130 @@ class App:
             return
         except Exception as error:
             if request is None:
-                self.dispatcher.refused(error)
-            await _fail(presentable(error), codec, headers, send)
+                self.dispatcher.record_refusal(error)
+            await _send_error(exchange, codec, public_error(error))
             return
-        activated = _extension_headers(call) if call.activated else ()
+        extension_headers = _extension_headers(call) if call.activated else ()
         if isinstance(result, bytes):
-            await respond(send, 200, codec.media_type, result, activated)
+            await exchange.respond(200, codec.media_type, result, extension_headers)
         else:
-            await sse.stream(result, codec, self.keep_alive, activated, receive, send)
+            await sse.serve(exchange, result, codec, self.keep_alive, extension_headers)
 
-    async def _upload(self, prefix: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send) -> None:
-        caller = await self.guard.admit(Request(headers, scope), self.addresses.client(scope, headers))
+    async def _upload(self, exchange: Exchange) -> None:
+        address = self.addresses.client_address(exchange.scope, exchange.headers)
+        caller = await self.guard.admit(Request(exchange.headers, exchange.scope), address)
         library = await self._library()
-        info = await uploads.take(library, caller.id, headers, scope, receive, self.limits.request_timeout)
-        await respond(send, 201, _JSON, encode(library.part_for(info, self.addresses.base_url(scope, headers, prefix))))
+        info = await uploads.store(exchange, library, caller.id, self.limits.request_timeout)
+        await exchange.respond(201, JSON, encode(library.part_for(info, self._base_url(exchange))))
 
-    async def _download(
-        self, file_id: str, headers: dict[str, str], scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        """The address is the credential, since any client must be able to fetch it."""
+    async def _download(self, exchange: Exchange, file_id: str) -> None:
+        """Nobody is authenticated here. The signed address is the credential, so that any client can fetch it."""
         library = await self._library()
-        info = await downloads.find(library, file_id, scope)
-        await downloads.serve(library, info, headers, scope, receive, send, self.limits.request_timeout)
+        info = await downloads.find(exchange, library, file_id)
+        await downloads.serve(exchange, library, info, self.limits.request_timeout)
 
     async def _library(self) -> Library:
-        library = (await self.lifecycle.engine()).library
-        if library is None:
+        engine = await self.lifecycle.engine()
+        if engine.library is None:
             raise MethodNotFoundError("This server keeps no files. Send them inline, or by a URL of your own.")
         if self.lifecycle.settings.role == "turns":
             raise UnavailableError(ONLY_TURNS)
-        return library
-
-    async def _no_route(self, scope: Scope, prefix: str, send: Send) -> None:
-        message = f"There is no route {quoted(scope['path'])}. The card is at {prefix}{CARD_PATHS[0]}."
-        await _refuse(404, MethodNotFoundError(message), send)
+        return engine.library
 
 
-def with_cors(app: App, origins: Sequence[str]) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
+def with_cors(app: App, origins: Sequence[str]) -> ASGIApp:
+    """Wrap the app so that web pages of these origins may call it."""
     if not origins:
         return app
     from starlette.middleware.cors import CORSMiddleware
 
-    listed = [origin.rstrip("/") for origin in ([origins] if isinstance(origins, str) else origins)]
-    exposed = ["A2A-Extensions", "X-A2A-Extensions", "ETag", "Retry-After", "WWW-Authenticate"]
-    exposed += ["Accept-Ranges", "Content-Disposition", "Content-Range"]
-    return CORSMiddleware(app, listed, ["GET", "HEAD", "POST", "DELETE"], ["*"], expose_headers=exposed)
+    return CORSMiddleware(
+        app,
+        allow_origins=[origin.rstrip("/") for origin in as_list(origins)],
+        allow_methods=_CORS_METHODS,
+        allow_headers=["*"],
+        expose_headers=_CORS_EXPOSED_HEADERS,
+    )
 
 
-def _is_json(headers: dict[str, str], scope: Scope) -> bool:
-    """Any web page can make a browser post a form, plain text or an untyped body here, so those are refused."""
-    if (content_type := headers.get("content-type", "")) == "application/json":
+def _is_json(exchange: Exchange) -> bool:
+    """Whether the body is declared as JSON.
+
+    Any web page can make a browser post a form, plain text or an untyped body to any address, so those are refused.
+    """
+    content_type = exchange.headers.get("content-type", "")
+    if content_type == "application/json":
         return True
-    essence = content_type.partition(";")[0].strip().lower()
-    if not essence:
-        return scope["method"] != "POST" or "origin" not in headers
-    return essence == "application/json" or (essence.startswith("application/") and essence.endswith("+json"))
+    media_type = content_type.partition(";")[0].strip().lower()
+    if not media_type:
+        is_browsers_post = exchange.method == "POST" and "origin" in exchange.headers
+        return not is_browsers_post
+    return media_type == "application/json" or (media_type.startswith("application/") and media_type.endswith("+json"))
+
+
+def _rest_media_type(headers: dict[str, str]) -> bytes:
+    """Only a caller that names the protocol's own media type is answered with it."""
+    names_it = "a2a+json" in headers.get("content-type", "") or "a2a+json" in headers.get("accept", "")
+    return rest.MEDIA_TYPE if names_it else JSON
 
 
 def _extension_headers(call: Call) -> Headers:
-    return [
-        (b"x-a2a-extensions" if call.version == V03 else b"a2a-extensions", ", ".join(call.activated).encode("latin-1"))
-    ]
+    name = b"x-a2a-extensions" if call.version == V03 else b"a2a-extensions"
+    return [(name, ", ".join(call.activated).encode("latin-1"))]
 
 
-async def _fail(error: A2AError, codec: ServerCodec, headers: dict[str, str], send: Send) -> None:
+async def _send_error(exchange: Exchange, codec: ServerCodec, error: A2AError) -> None:
+    """Answer an operation with an error, in its binding's shape."""
     status, body = codec.write_error(error)
-    if status == 200 and codec.version != V10 and headers.get("accept") == sse.MEDIA_TYPE.decode():
+    if status == 200 and codec.version != V10 and exchange.headers.get("accept") == sse.MEDIA_TYPE.decode():
         # The older Python clients take any other answer to a streaming call for a broken stream.
-        await respond(send, status, sse.MEDIA_TYPE, codec.write_error_event(error))
+        await exchange.respond(status, sse.MEDIA_TYPE, codec.write_error_event(error))
     else:
-        await respond(send, status, codec.media_type, body, _headers_for(error))
+        await exchange.respond(status, codec.media_type, body, _headers_for(error))
 
 
-async def _with_plain_errors(answering: Awaitable[None], send: Send) -> None:
-    """For a route that belongs to no binding."""
+async def _answering_errors(exchange: Exchange, answering: Awaitable[None]) -> None:
+    """Run a route that belongs to no binding, and answer with its error if it raises one."""
     try:
         await answering
     except Disconnected:
         return
     except Exception as error:
-        told = presentable(error)
-        await _refuse(told._http_status, told, send, _headers_for(told))
+        public = public_error(error)
+        await _refuse(exchange, public._http_status, public, _headers_for(public))
 
 
 def _headers_for(error: A2AError) -> Headers:
-    closing = [("connection", "close")] if isinstance(error, TooSlowError) else []
-    return [(name.encode(), value.encode()) for name, value in (*advice(error), *closing)]
+    headers = error_headers(error)
+    if isinstance(error, TooSlowError):
+        headers.append(("connection", "close"))
+    return [(name.encode(), value.encode()) for name, value in headers]
 
 
-async def _not_json(codec: ServerCodec, content_type: str, send: Send) -> None:
-    error = ContentTypeNotSupportedError(f"Send the header Content-Type: application/json, not {quoted(content_type)}")
-    if isinstance(codec, rest.Server):
-        await _refuse(415, error, send)
+async def _refuse_content_type(exchange: Exchange, codec: ServerCodec) -> None:
+    content_type = quoted(exchange.headers.get("content-type", ""))
+    error = ContentTypeNotSupportedError(f"Send the header Content-Type: application/json, not {content_type}")
+    if isinstance(codec, RestServerCodec):
+        await _refuse(exchange, 415, error)
     else:
-        await respond(send, 200, codec.media_type, codec.write_error(error)[1])
+        _, body = codec.write_error(error)
+        await exchange.respond(200, codec.media_type, body)
 
 
-async def _wrong_verb(allowed: list[str], hint: str, send: Send) -> None:
+async def _wrong_host(exchange: Exchange) -> None:
+    message = f"This server does not go by {quoted(exchange.headers['host'])}. Set its public_url or allowed_hosts."
+    await _refuse(exchange, 421, InvalidRequestError(message))
+
+
+async def _wrong_method(exchange: Exchange, allowed: Sequence[str], hint: str = "") -> None:
     error = InvalidRequestError(f"This route takes {' or '.join(allowed)}. {hint}".strip())
-    await _refuse(405, error, send, [(b"allow", ", ".join(allowed).encode())])
+    await _refuse(exchange, 405, error, [(b"allow", ", ".join(allowed).encode())])
 
 
-async def _refuse(status: int, error: A2AError, send: Send, headers: Headers = ()) -> None:
-    await respond(send, status, _JSON, rest.write_status(error, status), headers)
+async def _no_route(exchange: Exchange) -> None:
+    message = f"There is no route {quoted(exchange.scope['path'])}. The card is at {exchange.prefix}{CARD_PATHS[0]}."
+    await _refuse(exchange, 404, MethodNotFoundError(message))
+
+
+async def _refuse(exchange: Exchange, status: int, error: A2AError, headers: Headers = ()) -> None:
+    await exchange.respond(status, JSON, rest.write_status(error, status), headers)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Children:
-    """A server shares it with its children, and they with theirs."""
+    """The servers of all the agents that one server's handlers call. The children share it, for their own calls."""
 
     def __init__(self, store: Store, namespace: str, make_server: Callable[[Agent, str], "Server"]) -> None:
         self.store = store
@@ -31,7 +31,7 @@ class Children:
         self._make_server = make_server
 
     def server_for(self, agent: Agent) -> "Server":
-        """It starts when it is first used."""
+        """Return the agent's server, which is made if need be. It starts when it is first used."""
         name = agent.card.name
         if name not in self.servers:
             self.servers[name] = self._make_server(agent, f"{self._namespace}/{name}")
@@ -43,36 +43,39 @@ class Children:
         return self.servers[name]
 
     def named(self, name: str) -> "Server | None":
-        """For a process that has to cancel a child without having run the handler that called it."""
+        """Find a child by its name, for a process that must cancel its task without having run its parent."""
         if name not in self.servers and (agent := BY_NAME.get(name)):
             return self.server_for(agent)
         return self.servers.get(name)
 
     async def with_work(self) -> list["Server"]:
-        """Those that have been called here, and those whose tasks an earlier process or another replica has left."""
+        """Return the children that were called here, and those whose tasks an earlier process or a replica has left."""
         prefix = f"{self._namespace}/"
         for namespace in await self.store.namespaces_with_work([prefix + name for name in list(BY_NAME)]):
             self.named(namespace.removeprefix(prefix))
         return list(self.servers.values())
 
     async def start_those_with_work(self, asking: Store) -> None:
-        """A child must go on even while its parent is paused. Only the parent's own engine sees to that."""
+        """Start the children that have tasks, which must go on even while their parent is paused.
+
+        Every engine calls this with its store, but only the topmost one is to see to it.
+        """
         if asking is self.store:
             for server in await self.with_work():
                 await server._lifecycle.engine()
 
     async def stop(self) -> None:
-        """After the parent, which may need them until its end."""
+        """Stop all children. That comes after the parent's stop, since it may need them until its end."""
         await asyncio.gather(*(server._lifecycle.stop() for server in self.servers.values()))
 
     def allow_start(self) -> None:
-        """The parent starts again."""
+        """Let the children start again, because their parent does."""
         for server in self.servers.values():
             server._lifecycle.is_stopped = False
 
 
-class ParentsCaller(Guard):
-    """Only a handler of this process can reach a child's server, and the child works for that handler's caller."""
+class ChildGuard(Guard):
+    """Admits the parent's caller without credentials, since only a handler of this process can reach a child."""
 
     def __init__(self) -> None:
         super().__init__(None, None)
@@ -83,12 +86,14 @@ class ParentsCaller(Guard):
         return Caller() if ctx is None else ctx.caller
 
 
-class ParentsAddresses(Addresses):
-    """A child has no address. Its files are served by its parent, where that one's caller has reached it."""
+class ChildAddresses(Addresses):
+    """Gives the parent's address. A child has none, so its files are served where the caller has reached the parent."""
 
     def __init__(self) -> None:
         super().__init__(None, (), ())
 
     def base_url(self, scope: Scope, headers: dict[str, str], prefix: str) -> str:
         ctx = acting_for.get()
-        return (ctx and ctx._turn.request.base_url) or super().base_url(scope, headers, prefix)
+        if ctx is not None and ctx._turn.request.base_url:
+            return ctx._turn.request.base_url
+        return super().base_url(scope, headers, prefix)

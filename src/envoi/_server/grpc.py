@@ -1,4 +1,8 @@
-"""Serving gRPC, on a port of its own."""
+"""Serving gRPC, on a port of its own.
+
+The handlers take and return bytes, and `_wire.grpc` converts those. From `Dispatcher.perform` on, a call is the same as
+one over HTTP.
+"""
 
 import asyncio
 import contextlib
@@ -15,25 +19,31 @@ from .._protocol.protojson import encode, screened
 from .._wire.grpc import codec
 from .._wire.grpc.schema import SERVICE
 from .._wire.operations import EXACT_HEADER, OPERATIONS, Operation
-from .._wire.versions import V10, Negotiation, family
+from .._wire.versions import V10, Negotiation, normalize_version
 from .addresses import authority
 from .cards import Cards
 from .dispatch import Dispatcher
-from .errors import advice, presentable
+from .errors import error_headers, public_error
 from .guard import Guard
-from .limits import Limits
+from .options import RequestLimits
 from .tls import TLS
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
 
-_LAST_BYTES_SECONDS = 2
+_DRAIN_SECONDS = 2
 _PING_MILLISECONDS = 60_000
 _CALLERS_PING_MILLISECONDS = 5_000
-_METADATA_BYTES = 64 * 1024  # as for the head of an HTTP request
+_METADATA_BYTES = 64 * 1024  # This is also the limit for the head of an HTTP request.
+_MAX_MESSAGE_BYTES = 2**31 - 1
+_UNTIL_CLOSED_SECONDS = 1e6
 
 
 class GrpcListener:
-    def __init__(self, dispatcher: Dispatcher, guard: Guard, cards: Cards, limits: Limits, tls: TLS | None) -> None:
+    """Starts and stops as the HTTP `Listener` does."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, guard: Guard, cards: Cards, limits: RequestLimits, tls: TLS | None
+    ) -> None:
         self._dispatcher = dispatcher
         self._guard = guard
         self._cards = cards
@@ -42,11 +52,12 @@ class GrpcListener:
         self._stopping: asyncio.Task[None] | None = None
 
     async def listen(self, host: str, port: int, own_url: str) -> None:
-        """`own_url` is for the extended card: grpcio does not say which name a caller used."""
+        """Start serving. `own_url` goes on the extended card, since grpcio does not say which name a caller used."""
         self._own_url = own_url
         options = {
-            "grpc.max_receive_message_length": min(int(self._limits.max_body_bytes), 2**31 - 1),
-            "grpc.keepalive_time_ms": _PING_MILLISECONDS,  # so that a proxy does not drop a silent stream
+            "grpc.max_receive_message_length": min(int(self._limits.max_body_bytes), _MAX_MESSAGE_BYTES),
+            # Pings keep a proxy from dropping a silent stream.
+            "grpc.keepalive_time_ms": _PING_MILLISECONDS,
             # By default gRPC hangs up on a caller that pings more than once in five minutes.
             "grpc.http2.min_ping_interval_without_data_ms": _CALLERS_PING_MILLISECONDS,
             "grpc.keepalive_permit_without_calls": 1,
@@ -55,12 +66,7 @@ class GrpcListener:
             "grpc.absolute_max_metadata_size": _METADATA_BYTES,
         }
         self._server = server = grpc.aio.server(options=list(options.items()))
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, Any]] = {
-            name: grpc.unary_stream_rpc_method_handler(partial(self._stream, operation))
-            if operation.streams
-            else grpc.unary_unary_rpc_method_handler(partial(self._answer, operation))
-            for name, operation in OPERATIONS.items()
-        }
+        handlers = {name: self._handler_for(operation) for name, operation in OPERATIONS.items()}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
         if self._tls is None:
             server.add_insecure_port(authority(host, port))
@@ -68,29 +74,34 @@ class GrpcListener:
             cert, key, ca = self._tls._pem()
             assert cert is not None
             assert key is not None
-            server.add_secure_port(
-                authority(host, port), grpc.ssl_server_credentials([(key, cert)], ca, ca is not None)
-            )
+            credentials = grpc.ssl_server_credentials([(key, cert)], ca, require_client_auth=ca is not None)
+            server.add_secure_port(authority(host, port), credentials)
         await server.start()
         self._cards.grpc_port = port
 
     def stop_accepting(self) -> None:
+        """Refuse new calls. Those that are open go on until `close`."""
         self._cards.grpc_port = None
-        self._stopping = asyncio.ensure_future(self._server.stop(grace=1e6))  # `close` cuts this short
+        self._stopping = asyncio.ensure_future(self._server.stop(grace=_UNTIL_CLOSED_SECONDS))
 
     async def close(self) -> None:
-        await self._server.stop(grace=_LAST_BYTES_SECONDS)
+        await self._server.stop(grace=_DRAIN_SECONDS)
         if self._stopping is not None:
             await self._stopping
 
+    def _handler_for(self, operation: Operation) -> "grpc.RpcMethodHandler[bytes, Any]":
+        if operation.streams:
+            return grpc.unary_stream_rpc_method_handler(partial(self._stream, operation))
+        return grpc.unary_unary_rpc_method_handler(partial(self._answer, operation))
+
     async def _answer(self, operation: Operation, data: bytes, context: _Context) -> bytes:
-        async with _aborting(context):
+        async with _aborting_on_error(context):
             result = await self._perform(operation, data, context)
             assert isinstance(result, bytes)
             return codec.write_result(result, operation.response)
 
     async def _stream(self, operation: Operation, data: bytes, context: _Context) -> None:
-        async with _aborting(context):
+        async with _aborting_on_error(context):
             cursor = await self._perform(operation, data, context)
             assert isinstance(cursor, Cursor)
             with contextlib.closing(cursor):
@@ -99,16 +110,17 @@ class GrpcListener:
                         await context.write(codec.write_result(event, operation.response))
 
     async def _perform(self, operation: Operation, data: bytes, context: _Context) -> bytes | Cursor:
-        call = Call(_headers(context.invocation_metadata() or ()))
+        call = Call(_headers_of(context.invocation_metadata() or ()))
         try:
             if not self._guard.is_open:
                 call.credentials = Request(call.headers, {})
-                call.caller = await self._guard.admit(call.credentials, context.peer().rpartition(":")[0])
-            Negotiation(family(call.headers.get("a2a-version", "")), (V10,)).check()
+                address, _, _port = context.peer().rpartition(":")
+                call.caller = await self._guard.admit(call.credentials, address)
+            Negotiation(normalize_version(call.headers.get("a2a-version", "")), (V10,)).check()
             request = codec.read(data, operation.request)
             screened(encode(request), self._limits.max_json_depth)
         except Exception as error:
-            self._dispatcher.refused(error)
+            self._dispatcher.record_refusal(error)
             raise
         result = await self._dispatcher.perform(operation, request, call, lambda: self._own_url)
         metadata = [("a2a-extensions", ", ".join(call.activated))] if call.activated else []
@@ -121,19 +133,20 @@ class GrpcListener:
 
 
 @contextlib.asynccontextmanager
-async def _aborting(context: _Context) -> AsyncIterator[None]:
+async def _aborting_on_error(context: _Context) -> AsyncIterator[None]:
     try:
         yield
-    except (grpc.aio.BaseError, asyncio.InvalidStateError):  # the caller has left
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):  # The caller has left.
         raise asyncio.CancelledError from None
     except Exception as error:
-        told = presentable(error)
-        code = grpc.StatusCode[told._grpc_status]
-        message, status = codec.write_error(told, code.value[0])
-        await context.abort(code, message, ((codec.STATUS_KEY, status), *advice(told)))
+        public = public_error(error)
+        code = grpc.StatusCode[public._grpc_status]
+        message, status = codec.write_error(public, code.value[0])
+        await context.abort(code, message, ((codec.STATUS_KEY, status), *error_headers(public)))
 
 
-def _headers(metadata: Any) -> dict[str, str]:
+def _headers_of(metadata: Any) -> dict[str, str]:
+    """Return a call's metadata as if it were HTTP headers. Binary entries are left out."""
     headers: dict[str, str] = {}
     for name, value in metadata:
         if isinstance(value, str):

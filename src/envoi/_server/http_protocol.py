@@ -20,8 +20,10 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD_BYTES = 64 * 1024
-_NOWHERE: deque[object] = deque(maxlen=0)
-_DISCARD_SECONDS = 2  # closing at once would reset the connection before a caller who is still sending sees the answer
+_DISCARDED_TRAILERS: deque[object] = deque(maxlen=0)
+# How long the rest of a body is read after its answer. Closing at once would reset the connection before a caller who
+# is still sending has seen the answer.
+_DISCARD_SECONDS = 2
 
 
 class _Parser(httptools.HttpRequestParser):
@@ -31,7 +33,7 @@ class _Parser(httptools.HttpRequestParser):
 
     def __init__(self, protocol: Any) -> None:
         super().__init__(protocol)
-        self.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets it
+        self.set_dangerous_leniencies(lenient_data_after_close=True)  # uvicorn sets this on its own parser.
 
     def feed_data(self, data: Any) -> None:
         try:
@@ -47,7 +49,7 @@ class _JoiningTransport:
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
-        self._head: bytes | None = None  # Empty once it has been written.
+        self._head: bytes | None = None  # It is empty once it has been written.
 
     def write(self, data: bytes) -> None:
         if self._head is None and data.startswith(b"HTTP/1.1 200") and b"\r\ncontent-length:" in data:
@@ -61,14 +63,20 @@ class _JoiningTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """One connection. The `Listener` asks each of them once a second whether it has stalled.
+
+    Attributes:
+        unread_bytes: How much of the answer was waiting to be sent when `seconds_unread` last looked.
+    """
+
     headers: Any
     parser: _Parser
-    _head_bytes = 0  # or of trailers
-    _head_since: float | None = None
-    _discarding_since: float | None = None
-    _head_without_offer: bytes | None = None
-    unread_bytes = 0  # Of the answer, when `seconds_unread` last looked.
+    unread_bytes = 0
     _read_at = 0.0
+    _head_bytes = 0  # How much of a head, or of trailers, has arrived.
+    _head_since: float | None = None  # When an unfinished head began to arrive.
+    _discarding_since: float | None = None  # When a body began to arrive whose request has been answered.
+    _head_without_offer: bytes | None = None  # A head that waits to be parsed again.
 
     def connection_made(self, transport: Any) -> None:
         self._head_since = time.monotonic()
@@ -76,16 +84,18 @@ class HttpProtocol(HttpToolsProtocol):
         super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        cycle = self.cycle
+        cycle = self.cycle  # uvicorn makes a new one for each request whose head is complete.
         self._head_bytes += len(data)
         super().data_received(data)
         while self._head_without_offer is not None:
             self._parse_again(self._head_without_offer, self.parser.unparsed)
         if self.cycle is not cycle:
-            self._head_bytes, self._head_since, self._discarding_since = 0, None, None
+            self._head_bytes = 0
+            self._head_since = None
+            self._discarding_since = None
         elif self._head_bytes > _MAX_HEAD_BYTES:
             self.transport.abort()
-        elif cycle is None or self.scope is not cycle.scope:
+        elif cycle is None or self.scope is not cycle.scope:  # A new head has begun.
             self._head_since = self._head_since or time.monotonic()
         elif cycle.response_complete:
             self._discarding_since = self._discarding_since or time.monotonic()
@@ -98,7 +108,8 @@ class HttpProtocol(HttpToolsProtocol):
             self._head_without_offer = b"\r\n".join(lines) + b"\r\n\r\n"
             return
         super().on_headers_complete()
-        self.headers = _NOWHERE  # or trailers, which a proxy may not have screened, would pass for headers
+        # uvicorn would add trailers to the headers, where a proxy in front has not screened them.
+        self.headers = _DISCARDED_TRAILERS
         if self.scope["method"] == "POST":  # uvicorn writes no body for a HEAD, so its head would wait for ever.
             self.cycle.transport = cast(asyncio.Transport, _JoiningTransport(self.transport))
 
@@ -111,17 +122,19 @@ class HttpProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     def is_stalled(self, request_timeout: float) -> bool:
+        """Whether a head, or the rest of a body that has been answered, has taken too long."""
         now = time.monotonic()
-        return (
-            now - (self._head_since or now) > request_timeout
-            or now - (self._discarding_since or now) > _DISCARD_SECONDS
-        )
+        if self._head_since is not None and now - self._head_since > request_timeout:
+            return True
+        return self._discarding_since is not None and now - self._discarding_since > _DISCARD_SECONDS
 
     def seconds_unread(self) -> float:
-        """For how long the caller has taken none of what waits to be sent. It must be asked regularly."""
-        now, unread = time.monotonic(), self.transport.get_write_buffer_size()
+        """Return for how long the caller has taken none of what waits to be sent. It must be asked regularly."""
+        now = time.monotonic()
+        unread = self.transport.get_write_buffer_size()
         if not unread or unread != self.unread_bytes:
-            self.unread_bytes, self._read_at = unread, now
+            self.unread_bytes = unread
+            self._read_at = now
         return now - self._read_at
 
     def _parse_again(self, head: bytes, rest: Any) -> None:

@@ -1,12 +1,6 @@
 """When the engine starts and stops."""
 
 import asyncio
-import contextlib
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
 
 from .._agents.agent import Agent
 from .._engine.engine import Engine
@@ -19,7 +13,12 @@ _OPENING_SECONDS = 5  # How long a stop waits for a store that is still being op
 
 
 class Lifecycle:
-    """A mounted app gets no lifespan events, so the engine also starts on first use."""
+    """Holds a server's engine, and starts and stops it.
+
+    A mounted app gets no lifespan events, so the engine also starts on first use. Requests that arrive together all
+    wait for one start. An engine belongs to one event loop, and a new one is made if that loop has closed, as between
+    tests.
+    """
 
     def __init__(self, agent: Agent, store: Store, settings: Settings, children: Children) -> None:
         self.children = children
@@ -31,14 +30,16 @@ class Lifecycle:
         self.is_stopped = False
 
     def use_store(self, store: Store) -> None:
-        """In place of the one that the server was made with, before it starts."""
+        """Replace the store that the server was made with, before it starts."""
         self.store = self.children.store = store
 
     def running(self) -> Engine | None:
+        """Return the engine if it is running on this event loop."""
         engine = self._engine
         return engine if engine is not None and engine.loop is asyncio.get_running_loop() else None
 
     async def engine(self) -> Engine:
+        """Return the engine, and start it first if need be. After a stop, only `start` does that."""
         if engine := self.running():
             return engine
         engine = self._engine
@@ -49,7 +50,7 @@ class Lifecycle:
         if self._opening is None or self._opening.cancelled():
             self._opening = asyncio.ensure_future(self._open())
         opening = self._opening
-        await asyncio.wait([opening])
+        await asyncio.wait([opening])  # Unlike `await opening`, this does not cancel the start with one request.
         if opening.cancelled():
             raise UnavailableError("The server has stopped, and has given up its start")
         return opening.result()
@@ -95,41 +96,3 @@ class Lifecycle:
             return engine
         finally:
             self._opening = None
-
-
-@contextlib.contextmanager
-def on_stop_signal(
-    callback: Callable[[], Any], *, share: bool, at_once: Callable[[], None] | None = None
-) -> Iterator[None]:
-    """Call back, on the loop, at the first SIGINT or SIGTERM. The second has its usual effect.
-
-    With `share`, the signals are a host server's: it hears them too, and if it does not listen, nor do we.
-    `at_once` is called in the signal handler itself, so it runs even if the loop is blocked.
-    """
-    loop = asyncio.get_running_loop()
-    previous: dict[int, Any] = {}
-    active = True
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            if signal.getsignal(number) is heard:
-                signal.signal(number, handler)
-
-    def heard(number: int, frame: FrameType | None) -> None:
-        restore()
-        if at_once is not None:
-            at_once()
-        if active:
-            loop.call_soon_threadsafe(callback)
-        if share:
-            previous[number](number, frame)
-
-    if threading.current_thread() is threading.main_thread():
-        for number in signal.SIGINT, signal.SIGTERM:
-            if not share or (callable(signal.getsignal(number)) and callable(signal.getsignal(signal.SIGTERM))):
-                previous[number] = signal.signal(number, heard)
-    try:
-        yield
-    finally:
-        active = False
-        restore()

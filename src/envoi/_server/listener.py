@@ -1,4 +1,8 @@
-"""Listening on a port, with uvicorn."""
+"""Listening for HTTP on a port, with uvicorn.
+
+uvicorn's server is made to be a program's main loop. Here it runs in the background, leaves the signals alone, stops in
+two steps, and cuts off connections that have stalled.
+"""
 
 import asyncio
 import contextlib
@@ -13,19 +17,24 @@ from .http_protocol import HttpProtocol
 from .ports import BACKLOG
 from .tls import TLS
 
-# Longer than the idle limit of common load balancers, which would otherwise send into a closing connection.
+# This is longer than the idle limit of common load balancers, which would otherwise send into a closing connection.
 _IDLE_SECONDS = 75
-_LAST_BYTES_SECONDS = 2
-# What all the callers who have stopped reading may keep in memory together.
-_UNREAD_BYTES = 64 * 1024 * 1024
-_UNREAD_SECONDS = 2
+_DRAIN_SECONDS = 2
+_DRAIN_POLL_SECONDS = 0.01
+_TICKS_A_SECOND = 10
+# Callers who have read nothing for this long may keep this much in memory together.
+_MAX_UNREAD_BYTES = 64 * 1024 * 1024
+_STALLED_SECONDS = 2
 
 
 def fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    """Return the factory of uvloop's event loop where that is installed, and otherwise of asyncio's."""
     return uvicorn.Config("", log_config=None).get_loop_factory()
 
 
 class Listener(uvicorn.Server):
+    """Serves an ASGI app on a socket. To stop it, call `stop_accepting`, let the work end, and call `close`."""
+
     def __init__(self, app: Any, tls: TLS | None, request_timeout: float) -> None:
         config = uvicorn.Config(
             app,
@@ -49,6 +58,7 @@ class Listener(uvicorn.Server):
         self._request_timeout = request_timeout
 
     async def listen(self, sock: socket.socket) -> None:
+        """Start serving in the background, and return once connections are accepted."""
         self._serving = asyncio.ensure_future(self.serve([sock]))
         self._serving.add_done_callback(lambda _: self._listening.set())
         await self._listening.wait()
@@ -59,36 +69,41 @@ class Listener(uvicorn.Server):
         for server in self.servers:
             server.close()
         for connection in list(self.server_state.connections):
-            connection.shutdown()  # closes it once its current answer has gone out
+            connection.shutdown()  # This closes it once its current answer has gone out.
 
     async def close(self) -> None:
-        """In place of uvicorn's own shutdown, which sleeps, and waits for ever on a caller who has stopped reading."""
+        """Give the last answers a moment to go out, and then close every connection.
+
+        uvicorn's own shutdown sleeps, and waits for ever on a caller who has stopped reading.
+        """
         if answering := self.server_state.tasks:
-            await asyncio.wait(answering, timeout=_LAST_BYTES_SECONDS)
-        for _ in range(_LAST_BYTES_SECONDS * 100):
+            await asyncio.wait(answering, timeout=_DRAIN_SECONDS)
+        for _ in range(round(_DRAIN_SECONDS / _DRAIN_POLL_SECONDS)):
             if not self.server_state.connections:
                 break
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         self._serving.cancel()
-        await asyncio.wait([self._serving, *self.server_state.tasks], timeout=_LAST_BYTES_SECONDS)
+        await asyncio.wait([self._serving, *self.server_state.tasks], timeout=_DRAIN_SECONDS)
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % 10 == 0:  # once a second
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, HttpProtocol) and connection.is_stalled(self._request_timeout):
+        if counter % _TICKS_A_SECOND == 0:
+            for connection in self._connections():
+                if connection.is_stalled(self._request_timeout):
                     connection.transport.abort()
             self._drop_stalled_readers()
         return await super().on_tick(counter)
 
+    def _connections(self) -> list[HttpProtocol]:
+        return [connection for connection in self.server_state.connections if isinstance(connection, HttpProtocol)]
+
     def _drop_stalled_readers(self) -> None:
         """While too much is unread, cut off the caller with the most. One alone may stall until `request_timeout`."""
-        connections = [each for each in self.server_state.connections if isinstance(each, HttpProtocol)]
-        stalled = [each for each in connections if each.seconds_unread() > _UNREAD_SECONDS]
+        stalled = [connection for connection in self._connections() if connection.seconds_unread() > _STALLED_SECONDS]
         stalled.sort(key=lambda connection: connection.unread_bytes)
         unread = sum(connection.unread_bytes for connection in stalled)
-        while unread > _UNREAD_BYTES and (len(stalled) > 1 or stalled[0].seconds_unread() > self._request_timeout):
+        while unread > _MAX_UNREAD_BYTES and (len(stalled) > 1 or stalled[0].seconds_unread() > self._request_timeout):
             connection = stalled.pop()
             unread -= connection.unread_bytes
             connection.transport.abort()
@@ -99,4 +114,5 @@ class Listener(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the program that started us
+        """Leave the signals to the program that has started this listener."""
+        yield

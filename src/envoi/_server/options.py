@@ -1,7 +1,8 @@
-"""A Server's settings as a type."""
+"""A Server's settings as types. `Server` documents them and holds their defaults."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from .._auth.keys import Key
@@ -10,8 +11,17 @@ from .guard import Auth
 from .tls import TLS
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestLimits:
+    """The limits on one request, on every binding."""
+
+    max_body_bytes: int
+    max_json_depth: int
+    request_timeout: float
+
+
 class ServerOptions(TypedDict, total=False):
-    """The keyword arguments of `Server`, which describes them."""
+    """The keyword arguments of `Server`, for a wrapper of your own. `Server` describes each of them."""
 
     auth: Auth | None
     namespace: str | None

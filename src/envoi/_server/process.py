@@ -11,15 +11,15 @@ import threading
 from typing import TYPE_CHECKING
 
 from .._logs import logger
-from .lifecycle import on_stop_signal
 from .ports import Ports
+from .signals import on_stop_signal
 
 if TYPE_CHECKING:
     from .server import Server
 
 _GC_THRESHOLD = 10_000
 _SWITCH_SECONDS = 0.0002
-STOP_SECONDS = 20  # What a stop may take beyond `grace_period`, if each of its waits runs out.
+STOP_SECONDS = 20  # A stop may take this much beyond `grace_period`, if each of its waits runs out.
 _UNWIND_SECONDS = 1
 
 
@@ -51,7 +51,11 @@ class _Watchdog:
 
 
 def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket | None = None) -> None:
-    """A worker of `envoi serve` has a lifeline to its supervisor."""
+    """Serve on a new event loop until a stop signal, and then stop gracefully.
+
+    A worker of `envoi serve` also has a `lifeline` to its supervisor. It sends a byte there once it is ready, and stops
+    when the other end closes.
+    """
     from .listener import fastest_loop
 
     set_up_logging()
@@ -70,12 +74,13 @@ def run_until_signalled(server: "Server", ports: Ports, lifeline: socket.socket 
         watchdog.disarm()
 
 
-def end_soon(server: "Server") -> None:
-    """For a process that has nothing left to do. Python would wait for every thread that a handler has left."""
+def exit_soon(server: "Server") -> None:
+    """Make sure that a process with nothing left to do ends. Python would wait for every thread that a handler left."""
     _Watchdog().arm(_UNWIND_SECONDS + server._lifecycle.settings.cleanup_timeout, code=0)
 
 
 def set_up_logging() -> None:
+    """Log to standard error, unless the program has set up logging itself."""
     if not logger.hasHandlers():
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         logger.setLevel(logger.level or logging.INFO)
@@ -83,44 +88,43 @@ def set_up_logging() -> None:
 
 async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None, watchdog: _Watchdog) -> None:
     loop = asyncio.get_running_loop()
-    asked = asyncio.Event()
+    stop_requested = asyncio.Event()
     starting = loop.create_task(server._start_on(ports))
 
-    def ask_to_stop() -> None:
-        if asked.is_set():
+    def request_stop() -> None:
+        if stop_requested.is_set():
             return
-        asked.set()
+        stop_requested.set()
         starting.cancel()  # It may be waiting to migrate the store, which must not happen after all.
         if lifeline is not None:
             loop.remove_reader(lifeline)
 
-    def watch() -> None:
+    def arm_watchdog() -> None:
         watchdog.arm(server._lifecycle.settings.grace_period + STOP_SECONDS, code=1)
 
     if lifeline is not None:
-        loop.add_reader(lifeline, ask_to_stop)
-    with on_stop_signal(ask_to_stop, share=False, at_once=watch):
+        loop.add_reader(lifeline, request_stop)
+    with on_stop_signal(request_stop, share=False, at_once=arm_watchdog):
         await asyncio.wait([starting])
         if starting.cancelled():
             return
         starting.result()
-        _say_ready(server, lifeline)
-        await asked.wait()
+        _report_ready(server, lifeline)
+        await stop_requested.wait()
         await server.stop()
 
 
 def announce(server: "Server", url: str, workers: int | None = None) -> None:
     """Log where the server is."""
-    logger.info(
-        "Serving %r at %s%s", server.agent.card.name, url, "" if workers is None else f" with {workers} workers"
-    )
+    with_workers = "" if workers is None else f" with {workers} workers"
+    logger.info("Serving %r at %s%s", server.agent.card.name, url, with_workers)
     if server._cards.grpc_port is not None:
         logger.info("gRPC is on port %d", server._cards.grpc_port)
     if server._has_console:
         logger.info("The console is at %s/console/", url)
 
 
-def _say_ready(server: "Server", lifeline: socket.socket | None) -> None:
+def _report_ready(server: "Server", lifeline: socket.socket | None) -> None:
     if lifeline is not None:
         with contextlib.suppress(OSError):  # The supervisor is gone, which the lifeline's reader will notice.
             lifeline.send(b".")

@@ -1,4 +1,4 @@
-"""The public face of serving."""
+"""`Server`: it checks the settings, puts the parts of this package together, and starts and stops them."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,7 @@ from .._engine.settings import FileSettings, Settings, check_positive
 from .._engine.targets import Targets
 from .._files.blobs import ObjectStore
 from .._logs import logger
+from .._protocol.cards import AgentCard
 from .._protocol.content import Message
 from .._protocol.conversion import Content
 from .._protocol.errors import TaskNotFoundError
@@ -25,22 +26,23 @@ from .._protocol.tasks import Task
 from .._protocol.values import DEEPEST
 from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
-from .._wire.versions import V10, VERSIONS, checked_versions
+from .._wire.versions import V10, VERSIONS, parse_versions
 from .addresses import Addresses, is_loopback
 from .admin import ServerAdmin
 from .app import App, with_cors
-from .asgi import Receive, Scope, Send
+from .asgi import Receive, Scope, Send, serve_lifespan
 from .cards import Cards, is_grpc_address
-from .children import Children, ParentsAddresses, ParentsCaller
+from .children import ChildAddresses, ChildGuard, Children
 from .dispatch import Dispatcher
 from .guard import Auth, Guard
-from .lifecycle import Lifecycle, on_stop_signal
-from .limits import Limits
+from .lifecycle import Lifecycle
+from .options import RequestLimits
 from .ports import Ports, bind, reachable_at
 from .process import run_until_signalled
+from .signals import on_stop_signal
 from .tls import TLS
 
-if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep `import envoi` quick
+if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep `import envoi` quick.
     from starlette.requests import Request
     from starlette.responses import Response
 
@@ -53,58 +55,92 @@ _DAY = 86_400.0
 
 
 class Server:
-    """An ASGI app that serves one agent. Durations are in seconds.
+    """An ASGI app that serves one agent, in every version of A2A and on every binding.
 
-    Args:
-        agent: What to serve.
-        store: Where tasks are kept: `memory:` (also for None), `sqlite:///path`, `postgresql://...`,
-            `file:///folder` or a TaskStore.
-        auth: How callers are told apart: a scheme from `envoi.auth`, a function of a request, or a list of those.
-        namespace: Keeps this agent's tasks apart from others' in one store. The agent's name by default.
-        role: On a shared store, "requests" runs no handlers and "turns" answers only `/health`.
+    Run it with `run`, with `start` and `stop`, or with `envoi serve`, or mount it in FastAPI or Starlette. The settings
+    are grouped by topic below. Durations are in seconds, and a refusal names the setting behind it.
+
+    Example:
+        ```python
+        import envoi
+
+
+        @envoi.agent
+        async def echo(ctx: envoi.Context) -> str:
+            return ctx.text
+
+
+        server = envoi.Server(echo, store="sqlite:///tasks.db", auth=envoi.auth.Bearer({"s3cret": "ada"}))
+        ```
+
+    Args: What is served
+        agent: The agent.
+        versions: The versions of A2A to speak: "1.0", "0.3" and "0.1", or some of them.
+        continue_finished: A message to a finished task starts a new one in its context, instead of being refused.
+        debug: Log every request, with secrets masked.
+
+    Args: Where tasks are kept
+        store: `sqlite:///path`, `postgresql://user@host/database`, `file:///folder`, your own `TaskStore`, or
+            `memory:`. With None it is memory, except under `envoi serve`, which uses SQLite.
+        namespace: Keeps this agent's tasks apart from others' in one store. By default it is the agent's name.
+        keep_finished: How long a task is kept after it has ended, or None for ever.
+        keep_waiting: How long a task may wait for input before it is deleted, or None for ever.
+        max_tasks_in_memory: How many finished or waiting tasks the memory store keeps.
+
+    Args: Addresses
         base_path: A prefix for every route.
         rpc_path: Where JSON-RPC is served, below `base_path`.
         public_url: The address of `base_path` as callers see it. By default the card follows each request.
         grpc_public_url: The gRPC port as callers see it, as `host:port`.
-        tls: The certificate for `run` and `start`, on every binding.
-        trusted_proxies: Addresses and networks whose Forwarded and X-Forwarded headers are believed.
-        allowed_hosts: Names that the Host header may have. They are checked if any are given, or on loopback.
+        trusted_proxies: The addresses and networks whose Forwarded and X-Forwarded headers are believed, or "*".
+        allowed_hosts: Further names that the Host header may have. It is checked if any are given, and on loopback.
         cors_origins: The web pages that may call, by origin, or "*".
-        signing_key: A private key, as PEM or a JWK, with which the card is signed.
+
+    Args: Security
+        auth: How callers are authenticated: a scheme from `envoi.auth`, a function of a request, or a list of those.
+            Without it, all callers are one and can read each other's tasks.
+        tls: The certificate for `run` and `start`, on every binding.
+        signing_key: A private key, as PEM or a JWK, with which the card is signed. It needs a `public_url`.
         public_extended_card: Give out the extended card without `auth`, as when a gateway in front checks callers.
         encryption_key: Encrypts webhook configs and passed tokens in the store. Of several, the first is current.
-        pass_token: Give handlers the caller's credential, as `ctx.caller.token`.
-        debug: Log every request, with secrets masked.
-        versions: The protocol versions to speak.
-        continue_finished: A message to a finished task starts a new one in its context instead of being refused.
-        keep_alive: How long a stream may be silent before a comment is sent.
-        max_body_bytes: The largest request.
-        request_timeout: How long a request's head, and then its body, may take to arrive, and a reader may stall.
-        max_requests_per_minute: For each caller or, without `auth`, each address. None for no limit.
-        max_parts: How many parts a message may have.
-        max_open_streams: How many streams may be open.
-        max_json_depth: The deepest nesting in a request, in output and in `ctx.state`.
-        max_output_bytes: The size at which a task fails instead of growing.
+        pass_token: Give handlers the caller's credential, as `ctx.caller.token`. It needs an `encryption_key`.
+
+    Args: Running turns
+        role: On a shared store, "requests" runs no handlers, and "turns" answers only health checks and the card.
         max_running_turns: How many handlers run at once.
-        max_waiting_turns: How many more turns may queue before callers who have their share of it are refused.
-        max_tasks_in_memory: How many finished or waiting tasks the memory store keeps.
-        keep_finished: How long a finished task is kept, or None for ever.
-        keep_waiting: How long a task may wait for input before it is deleted, or None for ever.
-        turn_timeout: How long one attempt at a turn may run, or None for no limit.
-        cleanup_timeout: The limit for each cancel hook, a handler that outlasts its turn, and a lifespan's end.
+        max_waiting_turns: How many more turns may queue before callers who have their share of the queue are refused.
+        turn_timeout: How long one attempt at a turn may run before its task fails, or None for no limit.
+        max_output_bytes: The size at which a task fails instead of growing.
+
+    Args: Crashes, stops and repeats
+        lease: How long after a process has died others take up its tasks. One that stands still gets five leases.
         grace_period: How long running turns get to finish when the server stops.
-        lease: How long after a process has died others take up its tasks. One that stands still gets five of them.
+        cleanup_timeout: The limit for each cancel hook, for a handler that outlasts its turn, and for a lifespan's end.
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
-        allow_webhooks_to: Private hosts and networks that webhooks may go to.
+
+    Args: Requests and streams
+        max_body_bytes: The largest request.
+        max_parts: How many parts a message may have.
+        max_json_depth: The deepest nesting in a request, in output and in `ctx.state`, from 8 to 256.
+        request_timeout: How long a request's head, and then its body, may take to arrive, and a reader may stall.
+        max_requests_per_minute: The limit for each caller or, without `auth`, each address. With None there is none.
+        max_open_streams: How many streams may be open.
+        keep_alive: How long a stream may be silent before it is sent a comment.
+
+    Args: Webhooks
+        allow_webhooks_to: The private hosts and networks that webhooks may go to.
         webhook_timeout: How long a webhook may take to answer.
         webhook_retry_period: How long a webhook may fail before its waiting events are given up on.
         max_webhooks_per_task: How many push notification configs a task may have.
-        files: Where large files are kept: a folder, a URL such as `s3://bucket/prefix`, or an obstore store.
+
+    Args: Large files
+        files: Where they are kept: a folder, a URL such as `s3://bucket/prefix`, or an obstore store.
         max_file_bytes: The largest file that may be uploaded, saved or fetched.
         max_unused_upload_bytes: How much a caller may have uploaded that no message has used yet.
         keep_uploads: How long such an upload is kept.
         file_url_lifetime: How long a file's URL works, counted from the answer that gave it.
-        allow_files_from: Private hosts and networks that `ctx.read_file` may reach. By default, `allow_webhooks_to`.
+        allow_files_from: The private hosts and networks that `ctx.read_file` may reach. By default they are those of
+            `allow_webhooks_to`.
     """
 
     def __init__(
@@ -174,11 +210,10 @@ class Server:
             raise ValueError("pass_token needs an encryption_key, since the token is stored with its turn")
         if signing_key is not None and not (public_url or agent.card.supported_interfaces):
             raise ValueError("signing_key needs a public_url, or callers could have any address signed")
-        check_positive(
-            keep_alive=keep_alive,
-            max_body_bytes=max_body_bytes,
-            max_requests_per_minute=1 if max_requests_per_minute is None else max_requests_per_minute,
-        )
+        check_positive(keep_alive=keep_alive, max_body_bytes=max_body_bytes)
+        if max_requests_per_minute is not None:
+            check_positive(max_requests_per_minute=max_requests_per_minute)
+
         guard = Guard(auth, max_requests_per_minute)
         namespace = agent.card.name if namespace is None else namespace
         webhook_targets = Targets(allow_webhooks_to, "allow_webhooks_to")
@@ -190,14 +225,13 @@ class Server:
             keep_uploads=keep_uploads,
             file_url_lifetime=file_url_lifetime,
         ).kept_in(files)
-        key_places = (each.api_key_security_scheme for each in guard.declared_on(agent.card).security_schemes.values())
         settings = Settings(
             max_parts=max_parts,
             max_open_streams=max_open_streams,
             request_timeout=request_timeout,
             pass_token=pass_token,
             vault=Vault(encryption_key),
-            secret_headers=frozenset(place.name.lower() for place in key_places if place),
+            secret_headers=_api_key_names(guard.declared_on(agent.card)),
             schemes_for=guard.schemes_for,
             namespace=namespace,
             role=role,
@@ -220,21 +254,24 @@ class Server:
             max_webhooks_per_task=max_webhooks_per_task,
             files=file_settings,
         )
+
         self.agent = agent
+        """The agent that is served."""
         self._store_is_default = store is None
         own_store = store_for(store)
-        self._lifecycle = Lifecycle(
-            agent, own_store, settings, Children(own_store, settings.namespace, self._serve_child)
-        )
+        children = Children(own_store, namespace, self._make_child)
+        self._lifecycle = Lifecycle(agent, own_store, settings, children)
         self._admin = ServerAdmin(self._lifecycle)
         self._tls = tls
-        spoken = checked_versions(versions, "versions")
+        offered_versions = parse_versions(versions, "versions")
         knows_callers = bool(guard.schemes or (tls and tls.ca))
-        limits = Limits(max_body_bytes=max_body_bytes, max_json_depth=max_json_depth, request_timeout=request_timeout)
+        limits = RequestLimits(
+            max_body_bytes=max_body_bytes, max_json_depth=max_json_depth, request_timeout=request_timeout
+        )
         self._cards = Cards(
             self._lifecycle,
-            spoken,
-            _path(rpc_path),
+            offered_versions,
+            _normalize_path(rpc_path),
             grpc_public_url,
             guard,
             limits,
@@ -248,9 +285,9 @@ class Server:
             guard=guard,
             addresses=Addresses(public_url, trusted_proxies, allowed_hosts),
             limits=limits,
-            versions=spoken,
-            base_path=_path(base_path),
-            rpc_path=_path(rpc_path),
+            versions=offered_versions,
+            base_path=_normalize_path(base_path),
+            rpc_path=_normalize_path(rpc_path),
             keep_alive=keep_alive,
         )
         self._http = with_cors(self._app, cors_origins)
@@ -273,7 +310,20 @@ class Server:
     def run(
         self, *, host: str = "127.0.0.1", port: int | Literal["PORT"] | None = "PORT", grpc_port: int | None = None
     ) -> None:
-        """Serve until SIGINT or SIGTERM, then stop gracefully. By default the port is $PORT, or else 8000."""
+        """Serve until SIGINT or SIGTERM, and then stop gracefully.
+
+        It treats the process as its own: it makes the event loop, sets up logging if nothing else has, and tunes the
+        garbage collector and the interpreter's switch interval. Inside a running event loop, use `start`.
+
+        Args:
+            host: The address to listen on. "0.0.0.0" is every address of this machine.
+            port: The port for HTTP, or None for no HTTP. By default it is the variable `PORT`, or else 8000.
+            grpc_port: Serve gRPC too, on this port. That needs the `grpc` extra.
+
+        Raises:
+            OSError: A port is taken.
+            StoreError: The store cannot be opened.
+        """
         if asyncio._get_running_loop() is not None:
             raise RuntimeError("An event loop is already running here. Use `await server.start()`.")
         number = int(os.environ.get("PORT") or 8000) if port == "PORT" else port
@@ -281,9 +331,19 @@ class Server:
             run_until_signalled(self, ports)
 
     async def start(self, *, host: str = "127.0.0.1", port: int | None = 8000, grpc_port: int | None = None) -> str:
-        """Serve in the background and return the URL. Port 0 picks a free one.
+        """Serve in the background, on the running event loop, until `stop`.
 
-        A `port` of None serves only gRPC, as a mounted server may want. The URL is then its `host:port`.
+        Args:
+            host: The address to listen on.
+            port: The port for HTTP. 0 picks a free one, and None serves only gRPC, as a mounted server may want.
+            grpc_port: Serve gRPC too, on this port. That needs the `grpc` extra.
+
+        Returns:
+            The server's URL or, if it serves only gRPC, its `host:port`.
+
+        Raises:
+            OSError: A port is taken.
+            StoreError: The store cannot be opened.
         """
         if self._listeners:
             raise RuntimeError(f"The server is already listening on {self._url}")
@@ -292,7 +352,8 @@ class Server:
 
     async def stop(self) -> None:
         """Take no new work, give running turns `grace_period` to finish, and close the store."""
-        listeners, self._listeners = self._listeners, []
+        listeners = self._listeners
+        self._listeners = []
         for listener in listeners:
             listener.stop_accepting()
         try:
@@ -304,7 +365,13 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """For a host app, as in `FastAPI(lifespan=server.lifespan)`: start with it and stop gracefully."""
+        """Start with a host app and stop gracefully with it, as in `FastAPI(lifespan=server.lifespan)`.
+
+        It listens on no port. For several servers, enter each with `async with` in a lifespan of your own.
+
+        Args:
+            app: The host app, which FastAPI and Starlette pass. It is not used.
+        """
         with on_stop_signal(self._lifecycle.cancel_start, share=True):
             await self._lifecycle.start()
         stopping = []
@@ -318,65 +385,77 @@ class Server:
     async def handle(self, request: "Request", path: str | None = None) -> "Response":
         """Answer a request from a host's own FastAPI or Starlette route. Return the result from that route.
 
-        `path` is the part of the request's path that belongs to this server. By default it is recognised by its
-        ending, and a path that ends in none of the routes is taken for JSON-RPC.
+        Args:
+            request: The route's request. The route may have read its body.
+            path: The part of the request's path that belongs to this server. By default it is recognised by its ending,
+                and a path that ends in none of the server's routes is taken for JSON-RPC.
         """
-        from .handoff import Handoff
+        from .delegated_response import DelegatedResponse
 
         whole = request.scope["path"].rstrip("/")
-        own = self._app.own_part(request.scope) if path is None else _path(path)
-        return Handoff(request, functools.partial(self._app.route, whole.removesuffix(own), own))
+        own = self._app.own_path(request.scope) if path is None else _normalize_path(path)
+        return DelegatedResponse(request, functools.partial(self._app.route, whole.removesuffix(own), own))
 
     async def resume(self, task_id: str, message: Content | Message | None = None) -> Task:
-        """Start the next turn of a task that waits for input or authorization. Returns once that is committed."""
-        return await (await self._lifecycle.engine()).sending.resume(task_id, message)
+        """Start the next turn of a task that waits for input or authorization, as after an OAuth callback.
+
+        The turn has the caller, headers and metadata of the one before it.
+
+        Args:
+            task_id: The task, which may be any caller's.
+            message: What the handler gets as `ctx.message`. It may be left out.
+
+        Returns:
+            The task, once its new turn is committed.
+        """
+        engine = await self._lifecycle.engine()
+        return await engine.sending.resume(task_id, message)
 
     async def signal(self, task_id: str, name: str, value: Any = None) -> None:
         """Give a value to the task's `ctx.wait_for(name)`, now or when it gets there. Returns once that is committed.
-
-        It raises TaskNotFoundError for an unknown task, and UnsupportedOperationError for one that has ended.
 
         Args:
             task_id: Any task of this agent or of an Agent that it calls, on any replica.
             name: What the handler waits for.
             value: JSON, or a dataclass, msgspec or Pydantic object, of up to 1 MiB.
+
+        Raises:
+            TaskNotFoundError: There is no such task.
+            UnsupportedOperationError: The task has ended.
         """
         try:
-            await (await self._lifecycle.engine()).appending.signal(task_id, name, value)
+            await self._signal_own_task(task_id, name, value)
         except TaskNotFoundError:
             for child in await self._lifecycle.children.with_work():
                 with contextlib.suppress(TaskNotFoundError):
-                    return await (await child._lifecycle.engine()).appending.signal(task_id, name, value)
+                    return await child._signal_own_task(task_id, name, value)
             raise
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._http(scope, receive, send)
         elif scope["type"] == "lifespan":
-            await self._follow_lifespan(receive, send)
+            await serve_lifespan(self.lifespan(), receive, send)
         else:
             await send({"type": "websocket.close"})
 
-    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
-        await receive()
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                await stack.enter_async_context(self.lifespan())
-            except Exception as error:
-                await send({"type": "lifespan.startup.failed", "message": str(error)})
-                return
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-        await send({"type": "lifespan.shutdown.complete"})
+    async def _signal_own_task(self, task_id: str, name: str, value: Any) -> None:
+        engine = await self._lifecycle.engine()
+        await engine.appending.signal(task_id, name, value)
 
-    def _serve_child(self, agent: Agent, namespace: str) -> "Server":
-        """A server with this one's settings and store, for an agent that a handler calls."""
-        ours, limits = self._lifecycle, self._app.limits
+    def _make_child(self, agent: Agent, namespace: str) -> "Server":
+        """Make a server with this one's settings and store, for an agent that a handler calls."""
+        parent = self._lifecycle
+        limits = self._app.limits
         child = Server(agent, max_body_bytes=limits.max_body_bytes, max_json_depth=limits.max_json_depth)
-        role = "both" if ours.settings.role == "turns" else ours.settings.role  # Its parent's requests must get in.
-        child._lifecycle.settings = dataclasses.replace(ours.settings, namespace=namespace, role=role, schemes_for=None)
-        child._lifecycle.store, child._lifecycle.children = ours.store.sibling(), ours.children
-        child._app.guard, child._app.addresses = ParentsCaller(), ParentsAddresses()
+        # A child must take its parent's requests, even in a process that takes no others.
+        role = "both" if parent.settings.role == "turns" else parent.settings.role
+        settings = dataclasses.replace(parent.settings, namespace=namespace, role=role, schemes_for=None)
+        child._lifecycle.settings = settings
+        child._lifecycle.store = parent.store.sibling()
+        child._lifecycle.children = parent.children
+        child._app.guard = ChildGuard()
+        child._app.addresses = ChildAddresses()
         return child
 
     def _url_on(self, ports: Ports) -> str:
@@ -386,8 +465,12 @@ class Server:
         return reachable_at(ports.grpc)
 
     async def _start_on(self, ports: Ports) -> None:
+        """Start the engine, and then listen on sockets that are bound already."""
         url = self._url_on(ports)
-        self._take_care(ports)
+        host = next(sock for sock in ports if sock is not None).getsockname()[0]
+        if is_loopback(host):
+            self._app.addresses.checks_host = True
+        self._warn_about_auth(host)
         try:
             await self._lifecycle.start()
             if ports.grpc is not None:
@@ -405,14 +488,15 @@ class Server:
             raise
         self._url = url
 
-    def _take_care(self, ports: Ports) -> None:
-        host = next(sock for sock in ports if sock is not None).getsockname()[0]
-        self._app.addresses.checks_host |= is_loopback(host)
-        if not self._app.guard.schemes and self.agent.card.security_requirements:
+    def _warn_about_auth(self, host: str) -> None:
+        if self._app.guard.schemes:
+            return
+        checks_certificates = self._tls is not None and self._tls.ca
+        if self.agent.card.security_requirements:
             logger.warning("The card asks for credentials, but this server checks none. Give it an `auth`.")
-        elif not (self._app.guard.schemes or is_loopback(host) or (self._tls and self._tls.ca)):
+        elif not is_loopback(host) and not checks_certificates:
             logger.warning("Listening on %s with no `auth`: anyone who can connect can use and read every task", host)
-        if not self._app.guard.schemes and Permissions(self.agent, None).guards_any:
+        if Permissions(self.agent, None).guards_any:
             logger.warning("Nobody can use the skills that ask for scopes or credentials. Give the server an `auth`.")
         if self._cards.withholds_extended and self.agent.extended_card is not None:
             logger.warning("Nobody can get the extended card. Give the server an `auth`, or set public_extended_card.")
@@ -431,6 +515,12 @@ class Server:
         self._listeners.append(listener)
 
 
-def _path(path: str) -> str:
-    """With a slash in front and none behind, so that the root is the empty string."""
+def _api_key_names(card: AgentCard) -> frozenset[str]:
+    """Return the names under which the card asks for API keys. Headers with those names are never stored or logged."""
+    api_keys = [scheme.api_key_security_scheme for scheme in card.security_schemes.values()]
+    return frozenset(api_key.name.lower() for api_key in api_keys if api_key)
+
+
+def _normalize_path(path: str) -> str:
+    """Give a path a slash in front and none behind, so that the root is the empty string."""
     return ("/" + path.strip("/")).rstrip("/")

@@ -1,45 +1,46 @@
-"""A cursor as a stream of server-sent events."""
+"""Sending a task's events as a stream of server-sent events."""
 
 import asyncio
 
 from .._engine.feeds import Cursor
 from .._wire.binding import ServerCodec
 from .._wire.operations import EXACT_HEADER, KEEP_ALIVE_HEADER
-from .asgi import Headers, Receive, Send, until_disconnect
-from .errors import presentable
+from .asgi import Exchange, Headers, Receive, until_disconnect
+from .errors import public_error
 
 MEDIA_TYPE = b"text/event-stream"
 
 _HEADERS = [
     (b"content-type", MEDIA_TYPE),
     (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),  # or nginx holds events back
+    (b"x-accel-buffering", b"no"),  # Without this, nginx holds events back.
     (EXACT_HEADER.encode(), b"1"),
 ]
-# No blank line after it: some clients take that for an empty event and fail.
+# No blank line follows the comment, because some clients take that for an empty event and fail.
 _KEEP_ALIVE = b": keep-alive\n"
 
 
-async def stream(
-    cursor: Cursor, codec: ServerCodec, keep_alive: float, headers: Headers, receive: Receive, send: Send
-) -> None:
-    watcher = asyncio.ensure_future(_close_on_disconnect(cursor, receive))
+async def serve(exchange: Exchange, cursor: Cursor, codec: ServerCodec, keep_alive: float, headers: Headers) -> None:
+    """Send the cursor's events until it is done or the caller leaves, and close it."""
+    send = exchange.send
+    watcher = asyncio.ensure_future(_close_on_disconnect(cursor, exchange.receive))
     try:
-        promise = KEEP_ALIVE_HEADER.encode(), b"%g" % keep_alive
-        await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS, promise, *headers]})
-        more = True
-        while more:
+        all_headers = [*_HEADERS, (KEEP_ALIVE_HEADER.encode(), b"%g" % keep_alive), *headers]
+        await send({"type": "http.response.start", "status": 200, "headers": all_headers})
+        has_more = True
+        while has_more:
             try:
                 events = await cursor.next(keep_alive)
             except Exception as error:
-                # An error, so that a stream cut short cannot be mistaken for one that finished.
-                body, more = codec.write_error_event(presentable(error)), False
+                # A stream that is cut short ends in an error, so that it cannot be mistaken for one that finished.
+                body = codec.write_error_event(public_error(error))
+                has_more = False
             else:
-                more = not cursor.done
-                body = codec.write_events(events, last=not more, fresh=cursor.fresh) if events else b""
-                body = body or _KEEP_ALIVE  # also if this caller is spared all of these events
-                del events  # while a slow reader holds up `send`, keep one copy
-            await send({"type": "http.response.body", "body": body, "more_body": more})
+                has_more = not cursor.done
+                body = codec.write_events(events, last=not has_more, fresh=cursor.fresh) if events else b""
+                del events  # While a slow reader holds up `send`, only one copy stays in memory.
+            # The body is empty after a silence, and if a framework's profile has dropped all of these events.
+            await send({"type": "http.response.body", "body": body or _KEEP_ALIVE, "more_body": has_more})
     finally:
         watcher.cancel()
         cursor.close()

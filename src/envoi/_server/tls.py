@@ -10,7 +10,7 @@ _File = str | os.PathLike[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class TLS:
-    """PEM files for a server or a client.
+    """The PEM files with which a server or a client uses TLS, on every binding.
 
     Args:
         cert: Our own certificate, with its chain. A server needs one.
@@ -26,7 +26,7 @@ class TLS:
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise ValueError("TLS takes cert and key together")
-        self._pem()  # names a file that is missing
+        self._pem()  # Unlike OpenSSL, this names a file that is missing.
         try:
             self._loaded_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         except ssl.SSLError as error:
@@ -36,8 +36,9 @@ class TLS:
         if self.ca is not None:
             context.load_verify_locations(self.ca)
         if self.cert is not None:
-            context.load_cert_chain(self.cert, self.key, password="")  # or OpenSSL would prompt for one
+            context.load_cert_chain(self.cert, self.key, password="")  # With None, OpenSSL would prompt for one.
         return context
 
     def _pem(self) -> list[bytes | None]:
+        """Return the contents of `cert`, `key` and `ca`, as gRPC takes them."""
         return [None if file is None else Path(file).read_bytes() for file in (self.cert, self.key, self.ca)]

@@ -1,1 +1,21 @@
-"""Bytes to protocol objects and back, one module per binding, for server and client alike. No I/O."""
+"""The wire formats: bytes to protocol objects and back, for the server and the client alike. Nothing here does I/O.
+
+The rest of Envoi knows only the types of A2A 1.0. This package hides the three bindings and the older versions:
+
+- `operations` lists the protocol's operations, and `versions` decides which version a request is in.
+- `binding` defines what a codec must do. `jsonrpc` and `rest` are the codecs of the two HTTP bindings, and `grpc`
+  converts between ProtoJSON and protobuf.
+- `legacy` rewrites the JSON of 0.3 and 0.1 to and from that of 1.0.
+- `lenient` reads 1.0 as real peers write it, and `frameworks` shapes answers for clients that read only part of it.
+- `framing` cuts a streamed response into documents, `error_details` encodes an error's details, and `webhook` reads and
+  writes push notifications.
+
+A new binding has three parts:
+
+1. Its codecs go here, and its name into `versions.BINDINGS`.
+2. The server passes each decoded request to `Dispatcher.perform`: from a route in `_server/app.py` if the binding is
+   HTTP, and otherwise from a listener such as `_server/grpc.py`. `_server/cards.py` puts its address on the card.
+3. The client gets an `Endpoint` in `_client/endpoints`, which `Router._new_route` picks.
+
+Once it is among the `DIALECTS` in `tests/support.py`, all of `tests/behaviour` runs on it.
+"""

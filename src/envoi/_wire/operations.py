@@ -1,27 +1,42 @@
-"""The protocol's operations, with their names on every binding."""
+"""The protocol's operations, with their names and paths, and the other names that server and client must agree on."""
 
 from dataclasses import dataclass
 
-from .._protocol import requests as r
+from .._protocol import requests
 from .._protocol.cards import AgentCard
 from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import Model
 from .._protocol.tasks import StreamResponse, Task
 
-JSONRPC, HTTP_JSON, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
-# On a stream: it and any subscription to its task miss and double nothing, which not every server achieves.
-EXACT_HEADER = "envoi-exact-stream"
-# On a stream: the longest that it stays silent, in seconds.
-KEEP_ALIVE_HEADER = "envoi-keep-alive"
+JSONRPC = "JSONRPC"
+HTTP_JSON = "HTTP+JSON"
+GRPC = "GRPC"
+
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+
+# With this header a stream promises that it, and any subscription to its task, misses and doubles no event. Not every
+# server achieves that.
+EXACT_HEADER = "envoi-exact-stream"
+# With this header a stream promises to be silent for no longer than so many seconds.
+KEEP_ALIVE_HEADER = "envoi-keep-alive"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operation:
+    """One of the protocol's calls.
+
+    Attributes:
+        name: Its name in JSON-RPC 1.0 and in gRPC.
+        request: The type of its parameters.
+        response: The type of its result, or of each event if it streams.
+        http_methods: The methods that HTTP+JSON takes for it. A client tries the first one first.
+        path: Its path in HTTP+JSON, with the request's fields in braces.
+    """
+
     name: str
     request: type[Model]
     response: type[Model]
-    verbs: tuple[str, ...]  # a client uses the first
+    http_methods: tuple[str, ...]
     path: str
 
     @property
@@ -29,51 +44,71 @@ class Operation:
         return self.response is StreamResponse
 
 
-_CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
-_Config = r.TaskPushNotificationConfig
+_WEBHOOKS_PATH = "/tasks/{taskId}/pushNotificationConfigs"
+_WEBHOOK_PATH = _WEBHOOKS_PATH + "/{id}"
 
-SEND = Operation("SendMessage", r.SendMessageRequest, r.SendMessageResponse, ("POST",), "/message:send")
-STREAM = Operation("SendStreamingMessage", r.SendMessageRequest, StreamResponse, ("POST",), "/message:stream")
-CANCEL = Operation("CancelTask", r.CancelTaskRequest, Task, ("POST",), "/tasks/{id}:cancel")
+SEND = Operation("SendMessage", requests.SendMessageRequest, requests.SendMessageResponse, ("POST",), "/message:send")
+STREAM = Operation("SendStreamingMessage", requests.SendMessageRequest, StreamResponse, ("POST",), "/message:stream")
+CANCEL = Operation("CancelTask", requests.CancelTaskRequest, Task, ("POST",), "/tasks/{id}:cancel")
 # The specification's text says POST and its proto file says GET.
 SUBSCRIBE = Operation(
-    "SubscribeToTask", r.SubscribeToTaskRequest, StreamResponse, ("POST", "GET"), "/tasks/{id}:subscribe"
+    "SubscribeToTask", requests.SubscribeToTaskRequest, StreamResponse, ("POST", "GET"), "/tasks/{id}:subscribe"
 )
-GET = Operation("GetTask", r.GetTaskRequest, Task, ("GET",), "/tasks/{id}")
-LIST = Operation("ListTasks", r.ListTasksRequest, r.ListTasksResponse, ("GET",), "/tasks")
-CREATE_WEBHOOK = Operation("CreateTaskPushNotificationConfig", _Config, _Config, ("POST",), _CONFIGS)
+GET = Operation("GetTask", requests.GetTaskRequest, Task, ("GET",), "/tasks/{id}")
+LIST = Operation("ListTasks", requests.ListTasksRequest, requests.ListTasksResponse, ("GET",), "/tasks")
+CREATE_WEBHOOK = Operation(
+    "CreateTaskPushNotificationConfig",
+    requests.TaskPushNotificationConfig,
+    requests.TaskPushNotificationConfig,
+    ("POST",),
+    _WEBHOOKS_PATH,
+)
 GET_WEBHOOK = Operation(
-    "GetTaskPushNotificationConfig", r.GetTaskPushNotificationConfigRequest, _Config, ("GET",), _CONFIGS + "/{id}"
+    "GetTaskPushNotificationConfig",
+    requests.GetTaskPushNotificationConfigRequest,
+    requests.TaskPushNotificationConfig,
+    ("GET",),
+    _WEBHOOK_PATH,
 )
 LIST_WEBHOOKS = Operation(
     "ListTaskPushNotificationConfigs",
-    r.ListTaskPushNotificationConfigsRequest,
-    r.ListTaskPushNotificationConfigsResponse,
+    requests.ListTaskPushNotificationConfigsRequest,
+    requests.ListTaskPushNotificationConfigsResponse,
     ("GET",),
-    _CONFIGS,
+    _WEBHOOKS_PATH,
 )
 DELETE_WEBHOOK = Operation(
     "DeleteTaskPushNotificationConfig",
-    r.DeleteTaskPushNotificationConfigRequest,
-    r.Empty,
+    requests.DeleteTaskPushNotificationConfigRequest,
+    requests.Empty,
     ("DELETE",),
-    _CONFIGS + "/{id}",
+    _WEBHOOK_PATH,
 )
 EXTENDED_CARD = Operation(
-    "GetExtendedAgentCard", r.GetExtendedAgentCardRequest, AgentCard, ("GET",), "/extendedAgentCard"
+    "GetExtendedAgentCard", requests.GetExtendedAgentCardRequest, AgentCard, ("GET",), "/extendedAgentCard"
 )
 
-# In the order in which paths are matched: "/tasks/{id}" would also match "/tasks/1:subscribe".
+# Paths are matched in this order, because "/tasks/{id}" would also match "/tasks/1:subscribe".
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        *(SEND, STREAM, CANCEL, SUBSCRIBE, GET, LIST),
-        *(CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK, EXTENDED_CARD),
+        SEND,
+        STREAM,
+        CANCEL,
+        SUBSCRIBE,
+        GET,
+        LIST,
+        CREATE_WEBHOOK,
+        GET_WEBHOOK,
+        LIST_WEBHOOKS,
+        DELETE_WEBHOOK,
+        EXTENDED_CARD,
     )
 }
 SENDS = frozenset({SEND, STREAM})
 WEBHOOK_OPERATIONS = frozenset({CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK})
 
 
-def lacking(version: str, operation: Operation) -> UnsupportedOperationError:
+def unsupported_in(version: str, operation: Operation) -> UnsupportedOperationError:
+    """Return the error for an operation that this version of A2A does not have."""
     return UnsupportedOperationError(f"A2A {version} has no {operation.name}. It takes a newer version.")

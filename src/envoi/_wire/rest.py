@@ -1,4 +1,8 @@
-"""The HTTP+JSON binding, in 1.0 and 0.3."""
+"""The HTTP+JSON binding, in 1.0 and 0.3.
+
+An operation's path may have one segment before it. That is the tenant in 1.0, and `/v1` in 0.3. A request's fields come
+from its path, and from its body or, if it has none, its query.
+"""
 
 import contextlib
 import re
@@ -8,24 +12,23 @@ from urllib.parse import parse_qsl, quote, unquote
 import msgspec
 
 from .._protocol import errors, protojson
-from .._protocol.errors import BY_CODE, BY_REASON, A2AError, InvalidRequestError, error_for, invalid_field
+from .._protocol.errors import BY_CODE, A2AError, InvalidRequestError, error_for, invalid_field
 from .._protocol.protojson import Model, encode
-from . import details, jsonrpc, mending
-from .binding import ErrorAnswer, Outgoing, ServerCodec, server_sent
-from .older import rest03, rpc03
-from .operations import EXTENDED_CARD, LIST, OPERATIONS, SUBSCRIBE, Operation, lacking
+from . import error_details, lenient
+from .binding import ErrorResponse, HttpRequest, ServerCodec, encode_sse
+from .jsonrpc import JsonRpcServerCodec
+from .legacy import jsonrpc_03, rest_03
+from .legacy.rest_03 import Rest03
+from .operations import EXTENDED_CARD, LIST, OPERATIONS, SUBSCRIBE, Operation, unsupported_in
 from .versions import V03, V10, Negotiation
 
 MEDIA_TYPE = b"application/a2a+json"
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_FLAGS = ("includeArtifacts", "include_artifacts")
-_PATTERNS = [
-    (operation, re.compile(_PLACEHOLDER.sub(r"(?P<\1>[^/]+)", operation.path).replace(":", "(?::|%3[Aa])") + "$"))
-    for operation in OPERATIONS.values()
-]
+_BOOLEAN_PARAMETERS = ("includeArtifacts", "include_artifacts")
+_BOOLEANS = {"true": True, "false": False}
 # 0.3 gives errors no shape. a2a-sdk sends only a message, with one of these statuses.
-_OLDER_ERRORS = {
+_LEGACY_ERRORS = {
     400: errors.InvalidRequestError,
     404: errors.TaskNotFoundError,
     409: errors.TaskNotCancelableError,
@@ -37,29 +40,58 @@ _OLDER_ERRORS = {
 
 
 class Route(NamedTuple):
+    """An operation that a path leads to.
+
+    Attributes:
+        operation: The operation.
+        prefix: What stands before the operation's own path.
+        fields: The request's fields that were in the path.
+    """
+
     operation: Operation
-    prefix: str  # what stands before the operation's own path
+    prefix: str
     fields: dict[str, str]
 
 
+def _path_pattern(operation: Operation) -> re.Pattern[str]:
+    """Compile an operation's path to match the end of a request's. Some clients percent-encode its colon."""
+    pattern = _PLACEHOLDER.sub(r"(?P<\1>[^/]+)", operation.path)
+    return re.compile(pattern.replace(":", "(?::|%3[Aa])") + "$")
+
+
+_PATH_PATTERNS = {operation: _path_pattern(operation) for operation in OPERATIONS.values()}
+
+
 def find_routes(path: str) -> list[Route]:
-    """The operations whose path ends this one, which is still percent-encoded. They differ by verb."""
-    if path.endswith(rest03.CARD_PATH):
+    """Return the routes for a path that is still percent-encoded. If there are several, they differ by HTTP method."""
+    if path.endswith(rest_03.CARD_PATH):
         return [Route(EXTENDED_CARD, path.removesuffix("/card"), {})]
     routes: list[Route] = []
-    for operation, pattern in _PATTERNS:
-        if (not routes or routes[0].operation.path == operation.path) and (match := pattern.search(path)):
+    for operation, pattern in _PATH_PATTERNS.items():
+        if routes and routes[0].operation.path != operation.path:
+            continue
+        if match := pattern.search(path):
             fields = {name: unquote(value) for name, value in match.groupdict().items()}
             routes.append(Route(operation, path[: match.start()], fields))
     return routes
 
 
-class _Envelope(msgspec.Struct):
+def write_status(error: A2AError, status: int) -> bytes:
+    """Encode an error as the google.rpc.Status that 1.0 prescribes."""
+    details = error_details.pack(error)
+    return encode(
+        {"error": {"code": status, "status": error._grpc_status, "message": error.message, "details": details}}
+    )
+
+
+class _JsonRpcEnvelope(msgspec.Struct):
     jsonrpc: str
     method: str
 
 
-class Server:
+class RestServerCodec:
+    """Implements `ServerCodec`."""
+
     __slots__ = ("_dialect", "_negotiation", "_query", "_route", "media_type", "version")
 
     def __init__(self, route: Route, negotiation: Negotiation, query: str, media_type: bytes) -> None:
@@ -68,102 +100,119 @@ class Server:
         self._route = route
         self._negotiation = negotiation
         self._query = query
-        self._dialect: rest03.Rest03 | None = None
+        self._dialect: Rest03 | None = None
 
     def for_body(self, body: bytes) -> ServerCodec:
-        """Agno posts JSON-RPC to 0.3's paths. The method must be the path's, since a proxy may go by the path."""
-        if self._route.prefix == rest03.PREFIX:
+        """Return the codec that can read this body. That is another one for Agno, which posts JSON-RPC to 0.3's paths.
+
+        The JSON-RPC method must be the path's own, because a proxy in front may allow and refuse requests by path.
+        """
+        if self._route.prefix == rest_03.PREFIX:
             with contextlib.suppress(msgspec.DecodeError):
-                if rpc03.METHODS.get(msgspec.json.decode(body, type=_Envelope).method) is self._route.operation:
-                    return jsonrpc.Server(self._negotiation)
+                method = msgspec.json.decode(body, type=_JsonRpcEnvelope).method
+                if jsonrpc_03.METHODS.get(method) is self._route.operation:
+                    return JsonRpcServerCodec(self._negotiation)
         return self
 
     def read_request(self, body: bytes) -> tuple[Operation, Any]:
-        operation, prefix, fields = self._route
-        # To a caller that says 1.0, /v1 is a tenant like any other.
-        older = prefix == rest03.PREFIX and self._negotiation.declared != V10
-        if self._negotiation.settle([V03 if older else V10]) is None:
-            raise errors.MethodNotFoundError(
-                f"This is a path of A2A {V03 if older else V10}, but A2A-Version says {self._negotiation.declared}"
-            )
-        if older:
-            self.version, self._dialect = V03, rest03.Rest03(operation)
+        operation, prefix, path_fields = self._route
+        self.version = self._choose_version()
+        if self.version == V03:
+            self._dialect = Rest03(operation)
             if operation is LIST:
-                raise lacking(V03, operation)
-        elif prefix:
-            fields["tenant"] = unquote(prefix[1:])
-        elif not fields and (canonical := protojson.decode_canonical(body, operation.request)):
+                raise unsupported_in(V03, operation)
+            params = self._read_query() | self._read_params(body, path_fields)
+            return operation, self._dialect.read_request(params)
+        if prefix:
+            path_fields["tenant"] = unquote(prefix.removeprefix("/"))
+        if not path_fields and (canonical := protojson.decode_canonical(body, operation.request)):
             return operation, canonical
-        given = protojson.parse(body) if body.strip() else self._read_query()
-        if not isinstance(given, dict):
-            raise InvalidRequestError("The request body must be a JSON object")
-        for name, value in fields.items():
-            if given.get(name) not in (None, "", value):
-                raise invalid_field(name, "differs from the one in the path")
-        if self._dialect:
-            return operation, self._dialect.read_request(self._read_query() | given | fields)
-        return operation, mending.read_request(operation, given | fields)
+        return operation, lenient.read_request(operation, self._read_params(body, path_fields))
 
     def note_alias(self, alias: str) -> None:
-        pass  # 0.1 has no such binding
+        """There is nothing to do, since 0.1 does not have this binding."""
 
     def write_result(self, result: bytes) -> bytes:
         return self._dialect.write_result(result) if self._dialect else result
 
     def write_events(self, events: list[bytes], *, last: bool, fresh: bool) -> bytes:
-        return server_sent(self._dialect.write_events(events, last=last, fresh=fresh) if self._dialect else events)
+        if self._dialect:
+            events = self._dialect.write_events(events, last=last, fresh=fresh)
+        return encode_sse(events)
 
     def write_error(self, error: A2AError) -> tuple[int, bytes]:
         if self._dialect is None:
             return error._http_status, write_status(error, error._http_status)
-        # 0.3 clients go by the code, by the name or by the status.
+        # Clients of 0.3 go by the code, by the name or by the status, so all three are sent.
         body = {"code": error.code, "error": BY_CODE.get(error.code, A2AError).__name__, "message": error.message}
+        if error.details is not None:
+            body["data"] = error.details
         status = 409 if isinstance(error, errors.TaskNotCancelableError) else error._http_status
-        return status, encode(body if error.details is None else body | {"data": error.details})
+        return status, encode(body)
 
     def write_error_event(self, error: A2AError) -> bytes:
-        return b"event: error\n" + server_sent([self.write_error(error)[1]])
+        _, body = self.write_error(error)
+        return b"event: error\n" + encode_sse([body])
+
+    def _choose_version(self) -> str:
+        declared = self._negotiation.declared
+        # To a caller that says 1.0, /v1 is a tenant like any other.
+        version = V03 if self._route.prefix == rest_03.PREFIX and declared != V10 else V10
+        if self._negotiation.choose([version]) is None:
+            raise errors.MethodNotFoundError(f"This is a path of A2A {version}, but A2A-Version says {declared}")
+        return version
+
+    def _read_params(self, body: bytes, path_fields: dict[str, str]) -> dict[str, Any]:
+        """Return the fields of the body, or else of the query, together with those of the path."""
+        params = protojson.parse(body) if body.strip() else self._read_query()
+        if not isinstance(params, dict):
+            raise InvalidRequestError("The request body must be a JSON object")
+        for name, value in path_fields.items():
+            if params.get(name) not in (None, "", value):
+                raise invalid_field(name, "differs from the one in the path")
+        return params | path_fields
 
     def _read_query(self) -> dict[str, Any]:
-        given: dict[str, Any] = dict(parse_qsl(self._query))
-        for name in _FLAGS:
-            if name in given:
-                given[name] = {"true": True, "false": False}.get(given[name].lower(), given[name])
-        return given
+        params: dict[str, Any] = dict(parse_qsl(self._query))
+        for name in _BOOLEAN_PARAMETERS:
+            if name in params:
+                params[name] = _BOOLEANS.get(params[name].lower(), params[name])
+        return params
 
 
-def write_status(error: A2AError, status: int) -> bytes:
-    body = {"code": status, "status": error._grpc_status, "message": error.message}
-    return encode({"error": {**body, "details": details.pack(error)}})
+class RestClientCodec:
+    """Implements `ClientCodec`."""
 
-
-class Client:
     __slots__ = ("_dialect", "_operation")
 
     def __init__(self, version: str, operation: Operation) -> None:
         if version != V10 and operation is LIST:
-            raise lacking(version, operation)
+            raise unsupported_in(version, operation)
         self._operation = operation
-        self._dialect = None if version == V10 else rest03.Rest03(operation)
+        self._dialect = None if version == V10 else Rest03(operation)
 
-    def write_request(self, request: Model, metadata: dict[str, Any] | None) -> Outgoing:
-        operation, fields = self._operation, msgspec.to_builtins(request)
-        path = _PLACEHOLDER.sub(lambda match: _segment(fields.get(match[1], ""), match[1]), operation.path)
-        verb, query = operation.verbs[0], {}
+    def write_request(self, request: Model, metadata: dict[str, Any] | None) -> HttpRequest:
+        operation = self._operation
+        fields = msgspec.to_builtins(request)
+        path = _fill_path(operation.path, fields)
+        method = operation.http_methods[0]
+        query = {}
         if self._dialect:
-            fields = self._dialect.request_out(fields)
-            path = rest03.CARD_PATH if operation is EXTENDED_CARD else rest03.PREFIX + path
-            verb = "GET" if operation is SUBSCRIBE else verb
+            fields = self._dialect.downgrade_request(fields)
+            path = rest_03.CARD_PATH if operation is EXTENDED_CARD else rest_03.PREFIX + path
+            if operation is SUBSCRIBE:
+                method = "GET"
             if operation.streams:
-                query["alt"] = "sse"  # or Vertex sends one long JSON array
+                query["alt"] = "sse"  # Without this, Vertex sends one long JSON array.
         elif tenant := fields.pop("tenant", ""):
-            path = f"/{_segment(tenant, 'tenant')}{path}"
+            path = f"/{_path_segment(tenant, 'tenant')}{path}"
         for name in _PLACEHOLDER.findall(operation.path):
             fields.pop(name, None)
-        if verb == "POST":
-            return Outgoing(verb, path, query, encode(fields))
-        query |= {name: value if isinstance(value, str) else encode(value).decode() for name, value in fields.items()}
-        return Outgoing(verb, path, query, None)
+        if method == "POST":
+            return HttpRequest(method, path, query, encode(fields))
+        for name, value in fields.items():
+            query[name] = value if isinstance(value, str) else encode(value).decode()
+        return HttpRequest(method, path, query, None)
 
     def read_result(self, document: bytes) -> Any:
         document = document or b"{}"
@@ -171,30 +220,37 @@ class Client:
             return canonical
         result = protojson.parse(document)
         if error := self.read_error(result, 200):
-            raise ErrorAnswer(error)
-        return self._dialect.read_result(result) if self._dialect else mending.read_result(self._operation, result)
+            raise ErrorResponse(error)
+        if self._dialect:
+            return self._dialect.read_result(result)
+        return lenient.read_result(self._operation, result)
 
     def read_error(self, body: Any, status: int) -> A2AError | None:
         match body:
             case {"error": {"code": int(rpc_code), "message": str(message)} as error} if rpc_code < 0:
-                return error_for(rpc_code, message, details.unpack(error.get("data"))[2])
+                # Some servers send JSON-RPC's errors on this binding too.
+                return error_for(rpc_code, message, error_details.unpack(error.get("data")).details)
             case {"error": {"message": str(message)} as error}:
-                reason, code, unpacked = details.unpack(error.get("details"))
-                if code is not None:
-                    return error_for(code, message, unpacked)
-                if reason in BY_REASON:
-                    return BY_REASON[reason](message, unpacked)
+                # This is the google.rpc.Status of 1.0.
+                unpacked = error_details.unpack(error.get("details"))
+                if named := unpacked.as_error(message):
+                    return named
                 if status in (401, 403, 429):
-                    return A2AError(message, unpacked)
+                    return A2AError(message, unpacked.details)
             case {"code": int(code), "message": str(message)} if code < 0 or "error" in body:
+                # This is what `RestServerCodec.write_error` sends in 0.3.
                 return error_for(code, message, body.get("data"))
-            case {"message": str(message)} if self._dialect and status in _OLDER_ERRORS:
-                return _OLDER_ERRORS[status](message)
+            case {"message": str(message)} if self._dialect and status in _LEGACY_ERRORS:
+                return _LEGACY_ERRORS[status](message)
         return None
 
 
-def _segment(value: str, name: str) -> str:
+def _fill_path(template: str, fields: dict[str, Any]) -> str:
+    return _PLACEHOLDER.sub(lambda match: _path_segment(fields.get(match[1], ""), match[1]), template)
+
+
+def _path_segment(value: str, name: str) -> str:
     if not value:
         raise invalid_field(name, "is required")
-    # Dots too, or an id of ".." would be resolved as a path.
+    # Dots are escaped too, or an id of ".." would be resolved as a path.
     return quote(value, safe="").replace(".", "%2E")

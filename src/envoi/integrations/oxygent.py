@@ -14,7 +14,7 @@ import msgspec
 from .. import _extras
 from .._client.client import Client
 from .._client.conversation import Conversation
-from .._client.gate import Call
+from .._client.interceptors import Call
 from .._client.options import SendOptions
 from .._client.reply import Reply
 from .._engine.call import looks_secret
@@ -23,7 +23,7 @@ from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, RequestTimeoutError
 from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, TaskState, in_words, wrapped
 from .._terminal import inert
-from .._wire.older.writing import TAGGED
+from .._wire.legacy.writers import JSONRPC_03
 from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
 _extras.require("oxygent")
@@ -337,4 +337,4 @@ def _as_v03_json(event: Event) -> dict[str, Any]:
     """An event as the JSON of A2A 0.3, which is what OxyGent's methods return."""
     status = getattr(event, "status", None)
     is_final = status is not None and status.state in ENDS_TURN
-    return TAGGED.event(msgspec.to_builtins(wrapped(event)), final=is_final)
+    return JSONRPC_03.event(msgspec.to_builtins(wrapped(event)), final=is_final)

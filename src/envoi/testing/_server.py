@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 from .._agents.agent import Agent
 from .._client.client import Client
 from .._client.client_options import ClientOptions
-from .._client.content import Sendable
+from .._client.messages import Sendable
 from .._client.options import SendOptions
 from .._client.reply import Reply
 from .._engine.engine import Engine
@@ -207,8 +207,8 @@ class TestServer:
         sent = self._sent
         if sent.task is None:
             return sent
-        reply = Reply(sent._before, sent._stale)
-        reply._take(await self.client.get_task(sent.task.id))
+        reply = Reply(sent._before, sent._old_question)
+        reply._apply(await self.client.get_task(sent.task.id))
         return reply
 
     async def _settle(self) -> None:

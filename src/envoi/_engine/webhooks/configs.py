@@ -10,7 +10,7 @@ from ..._protocol.protojson import decode, encode
 from ..._stores.base import Store
 from ..._stores.records import Webhook
 from ..._wire.versions import V01, V03
-from ..._wire.webhook import derived_id
+from ..._wire.webhook import default_webhook_id
 from ..call import Call
 from ..checks import owner_of
 from ..network import http_url
@@ -82,7 +82,7 @@ class Configs:
                 raise invalid_field(path + field, "goes into a header, so it must be printable ASCII")
         if authentication.credentials and not _SCHEME.fullmatch(authentication.scheme):
             raise invalid_field(f"{path}authentication.scheme", "must be one word, such as Bearer")
-        return replace(config, id=config.id or derived_id(config))
+        return replace(config, id=config.id or default_webhook_id(config))
 
     def stored_form(self, config: r.TaskPushNotificationConfig, task_id: str, version: str) -> Webhook:
         """The config as a store keeps it. All of it is sealed, since a URL can be as secret as a token."""

@@ -12,7 +12,7 @@ from ..._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskSta
 from ..._stores.base import Store
 from ..._stores.records import Webhook
 from ..._wire.versions import V10
-from ..._wire.webhook import older_notification
+from ..._wire.webhook import legacy_notification
 from ..records import task_of
 
 # Many receivers take 1 MB at most. This counts the chunks as they are logged, so their merged notification is smaller.
@@ -40,7 +40,7 @@ async def _as_tasks(store: Store, webhook: Webhook) -> AsyncIterator[tuple[int, 
                 task = task_of(record)
                 task.status = update.status  # The stored task may have gone on since this event.
             task.artifacts = [each for each in task.artifacts if not is_draft(each)]
-            yield seq, older_notification(webhook.version, encode(task), webhook.id)
+            yield seq, legacy_notification(webhook.version, encode(task), webhook.id)
 
 
 async def _as_events(store: Store, task_id: str, after: int, until: int) -> AsyncIterator[tuple[int, bytes]]:

@@ -10,22 +10,26 @@ from ..._protocol.requests import SendMessageRequest
 from ..._protocol.tasks import Event, StreamResponse, wrapped
 from ..binding import ServerCodec
 from ..operations import STREAM, Operation
+from .detection import began_with_adk, profile_for
 from .profiles import Adk, Profile
-from .recognition import began_with_adk, profile_for
 
 
-def for_caller(
+def codec_for_caller(
     codec: ServerCodec, operation: Operation, request: SendMessageRequest, headers: Mapping[str, str], body: bytes
 ) -> ServerCodec:
-    """The codec that writes the answer to this send. For most callers it is the one given."""
+    """Return the codec that writes the answer to this send. For most callers it is the one given."""
     profile = profile_for(request, codec.version, headers, body)
     if profile is None and not (operation is STREAM and request.message.task_id):
         return codec
-    return _Profiled(codec, profile)
+    return _ProfileCodec(codec, profile)
 
 
-class _Profiled:
-    """Implements ServerCodec. Without a profile, the task that opens the stream may yet call for one."""
+class _ProfileCodec:
+    """Implements `ServerCodec` by wrapping another.
+
+    It may begin without a profile. A streamed answer to a question has no marks if it is ADK's, so that is decided by
+    the history of the task which opens the stream.
+    """
 
     def __init__(self, codec: ServerCodec, profile: Profile | None) -> None:
         self.version = codec.version
@@ -50,22 +54,26 @@ class _Profiled:
         if not self._is_decided:
             self._is_decided = True
             task = decode(events[0], StreamResponse).task
-            self._profile = Adk() if task and began_with_adk(task.history) else None
+            if task and began_with_adk(task.history):
+                self._profile = Adk()
         if self._profile is None:
             return self._codec.write_events(events, last=last, fresh=fresh)
         changed: list[Event] = []
         try:
-            for each in events:
-                event = decode(each, StreamResponse).event
+            for document in events:
+                event = decode(document, StreamResponse).event
                 assert event is not None
-                changed += [event] if isinstance(event, Message) else self._profile.events(event)
+                if isinstance(event, Message):
+                    changed.append(event)
+                else:
+                    changed += self._profile.events(event)
         except A2AError as error:
             return self._write(changed, last=False, fresh=fresh) + self._codec.write_error_event(error)
         return self._write(changed, last=last, fresh=fresh)
 
     def write_error(self, error: A2AError) -> tuple[int, bytes]:
         status, body = self._codec.write_error(error)
-        if self._profile is not None and self._profile.errors_by_status:
+        if self._profile is not None and self._profile.reads_http_status:
             status = error._http_status
         return status, body
 
@@ -75,4 +83,4 @@ class _Profiled:
     def _write(self, events: list[Event], *, last: bool, fresh: bool) -> bytes:
         if not events:
             return b""
-        return self._codec.write_events([encode(wrapped(each)) for each in events], last=last, fresh=fresh)
+        return self._codec.write_events([encode(wrapped(event)) for event in events], last=last, fresh=fresh)

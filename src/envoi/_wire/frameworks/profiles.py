@@ -18,46 +18,46 @@ from ..._protocol.tasks import (
     in_words,
 )
 
-_Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
-_WENT_WELL = INTERRUPTED | {TaskState.COMPLETED}
-_WENT_WRONG = ENDS_TURN - _WENT_WELL
+_Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
+_GOOD_ENDINGS = INTERRUPTED | {TaskState.COMPLETED}
+_BAD_ENDINGS = ENDS_TURN - _GOOD_ENDINGS
 
 
 class Profile:
-    """Changes nothing. A method may raise an A2AError, which the caller then gets in place of the answer."""
+    """The base class, which changes nothing. If a method raises an A2AError, the caller gets that as its answer."""
 
-    errors_by_status = False  # the client looks at the HTTP status, and not for a JSON-RPC error
+    reads_http_status = False  # The client looks at the HTTP status, and not for a JSON-RPC error.
 
     def result(self, task: Task) -> Task:
-        """The answer to a send that does not stream."""
+        """Return the answer to a send that does not stream."""
         return task
 
-    def events(self, event: Task | _Change) -> list[Event]:
-        """What to stream in place of this event."""
+    def events(self, event: Task | _Update) -> list[Event]:
+        """Return what to stream in place of this event."""
         return [event]
 
 
-class _Following(Profile):
-    """Keeps the task as the stream has it so far."""
+class _TrackingProfile(Profile):
+    """A profile that keeps the task as the stream has shown it so far, and has a hook for each kind of event."""
 
-    def events(self, event: Task | _Change) -> list[Event]:
+    def events(self, event: Task | _Update) -> list[Event]:
         if isinstance(event, Task):
             self._live = LiveTask(detached(event))
-            self._touched: dict[str, None] = {}  # the ids of the artifacts that this stream has changed
-            return self._opening(event)
+            self._changed_artifact_ids: dict[str, None] = {}  # The dict serves as an ordered set.
+            return self._on_task(event)
         self._live.apply(event)
         if isinstance(event, TaskStatusUpdateEvent):
-            return self._status(event)
-        self._touched[event.artifact.artifact_id] = None
-        return self._chunk(event)
+            return self._on_status_update(event)
+        self._changed_artifact_ids[event.artifact.artifact_id] = None
+        return self._on_artifact_update(event)
 
-    def _opening(self, task: Task) -> list[Event]:
+    def _on_task(self, task: Task) -> list[Event]:
         return [task]
 
-    def _chunk(self, update: TaskArtifactUpdateEvent) -> list[Event]:
+    def _on_artifact_update(self, update: TaskArtifactUpdateEvent) -> list[Event]:
         return [update]
 
-    def _status(self, update: TaskStatusUpdateEvent) -> list[Event]:
+    def _on_status_update(self, update: TaskStatusUpdateEvent) -> list[Event]:
         return [update]
 
     def _artifact(self, artifact_id: str) -> Artifact:
@@ -66,131 +66,148 @@ class _Following(Profile):
         return artifact
 
 
-class Adk(_Following):
+class Adk(_TrackingProfile):
     """ADK does not join chunks. Its final response is whatever the last chunk holds, so that must be all of it."""
 
     def __init__(self) -> None:
-        self._open: dict[str, TaskArtifactUpdateEvent] = {}
+        self._unclosed: dict[str, TaskArtifactUpdateEvent] = {}
 
-    def _chunk(self, update: TaskArtifactUpdateEvent) -> list[Event]:
+    def _on_artifact_update(self, update: TaskArtifactUpdateEvent) -> list[Event]:
         artifact_id = update.artifact.artifact_id
         if not update.last_chunk:
-            self._open[artifact_id] = update
+            self._unclosed[artifact_id] = update
             return [update]
-        self._open.pop(artifact_id, None)
-        return self._whole(update)
+        self._unclosed.pop(artifact_id, None)
+        return self._replacement_for(update)
 
-    def _status(self, update: TaskStatusUpdateEvent) -> list[Event]:
-        if update.status.state not in _WENT_WELL:
+    def _on_status_update(self, update: TaskStatusUpdateEvent) -> list[Event]:
+        if update.status.state not in _GOOD_ENDINGS:
             return [update]
         # An executor need not mark its last chunk.
-        return [*(event for chunk in self._open.values() for event in self._whole(chunk)), update]
+        events: list[Event] = []
+        for chunk in self._unclosed.values():
+            events += self._replacement_for(chunk)
+        return [*events, update]
 
-    def _whole(self, chunk: TaskArtifactUpdateEvent) -> list[Event]:
+    def _replacement_for(self, chunk: TaskArtifactUpdateEvent) -> list[Event]:
+        """Return a last chunk that replaces this chunk's artifact with all of its content."""
         artifact = self._artifact(chunk.artifact.artifact_id)
-        if all(part.text == "" for part in artifact.parts):  # it was withdrawn, and would be an empty final response
+        # An artifact that was rolled back would be an empty final response.
+        if all(part.text == "" for part in artifact.parts):
             return []
         parts = [part.__copy__() for part in artifact.parts]
         return [replace(chunk, artifact=replace(artifact, parts=parts), append=False, last_chunk=True, metadata=None)]
 
 
 class AgentFramework(Profile):
-    """Microsoft's client reads the last message of the history, which would else be its own when a task fails."""
+    """Microsoft's client reads the last message of the history. When a task fails, that would be its own message."""
 
     def result(self, task: Task) -> Task:
         reason = task.status.message
-        if task.status.state in _WENT_WRONG and reason is not None and task.history[-1:] != [reason]:
+        if task.status.state in _BAD_ENDINGS and reason is not None and task.history[-1:] != [reason]:
             return replace(task, history=[*task.history, reason])
         return task
 
 
-class Agno(_Following):
-    """Agno reads a task's text from the history, and in a stream no status's message. It stops at the first task."""
+class Agno(_TrackingProfile):
+    """Agno reads a task's text from its history.
 
-    errors_by_status = True
+    In a stream it ignores status messages, and stops at the first task.
+    """
+
+    reads_http_status = True
 
     def result(self, task: Task) -> Task:
-        asked = [each for each in task.history if each.role is Role.USER]
-        return replace(task, history=[*asked, _saying(task, _outcome(task, task.artifacts))])
+        user_messages = [message for message in task.history if message.role is Role.USER]
+        return replace(task, history=[*user_messages, _closing_message(task, _outcome_text(task, task.artifacts))])
 
-    def _opening(self, task: Task) -> list[Event]:
+    def _on_task(self, task: Task) -> list[Event]:
         if task.status.state in ENDS_TURN:
-            return [_saying(task, _outcome(task, task.artifacts)), self.result(task)]
+            return [_closing_message(task, _outcome_text(task, task.artifacts)), self.result(task)]
         return [TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=task.status)]
 
-    def _status(self, update: TaskStatusUpdateEvent) -> list[Event]:
+    def _on_status_update(self, update: TaskStatusUpdateEvent) -> list[Event]:
         if update.status.state not in ENDS_TURN:
             return [update]
-        task, closing = self._live.task, update.status.message
+        task = self._live.task
+        closing = update.status.message
         if closing is None:
             return [update, self.result(task)]
         gap = "\n\n" if any(artifact.text for artifact in task.artifacts) else ""
-        return [_saying(task, gap + closing.text), update, self.result(task)]
+        return [_closing_message(task, gap + closing.text), update, self.result(task)]
 
 
-class CrewAi(_Following):
+class CrewAi(_TrackingProfile):
     """CrewAI shows its model only messages, and joins chunks and notes with spaces. So the text is one message."""
 
     def result(self, task: Task) -> Task:
         if task.status.state not in ENDS_TURN:
             return task
-        status = self._with_text(task, task.artifacts)
-        history = [each for each in task.history if each != task.status.message]
-        history += [status.message] if status.message else []
+        status = self._status_with_text(task, task.artifacts)
+        history = [message for message in task.history if message != task.status.message]
+        if status.message:
+            history.append(status.message)
         return replace(task, status=status, history=history, artifacts=_without_text(task.artifacts))
 
-    def _chunk(self, update: TaskArtifactUpdateEvent) -> list[Event]:
-        return [replace(update, artifact=each) for each in _without_text([update.artifact])]
+    def _on_artifact_update(self, update: TaskArtifactUpdateEvent) -> list[Event]:
+        return [replace(update, artifact=artifact) for artifact in _without_text([update.artifact])]
 
-    def _status(self, update: TaskStatusUpdateEvent) -> list[Event]:
+    def _on_status_update(self, update: TaskStatusUpdateEvent) -> list[Event]:
         if update.status.state not in ENDS_TURN:
             return [_without_note(update)]
-        return [replace(update, status=self._with_text(self._live.task, list(map(self._artifact, self._touched))))]
+        artifacts = [self._artifact(artifact_id) for artifact_id in self._changed_artifact_ids]
+        return [replace(update, status=self._status_with_text(self._live.task, artifacts))]
 
-    def _with_text(self, task: Task, artifacts: list[Artifact]) -> TaskStatus:
-        text = _outcome(task, artifacts)
-        return replace(task.status, message=_saying(task, text)) if text else task.status
+    def _status_with_text(self, task: Task, artifacts: list[Artifact]) -> TaskStatus:
+        text = _outcome_text(task, artifacts)
+        if not text:
+            return task.status
+        return replace(task.status, message=_closing_message(task, text))
 
 
 class LiteLlm(Profile):
-    """LiteLLM's `completion` takes any text for the answer, and of a whole task only one status or artifact."""
+    """LiteLLM's `completion` takes any text for the answer. Of a whole task it reads only one status or artifact."""
 
     def result(self, task: Task) -> Task:
-        self._raise_for(task.status)
-        return replace(task, status=replace(task.status, message=_saying(task, _outcome(task, task.artifacts))))
+        self._raise_if_bad(task.status)
+        message = _closing_message(task, _outcome_text(task, task.artifacts))
+        return replace(task, status=replace(task.status, message=message))
 
-    def events(self, event: Task | _Change) -> list[Event]:
+    def events(self, event: Task | _Update) -> list[Event]:
         if isinstance(event, TaskArtifactUpdateEvent):
             return [event]
-        self._raise_for(event.status)
+        self._raise_if_bad(event.status)
         if isinstance(event, TaskStatusUpdateEvent) and event.status.state not in ENDS_TURN:
             return [_without_note(event)]
         return [event]
 
-    def _raise_for(self, status: TaskStatus) -> None:
-        if status.state in _WENT_WRONG:
+    def _raise_if_bad(self, status: TaskStatus) -> None:
+        if status.state in _BAD_ENDINGS:
             raise A2AError(status.message.text if status.message else f"The task is {in_words(status.state)}")
 
 
-def _outcome(task: Task, artifacts: list[Artifact]) -> str:
-    """All that a turn has to say, as one text. Of a task that went wrong, that is only the reason."""
+def _outcome_text(task: Task, artifacts: list[Artifact]) -> str:
+    """Return all that a turn has to say, as one text. For a task that ended badly, that is only the reason."""
     closing = task.status.message.text if task.status.message and task.status.state in ENDS_TURN else ""
-    if task.status.state in _WENT_WRONG:
+    if task.status.state in _BAD_ENDINGS:
         return closing or f"The task is {in_words(task.status.state)}"
-    output = joined(text_of(each.parts) for each in artifacts)
-    return "\n\n".join(dict.fromkeys(filter(None, [output, closing])))
+    output = joined(text_of(artifact.parts) for artifact in artifacts)
+    if output and closing and output != closing:
+        return f"{output}\n\n{closing}"
+    return output or closing
 
 
-def _saying(task: Task, text: str) -> Message:
-    """The closing message with this text in place of its own."""
+def _closing_message(task: Task, text: str) -> Message:
+    """Return the task's closing message, with this text in place of its own."""
     message = task.status.message or Message(message_id=f"{task.id}-{len(task.history)}")
     parts = [Part(text=text), *(part for part in message.parts if part.text is None)]
     return replace(message, role=Role.AGENT, task_id=task.id, context_id=task.context_id, parts=parts)
 
 
 def _without_text(artifacts: list[Artifact]) -> list[Artifact]:
+    """Return the artifacts that have files or data, with only those parts."""
     stripped = [replace(each, parts=[part for part in each.parts if part.text is None]) for each in artifacts]
-    return [each for each in stripped if each.parts]
+    return [artifact for artifact in stripped if artifact.parts]
 
 
 def _without_note(update: TaskStatusUpdateEvent) -> TaskStatusUpdateEvent:

@@ -1,4 +1,8 @@
-"""ProtoJSON to protobuf and back, and errors as a google.rpc.Status."""
+"""Converting ProtoJSON to protobuf and back, and errors to a google.rpc.Status and back.
+
+The engine and the stores work in ProtoJSON, so gRPC is a conversion at the edge. Protobuf cannot carry all JSON: its
+numbers are doubles, and its readers limit nesting.
+"""
 
 import contextlib
 import functools
@@ -10,57 +14,59 @@ from msgspec.structs import replace
 
 from ..._protocol import protojson
 from ..._protocol.errors import (
-    BY_REASON,
     A2AError,
     InvalidAgentResponseError,
     InvalidParamsError,
     InvalidRequestError,
-    error_for,
     invalid_field,
 )
 from ..._protocol.protojson import Model
 from ..._protocol.requests import ListTasksResponse
 from ..._protocol.tasks import Task
 from ..._protocol.values import nests_deeper
-from .. import details
+from .. import error_details
 from .schema import POOL, Status, message_class
 
 STATUS_KEY = "grpc-status-details-bin"
 
 M = TypeVar("M", bound=Model)
 
-_EXACT_UP_TO = 2**53
-# A level of JSON is up to three levels of messages.
-_MESSAGE_DEPTH = 3 * protojson.DOCUMENT_DEPTH
-_SURELY_READABLE_DEPTH = 30  # readers stop at 100 levels of messages
-# An error travels in headers, twice, and peers refuse more than 8 KiB of those.
-_MESSAGE_BYTES, _STATUS_BYTES = 900, 3000
+_LARGEST_EXACT_INTEGER = 2**53
+# One level of JSON takes up to three levels of messages, and readers stop at 100 levels of messages.
+_MAX_MESSAGE_DEPTH = 3 * protojson.DOCUMENT_DEPTH
+_SURELY_READABLE_DEPTH = 30
+# An error travels in headers, with its message in two of them, and peers refuse more than 8 KiB of headers.
+_MAX_ERROR_MESSAGE_BYTES = 900
+_MAX_STATUS_BYTES = 3000
 
 _class_of = functools.cache(message_class)
 
 
 def write(document: bytes, kind: type[Model]) -> bytes:
+    """Convert ProtoJSON to protobuf. Raises InvalidParamsError for a value that protobuf cannot carry."""
     try:
-        data = _packed(protojson.with_url_safe_files(protojson.parse(document)), kind)
+        data = _serialize(protojson.with_url_safe_files(protojson.parse(document)), kind)
         if nests_deeper(document, _SURELY_READABLE_DEPTH):
-            _class_of(kind).FromString(data)
+            _class_of(kind).FromString(data)  # This fails here if it would fail at the peer.
     except (json_format.ParseError, OverflowError, DecodeError):
         raise invalid_field("", "gRPC cannot carry a number so large or a value so deep. Use JSON-RPC.") from None
     return data
 
 
 def write_result(document: bytes, kind: type[Model]) -> bytes:
+    """The same for a server's result, where such a value is not the caller's fault."""
     try:
         return write(document, kind)
     except InvalidParamsError as error:
         if kind is not ListTasksResponse:
             raise InvalidAgentResponseError(error.message) from None
+    # One task that cannot be carried must not hide the others of its page.
     page = protojson.decode(document, ListTasksResponse)
-    page.tasks = list(map(_carriable, page.tasks))  # one such task must not hide the others
+    page.tasks = [_whole_or_state_only(task) for task in page.tasks]
     return write(protojson.encode(page), kind)
 
 
-def _carriable(task: Task) -> Task:
+def _whole_or_state_only(task: Task) -> Task:
     try:
         write(protojson.encode(ListTasksResponse(tasks=[task])), ListTasksResponse)
     except InvalidParamsError:
@@ -69,6 +75,7 @@ def _carriable(task: Task) -> Task:
 
 
 def read(data: bytes, kind: type[M]) -> M:
+    """Convert protobuf to one of Envoi's types."""
     try:
         message = _class_of(kind).FromString(data)
     except DecodeError:
@@ -80,43 +87,43 @@ def read(data: bytes, kind: type[M]) -> M:
 
 
 def write_error(error: A2AError, code: int) -> tuple[str, bytes]:
-    """The status's message and its details."""
-    message = error.message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
-    info, *rest = details.pack(error)
-    # Details of a type that we have no definition of go as a plain value.
-    for extra in rest, [details.as_value(error.details)]:
+    """Return the message and the serialized Status with which a call is aborted. `code` is gRPC's status code."""
+    message = error.message.encode(errors="replace")[:_MAX_ERROR_MESSAGE_BYTES].decode(errors="ignore")
+    info, *details = error_details.pack(error)
+    # Details of a type that we have no definition of go as a plain value. If they are too large, they are left out.
+    for candidate in details, [error_details.as_value(error.details)]:
         with contextlib.suppress(json_format.ParseError, OverflowError):
-            status = _packed({"code": code, "message": message, "details": [info, *extra]}, Status)
-            if len(status) <= _STATUS_BYTES:
+            status = _serialize({"code": code, "message": message, "details": [info, *candidate]}, Status)
+            if len(status) <= _MAX_STATUS_BYTES:
                 return message, status
-    return message, _packed({"code": code, "message": message, "details": [info]}, Status)
+    return message, _serialize({"code": code, "message": message, "details": [info]}, Status)
 
 
 def read_error(message: str, status: bytes) -> A2AError | None:
-    """The protocol error that a status names, if it does."""
-    known = []
+    """Return the protocol error that a serialized Status names, or None if it names none."""
+    details = []
     with contextlib.suppress(DecodeError):
         for detail in _class_of(Status).FromString(status).details:
-            with contextlib.suppress(TypeError, ValueError, DecodeError):  # a type that we have no definition of
-                known.append(_with_integers(json_format.MessageToDict(detail, descriptor_pool=POOL)))
-    reason, code, unpacked = details.unpack(known)
-    if code is not None:
-        return error_for(code, message, unpacked)
-    return BY_REASON[reason](message, unpacked) if reason in BY_REASON else None
+            # A detail of a type that we have no definition of is passed over.
+            with contextlib.suppress(TypeError, ValueError, DecodeError):
+                details.append(_with_integers(json_format.MessageToDict(detail, descriptor_pool=POOL)))
+    return error_details.unpack(details).as_error(message)
 
 
-def _packed(value: Any, kind: type[Model]) -> bytes:
-    message = json_format.ParseDict(value, _class_of(kind)(), descriptor_pool=POOL, max_recursion_depth=_MESSAGE_DEPTH)
+def _serialize(value: Any, kind: type[Model]) -> bytes:
+    message = _class_of(kind)()
+    json_format.ParseDict(value, message, descriptor_pool=POOL, max_recursion_depth=_MAX_MESSAGE_DEPTH)
     data: bytes = message.SerializeToString()
     return data
 
 
 def _with_integers(value: Any) -> Any:
-    """Protobuf has only doubles. A whole one is far likelier to have been 5 than 5.0."""
+    """Turn whole numbers into integers. Protobuf has only doubles, and a whole one was far likelier 5 than 5.0."""
     if isinstance(value, dict):
         return {key: _with_integers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_integers(item) for item in value]
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return int(value) if abs(value) <= _EXACT_UP_TO and value == int(value) else float(value)
+        is_whole = abs(value) <= _LARGEST_EXACT_INTEGER and value == int(value)
+        return int(value) if is_whole else float(value)
     return value
