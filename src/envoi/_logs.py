@@ -8,7 +8,7 @@ logger = logging.getLogger("envoi")
 _IDS_KEY = "_envoi_ids"
 
 
-def about(task_id: str, context_id: str = "") -> dict[str, tuple[str, str]]:
+def task_extra(task_id: str, context_id: str = "") -> dict[str, tuple[str, str]]:
     """Return the `extra` argument that ties a log record to a task."""
     return {_IDS_KEY: (task_id, context_id)}
 

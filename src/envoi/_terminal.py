@@ -9,19 +9,19 @@ import click
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Replace the control characters in the text with visible escapes."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def one_line(text: str) -> str:
     """Put the text on one line, with single spaces and with its control characters escaped."""
-    return inert(" ".join(text.split()))
+    return escape_controls(" ".join(text.split()))
 
 
 def note(text: str) -> None:
     """Print the text to standard error, with its control characters escaped."""
-    click.echo(inert(text), err=True)
+    click.echo(escape_controls(text), err=True)
 
 
 def fail(message: str, exit_code: int = 1) -> NoReturn:

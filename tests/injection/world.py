@@ -15,7 +15,7 @@ from unittest import mock
 import httpx2
 
 # The simulation has to stand in for the threads, which have no public name.
-from envoi._protocol import stamps
+from envoi._protocol import ids_and_times
 from envoi._stores.sql.heartbeat import Heartbeat
 from envoi._stores.sqlite import dialect
 
@@ -93,7 +93,7 @@ class World(contextlib.ExitStack):
         for name, replacement in replacements.items():
             self.enter_context(mock.patch(name, replacement))
         calendar = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(wall_clock(), zone))
-        self.enter_context(mock.patch.multiple(stamps, _endings=[], datetime=calendar))
+        self.enter_context(mock.patch.multiple(ids_and_times, _id_suffixes=[], datetime=calendar))
         self.enter_context(mock.patch.multiple(dialect, Worker=InlineWorker, _WATCH_SECONDS=0.2))
         self.enter_context(mock.patch.object(Heartbeat, "_start_thread", start_heartbeat))
         self.callback(self._unwind)

@@ -11,7 +11,7 @@ from support import DictStore, eventually
 # The contract has no public name.
 from envoi import StoreError, TaskState
 from envoi._engine.records import task_of
-from envoi._protocol.stamps import clock, new_id
+from envoi._protocol.ids_and_times import new_id, now_micros
 from envoi._stores.base import READ_BYTES, StoreOptions, UnreachableError
 from envoi._stores.records import NEVER, QUEUED, Alias, Entry, Head, Key, Kind, Owner, Query, Snapshot, Webhook, Write
 from envoi._stores.urls import store_for
@@ -51,7 +51,7 @@ class Tasks:
     def first(self, *, state=TaskState.WORKING, owner=OWNER, context_id="chat", age=0, holder=..., **extras):
         number = next(self._numbers)
         head_extras = {name: extras.pop(name) for name in ("wake_at", "queue_key", "hidden") if name in extras}
-        moment = clock() - int(age * 1e6)
+        moment = now_micros() - int(age * 1e6)
         head = Head(
             id=new_id(),
             caller=owner.caller,
@@ -118,7 +118,7 @@ def chunk(head, text):
 
 
 def key_for(write, digest="digest", *, lasts=3600, keeps_task=True):
-    write.key = Key(digest, "content", write.head.id, 1, clock() + int(lasts * 1e6), keeps_task)
+    write.key = Key(digest, "content", write.head.id, 1, now_micros() + int(lasts * 1e6), keeps_task)
     return write
 
 
@@ -217,7 +217,7 @@ async def test_an_input_does_not_break_the_holders_guard_and_keeps_it_from_sleep
     head = await tasks.new()
     assert await tasks.store.append(head.id, Kind.SIGNAL, b'{"n":1}', limit=9)
     step = Entry(Kind.STEP, "load", 0, MOMENT, '"é \\u0000"'.encode())
-    asleep = {"holder": QUEUED, "wake_at": clock() + 10**10}
+    asleep = {"holder": QUEUED, "wake_at": now_micros() + 10**10}
     await tasks.put(tasks.next(head, changes=asleep, entries=[step, replace(step, name="pay")], work=WORK))
     entries = await tasks.store.entries(head.id)
     assert ([each.name for each in entries], entries[1]) == (["", "load", "pay"], step)
@@ -263,7 +263,7 @@ async def test_chunks_alone_are_due_for_a_webhook(tasks):
 
 
 async def test_a_sleeping_task_is_outside_the_queue_until_its_time(tasks):
-    soon, late = [await tasks.new(holder=QUEUED, wake_at=clock() + delay) for delay in (-1, 10**10)]
+    soon, late = [await tasks.new(holder=QUEUED, wake_at=now_micros() + delay) for delay in (-1, 10**10)]
     assert (await tasks.store.queue_lengths(), await tasks.store.queued_callers("", 9)) == ({}, [])
     await tasks.store.requeue(runs_turns=True)
     assert [head.id for head in await tasks.store.claim([soon.id, late.id])] == [soon.id]
@@ -292,7 +292,7 @@ async def test_a_line_is_in_the_order_of_its_commits_and_may_have_to_be_empty(ta
 
 async def test_a_task_that_waits_for_input_is_queued_by_its_timer_or_a_signal_if_it_is_paused(tasks):
     waiting = {"holder": None, "state": TaskState.INPUT_REQUIRED}
-    plain, timed, signalled = [await tasks.new(**waiting, wake_at=at) for at in (None, clock() - 1, NEVER)]
+    plain, timed, signalled = [await tasks.new(**waiting, wake_at=at) for at in (None, now_micros() - 1, NEVER)]
     unaware = await tasks.new()
     for head in plain, signalled, unaware:
         assert await tasks.store.append(head.id, Kind.SIGNAL, b"1", limit=1)
@@ -311,14 +311,14 @@ async def test_a_message_is_in_the_record_until_a_snapshot_has_seen_it(tasks):
         return [each.message_id for each in task_of(await tasks.store.load(head.id)).history]
 
     head = await tasks.new()
-    key = Key("digest", "content", head.id, 1, clock() + 10**9, False)
+    key = Key("digest", "content", head.id, 1, now_micros() + 10**9, False)
     assert [await append("a", key), await append("again", key), await append("b")] == [True, False, True]
     assert (await history(), await tasks.store.find_key("digest")) == (["m", "a", "b"], key)
     assert [each.input for each in await tasks.store.inputs(head.id, 1)] == [2]
     seen = {"changes": {"inputs": 1, "is_closing": True}, "snapshot": Snapshot(1, task_json(head), inputs=1)}
     await tasks.put(tasks.next(head, "x", **seen))
     assert (await history(), await append("late")) == (["m", "b"], False)
-    assert abs(tasks.store.now() - clock()) < 1e6
+    assert abs(tasks.store.now() - now_micros()) < 1e6
 
 
 async def test_the_queue_is_offered_by_caller_and_each_task_is_claimed_once(tasks):
@@ -406,10 +406,10 @@ async def test_a_round_of_delivery_keeps_its_end_and_misses_no_later_event(tasks
     assert (await tasks.store.held_webhooks(), await tasks.store.webhook_backlog()) == ([held], 1)
     await tasks.put(tasks.next(head, "c", work=WORK))
     for cursor, until in (1, 2), (2, 3):
-        await tasks.store.release_webhooks([replace(held, cursor=cursor, due=clock() - 1)])
+        await tasks.store.release_webhooks([replace(held, cursor=cursor, due=now_micros() - 1)])
         (held,) = await tasks.store.claim_webhooks(9)
         assert (held.cursor, held.until) == (cursor, until)
-    await tasks.store.release_webhooks([replace(held, cursor=3, due=clock())])
+    await tasks.store.release_webhooks([replace(held, cursor=3, due=now_micros())])
     assert (await tasks.store.claim_webhooks(9), await tasks.store.webhook_backlog()) == ([], 0)
 
 

@@ -10,7 +10,7 @@ from .._engine import signals
 from .._engine.records import task_of
 from .._files.blobs import ObjectStore, blobs_for, folder_beside
 from .._protocol.errors import TaskNotCancelableError
-from .._protocol.tasks import Task, TaskState, in_words
+from .._protocol.tasks import Task, TaskState, state_label
 from .._stores.base import Store
 from .._stores.custom.protocol import TaskStore
 from .._stores.maintenance import Criteria
@@ -26,7 +26,7 @@ from .story import story_of
 _SIGNAL_DEPTH = 100  # This is a server's default `max_json_depth`.
 
 
-class Site(NamedTuple):
+class AdminTarget(NamedTuple):
     """Where an agent's tasks and files are."""
 
     family: Family
@@ -92,14 +92,14 @@ class Admin:
         if files is None and (database := sqlite_file_of(self._store)):
             files = folder_beside(database)
         self._blobs = None if files is None else blobs_for(files, 1)  # It writes no file, so the size does not matter.
-        self._site: Site | None = None
+        self._site: AdminTarget | None = None
 
     async def __aenter__(self) -> Self:
         if self._site is not None:
             raise RuntimeError("This Admin is open already")
         family = Family(self._store, self._namespace)
         await family.open()
-        self._site = Site(family, StoredFiles(self._blobs, family.root))
+        self._site = AdminTarget(family, StoredFiles(self._blobs, family.root))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -161,7 +161,7 @@ class Admin:
             is_canceled = await found.cancel()
             task = task_of(await found.load())
         if not is_canceled:
-            raise TaskNotCancelableError(f"Task {task.id} is already {in_words(task.status.state)}")
+            raise TaskNotCancelableError(f"Task {task.id} is already {state_label(task.status.state)}")
         return task
 
     async def signal(self, task_id: str, name: str, value: Any = None) -> None:
@@ -323,7 +323,7 @@ class Admin:
             return await copying.copy(site.family, target, progress)
 
     @contextlib.asynccontextmanager
-    async def _opened(self, *, may_start: bool = True) -> AsyncIterator[Site]:
+    async def _opened(self, *, may_start: bool = True) -> AsyncIterator[AdminTarget]:
         """The site, for the length of one call.
 
         A server's own Admin overrides this, and starts that server if need be, unless `may_start` is False.
@@ -355,8 +355,8 @@ async def _stats_of(store: Store) -> Stats:
     states: Counter[str] = Counter()
     skills: dict[str, dict[str, int]] = {}
     for count in sorted(counts, key=lambda count: (count.skill, list(TaskState).index(count.state))):
-        states[in_words(count.state)] += count.tasks
-        skills.setdefault(count.skill, {})[in_words(count.state)] = count.tasks
+        states[state_label(count.state)] += count.tasks
+        skills.setdefault(count.skill, {})[state_label(count.state)] = count.tasks
     since = await store.queued_since()
     return Stats(
         tasks=states.total(),

@@ -21,6 +21,6 @@ async def first_page(tasks: AsyncGenerator[TaskSummary, None], size: int) -> tup
 def typed_json(text: str, label: str) -> Any:
     """A value that an operator has typed, such as a signal's. `label` names it in the error."""
     try:
-        return protojson.parse(protojson.screened(text.encode()))
+        return protojson.parse(protojson.screen_json(text.encode()))
     except A2AError as error:
         raise ValueError(f"{label} must be JSON, so text needs double quotes. {error.message}") from None

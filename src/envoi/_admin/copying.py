@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 
 from msgspec import DecodeError
 
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.errors import A2AError, quoted
 from .._stores.base import Store, StoreError, UnreadableError
 from .._stores.maintenance import Criteria
@@ -90,7 +90,7 @@ async def _copy_or_blame(source: Store, target: Store, task_ids: list[str]) -> l
                 await target.maintenance.insert([let_go(row) for row in rows])
     except _DAMAGE as error:
         if len(task_ids) == 1:
-            logger.error("Task %s cannot be copied: %s", task_ids[0], error, extra=about(task_ids[0]))
+            logger.error("Task %s cannot be copied: %s", task_ids[0], error, extra=task_extra(task_ids[0]))
             return task_ids
         return [damaged for task_id in task_ids for damaged in await _copy_or_blame(source, target, [task_id])]
     return []

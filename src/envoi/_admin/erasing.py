@@ -9,7 +9,7 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 
-from .._engine.dialogue import retried_by
+from .._engine.chat_history import retry_of
 from .._engine.durable.records import children_in
 from .._engine.records import task_json, task_of
 from .._protocol.errors import TaskNotFoundError
@@ -127,7 +127,7 @@ async def _with_retries(found: Found) -> list[Found]:
         while following := await find_retry(member.store, chain[-1].head.id):
             chain.append(Found(member, following))
     with contextlib.suppress(UnreadableError):
-        while earlier := await member.store.head(retried_by(task_of(await chain[0].load()))):
+        while earlier := await member.store.head(retry_of(task_of(await chain[0].load()))):
             chain.appendleft(Found(member, earlier))
     return list(chain)
 

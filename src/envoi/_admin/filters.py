@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Any, TypedDict
 
 from .._protocol.errors import quoted
-from .._protocol.stamps import in_utc, micros
-from .._protocol.tasks import TaskState, in_words
+from .._protocol.ids_and_times import in_utc, to_micros
+from .._protocol.tasks import TaskState, state_label
 from .._stores.maintenance import Criteria
 
-STATES = {in_words(state): state for state in TaskState if state is not TaskState.UNSPECIFIED}
+STATES = {state_label(state): state for state in TaskState if state is not TaskState.UNSPECIFIED}
 
 _CURSOR = re.compile(r"(\d{1,18})\.([\w-]+)", re.ASCII)
 
@@ -83,7 +83,7 @@ def _read_state(value: object) -> TaskState:
 def _read_time(name: str, value: object) -> int:
     if not isinstance(value, datetime):
         raise TypeError(f"{name} must be a datetime, not {type(value).__name__}")
-    return micros(in_utc(value))
+    return to_micros(in_utc(value))
 
 
 def _read_cursor(cursor: str) -> tuple[int, str]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .._protocol.stamps import time_of
+from .._protocol.ids_and_times import from_micros
 from .._protocol.tasks import Task, TaskState
 from .._stores.records import Head
 
@@ -185,7 +185,7 @@ def summary_of(head: Head) -> TaskSummary:
         tenant=head.tenant,
         context_id=head.context_id,
         skill=head.skill,
-        created=time_of(head.created),
-        updated=time_of(head.updated),
+        created=from_micros(head.created),
+        updated=from_micros(head.updated),
         cursor=f"{head.updated}.{head.id}",
     )

@@ -13,15 +13,15 @@ import msgspec
 from msgspec.structs import replace
 
 from .._agents.port import Link
-from .._engine import trail
+from .._engine import audit
 from .._engine.durable.item_order import stream_ordered_by
 from .._engine.durable.records import CallRecord, ChildProgress, children_in, records_with_entries
 from .._engine.records import decoding, first_head, task_of, work_of
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.errors import TaskNotFoundError, UnsupportedOperationError
+from .._protocol.ids_and_times import now
 from .._protocol.protojson import encode
-from .._protocol.stamps import now
-from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, in_words
+from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, state_label
 from .._stores.base import Store, UnreadableError
 from .._stores.maintenance import Criteria
 from .._stores.records import NEVER, QUEUED, Entry, Head, Key, Kind, Snapshot, Webhook, Write
@@ -54,7 +54,7 @@ class Retrier:
         member, head = found
         if head.state not in MAY_BE_RETRIED:
             raise UnsupportedOperationError(
-                f"Task {head.id} is {in_words(head.state)}. Only one that has failed or was canceled can be retried."
+                f"Task {head.id} is {state_label(head.state)}. Only one that has failed or was canceled can be retried."
             )
         while head.state in MAY_BE_RETRIED:
             following = await find_retry(member.store, head.id)
@@ -74,7 +74,9 @@ class Retrier:
                 if not await find_retry(member.store, head.id) and (task := await self._make(Found(member, head))):
                     retries.append(replace(task, history=[], artifacts=[]))
             except (TaskNotFoundError, UnreadableError, UnsupportedOperationError, _NeedsALookError) as error:
-                logger.warning("Task %s was not retried: %s", head.id, error, extra=about(head.id, head.context_id))
+                logger.warning(
+                    "Task %s was not retried: %s", head.id, error, extra=task_extra(head.id, head.context_id)
+                )
         return retries
 
     async def _make(self, found: Found) -> Task | None:
@@ -114,7 +116,9 @@ class Retrier:
             )
         if kept_failures and not repeated:
             why = "The retry of task %s gets the failure of %s again, unless that call is named as one to repeat"
-            logger.warning(why, past.head.id, kept_failures[-1].label, extra=about(past.head.id, past.head.context_id))
+            logger.warning(
+                why, past.head.id, kept_failures[-1].label, extra=task_extra(past.head.id, past.head.context_id)
+            )
         rejoined = await self._children(past, [record for record, _ in current], repeated, work)
         entries = []
         for record, entry in calls:
@@ -200,7 +204,7 @@ async def _past_of(found: Found) -> Past:
         with decoding():
             restart = msgspec.json.decode(noted[-1], type=Restart)
     elif record.work is not None:  # No replica has cleaned up after it yet.
-        restart = Restart(work=trail.without_token(work_of(record)), queue_key=record.head.queue_key)
+        restart = Restart(work=audit.without_token(work_of(record)), queue_key=record.head.queue_key)
     elif any(entry.kind is Kind.STEP for entry in entries):
         raise UnsupportedOperationError(f"Task {task_id} cannot be retried, since it has not kept where to go on")
     else:

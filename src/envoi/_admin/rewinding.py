@@ -15,13 +15,13 @@ import msgspec
 from msgspec.structs import replace
 
 from .._agents.port import Caller, TurnRequest
-from .._engine.dialogue import RETRY_OF
+from .._engine.chat_history import RETRY_OF
 from .._engine.durable.item_order import stream_ordered_by
 from .._engine.durable.records import CallRecord, ChildOutcome
 from .._engine.inputs import Signal, note_new_messages
 from .._protocol.content import Role
-from .._protocol.protojson import copied
-from .._protocol.stamps import new_id, now
+from .._protocol.ids_and_times import new_id, now
+from .._protocol.protojson import deep_copy
 from .._protocol.tasks import Task, TaskState, TaskStatus
 from .._stores.records import Entry, Head, Kind
 from .._stores.work import ABSENT, Restart, Shown, Work
@@ -49,7 +49,7 @@ def from_the_start(head: Head, task: Task) -> Past:
 
 def next_task(past: Past) -> Task:
     """The new task, as its caller will first see it."""
-    old, work, task_id = copied(past.task), past.restart.work, new_id()
+    old, work, task_id = deep_copy(past.task), past.restart.work, new_id()
     history = [replace(message, task_id=task_id) for message in old.history]
     is_unanswered = work.run is not None and work.run.question is not None and work.run.answer is None
     if is_unanswered and history[-1].role is Role.AGENT:  # The replay will ask that question again.

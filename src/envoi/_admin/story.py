@@ -9,12 +9,12 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from .._auth.vault import is_sealed
-from .._engine.dialogue import retried_by
+from .._engine.chat_history import retry_of
 from .._engine.durable.records import CallRecord, ChildProgress, children_in, records_in
 from .._engine.records import decoding, task_json, work_of
+from .._protocol.ids_and_times import from_micros
 from .._protocol.protojson import decode
 from .._protocol.requests import TaskPushNotificationConfig
-from .._protocol.stamps import time_of
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState
 from .._stores.base import Store
 from .._stores.records import NEVER, QUEUED, Entry, Head, Kind, Record
@@ -53,7 +53,7 @@ async def story_of(family: Family, found: Found) -> Story:
         waits=waits,
         children=await _children(family, head, records, calls) + delegations,
         webhooks=[_webhook(webhook) for webhook in await member.store.webhooks(task_id)],
-        retry_of=retried_by(task) or None,
+        retry_of=retry_of(task) or None,
         retried_as=None if retry is None else retry.id,
     )
 
@@ -86,7 +86,7 @@ def _waits(
         if record.method not in ("ask", "sleep", "wait_for", "call"):
             continue
         deadline = msgspec.json.decode(record.progress, type=_Timeout).deadline
-        until = None if deadline is None or deadline >= NEVER else time_of(deadline)
+        until = None if deadline is None or deadline >= NEVER else from_micros(deadline)
         may_end_the_pause = not run.is_paused or (deadline or NEVER) >= (run.wake_at or NEVER)
         if record.method == "ask" and record.number == run.question:
             answer_by = until
@@ -158,9 +158,9 @@ def _webhook(webhook: StoredWebhook) -> Webhook:
         id=webhook.id,
         host=host,
         state=_state_of(webhook),
-        next_try=None if webhook.due is None else time_of(webhook.due),
+        next_try=None if webhook.due is None else from_micros(webhook.due),
         last_error=masked(webhook.error),
-        last_error_at=None if webhook.failed_at is None else time_of(webhook.failed_at),
+        last_error_at=None if webhook.failed_at is None else from_micros(webhook.failed_at),
     )
 
 

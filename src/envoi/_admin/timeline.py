@@ -15,9 +15,9 @@ from .._engine.durable.records import CallRecord, ChildOutcome, records_with_ent
 from .._engine.failures import StoredError
 from .._engine.inputs import Signal
 from .._protocol.content import Message, Part, Role
+from .._protocol.ids_and_times import from_micros
 from .._protocol.protojson import encode
-from .._protocol.stamps import time_of
-from .._protocol.tasks import ENDS_TURN, Task, TaskState, in_words
+from .._protocol.tasks import ENDS_TURN, Task, TaskState, state_label
 from .._stores.records import Entry, Head, Kind
 from .._stores.work import Beginning
 from .results import Moment
@@ -47,7 +47,7 @@ def timeline_of(head: Head, task: Task, entries: Sequence[Entry]) -> list[Moment
     moments += [_error(entry) for entry in entries if entry.kind is Kind.ERROR]
     message = task.status.message
     note = None if message is None or message in task.history[-1:] else text_of(message.parts)
-    status = Moment(time=time_of(head.updated), kind="status", name=in_words(head.state), value=note)
+    status = Moment(time=from_micros(head.updated), kind="status", name=state_label(head.state), value=note)
     if head.state in ENDS_TURN:
         return [*_in_order(moments), status]
     return _in_order([*moments, (head.updated, status)])
@@ -97,7 +97,7 @@ def _messages(
         if at:
             order = max(order, known.get(at) or near.get(at, 0))
         sender = "agent" if message.role is Role.AGENT else "caller"
-        time = time_of(known[at]) if at in known else None
+        time = from_micros(known[at]) if at in known else None
         yield order, Moment(time=time, kind="message", name=sender, value=text_of(message.parts))
 
 
@@ -119,21 +119,21 @@ def _known_times(head: Head, history: Sequence[Message], beginnings: Sequence[tu
 def _turns(head: Head, beginnings: Sequence[tuple[Beginning, int]]) -> Iterator[_Timed]:
     def turn(time: int, number: int, attempt: int, cause: str) -> _Timed:
         value = {"turn": number, "attempt": attempt, "cause": cause}
-        return time, Moment(time=time_of(time), kind="turn", value=value)
+        return time, Moment(time=from_micros(time), kind="turn", value=value)
 
     # A retry begins with the number that the old task had come to.
     later_turns = sum(beginning.waited_in is not None for beginning, _ in beginnings)
     yield turn(head.created, head.turn - later_turns, 1, "message")
     for beginning, time in beginnings:
         if beginning.waited_in is not None and (since := beginning.waited_since) is not None:
-            yield since, Moment(time=time_of(since), kind="status", name=in_words(beginning.waited_in))
+            yield since, Moment(time=from_micros(since), kind="status", name=state_label(beginning.waited_in))
         yield turn(time, beginning.turn, beginning.attempt, beginning.cause)
 
 
 def _call(record: CallRecord, entry: Entry, history: Sequence[Message]) -> _Timed:
     began, failure = record.began or entry.time, record.failure
     return began, Moment(
-        time=time_of(began),
+        time=from_micros(began),
         kind=record.method,
         name="" if record.method == "ask" else record.name,  # A question's name is a digest.
         value=_value_of(record, history) if record.value else None,
@@ -159,12 +159,12 @@ def _value_of(record: CallRecord, history: Sequence[Message]) -> Any:
 def _signal(entry: Entry) -> _Timed:
     signal = msgspec.json.decode(entry.body, type=Signal)
     value = msgspec.json.decode(signal.value)
-    return entry.time, Moment(time=time_of(entry.time), kind="signal", name=signal.name, value=value)
+    return entry.time, Moment(time=from_micros(entry.time), kind="signal", name=signal.name, value=value)
 
 
 def _error(entry: Entry) -> _Timed:
     stored = msgspec.json.decode(entry.body, type=StoredError)
-    time, traceback = time_of(entry.time), masked(stored.traceback)
+    time, traceback = from_micros(entry.time), masked(stored.traceback)
     return entry.time, Moment(
         time=time, kind="error", name=entry.name, error=masked(stored.summary), traceback=traceback
     )

@@ -25,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 WhenBusy = Literal["parallel", "queue", "reject", "interrupt"]
 
 # The newest agent of each name. A process that cancels a task finds the agents of its children here.
-BY_NAME: "WeakValueDictionary[str, Agent]" = WeakValueDictionary()
+AGENTS_BY_NAME: "WeakValueDictionary[str, Agent]" = WeakValueDictionary()
 
 
 class Agent:
@@ -54,7 +54,7 @@ class Agent:
         ValueError: A card is not valid, or `retries` or `when_busy` has no such value.
     """
 
-    _knows_its_skills = True  # A RemoteAgent does not: it leaves its skills to the agent behind it.
+    _has_own_skills = True  # A RemoteAgent does not: it leaves its skills to the agent behind it.
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Agent:
         self._lifespan: Lifespan | None = None
         self._before_task_hooks: list[Handler] = []
         self._cancel_hooks: list[Handler] = []
-        BY_NAME[self.card.name] = self
+        AGENTS_BY_NAME[self.card.name] = self
 
     def __repr__(self) -> str:
         return f"<envoi.Agent {self.card.name!r}>"
@@ -171,7 +171,7 @@ class Agent:
             skill_id = id or getattr(function, "__name__", "")
             if not callable(function) or not skill_id or skill_id == "<lambda>":
                 raise TypeError("A skill is a function with a name. To give it another, write skill(id=...).")
-            if not self._knows_its_skills:
+            if not self._has_own_skills:
                 raise TypeError("A RemoteAgent has the remote agent's skills. Give yours to an Agent that calls it.")
             if skill_id in self._skills:
                 raise ValueError(f"The agent {self.card.name!r} has a skill {skill_id!r} already")

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._protocol.content import Message, Part, files_in
 from .._protocol.errors import invalid_fields, quoted
-from .._protocol.protojson import copied
-from .._protocol.schema_reading import in_words, schema_at
+from .._protocol.protojson import deep_copy
+from .._protocol.schema_reading import describe_schema, schema_at
 from .._protocol.typed import MismatchError, field_named_in
 from .parameters import Parameter, Signature
 
@@ -77,7 +77,7 @@ def _from_data(message: Message) -> dict[str, Any]:
 
 def _from_files(message: Message, parameters: list[Parameter]) -> dict[str, Any]:
     """The arguments that file parts fill. Each `Part` takes the next file, and the first `list[Part]` the rest."""
-    files = list(map(copied, files_in(message.parts)))
+    files = list(map(deep_copy, files_in(message.parts)))
     singles = [each.name for each in parameters if each.takes_one_file]
     arguments: dict[str, Any] = dict(zip(singles, files, strict=False))
     lists = [each.name for each in parameters if each.takes_files]
@@ -119,7 +119,7 @@ def _explain_mismatch(error: MismatchError, name: str, signature: Signature) -> 
 
 def _expected(path: str, signature: Signature) -> str:
     """What the skill's schema asks for at this path, in words."""
-    return in_words(schema_at(path, signature.input_schema), signature.input_schema)
+    return describe_schema(schema_at(path, signature.input_schema), signature.input_schema)
 
 
 def _printable(path: str) -> str:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from .._protocol.content import Message, Part, data_in, files_in
 from .._protocol.conversion import Content
 from .._protocol.files import FileSource
-from .._protocol.protojson import copied
+from .._protocol.protojson import deep_copy
 from .._protocol.requests import SendMessageConfiguration
 from .._protocol.tasks import Task
-from .port import Caller, ClientLayer, TurnPort
+from .port import Caller, ClientHooks, TurnPort
 from .sync import SyncContext
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Context:
     @cached_property
     def message(self) -> Message:
         """The message that began this run. It has no parts after `Server.resume` without a message."""
-        return copied(self._turn.message)
+        return deep_copy(self._turn.message)
 
     @property
     def text(self) -> str:
@@ -86,17 +86,17 @@ class Context:
     @property
     def task(self) -> Task:
         """The task as it stands, with its history."""
-        return copied(self._turn.task)
+        return deep_copy(self._turn.task)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """The request's metadata. The message has its own, in `message.metadata`."""
-        return copied(self._turn.request.metadata)
+        return deep_copy(self._turn.request.metadata)
 
     @cached_property
     def configuration(self) -> SendMessageConfiguration:
         """The request's configuration, without its webhook. It has the defaults if the request had none."""
-        return copied(self._turn.request.configuration) or SendMessageConfiguration()
+        return deep_copy(self._turn.request.configuration) or SendMessageConfiguration()
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -520,7 +520,7 @@ class Context:
         if name is not None:
             _check_name("call", name)
         _check_timeout("call", options.get("timeout"))
-        return ClientLayer.call(self, remote, content, name, options)
+        return ClientHooks.call(self, remote, content, name, options)
 
     def inbox(self) -> Coroutine[Any, Any, list[Message]]:
         """Take the messages that have come for this task while it runs. It does not wait for any.

@@ -17,7 +17,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .._protocol.annotations import description_in, options_of, resolved, signature_of
+from .._protocol.annotations import description_in, resolve_annotation, signature_of, union_members
 from .._protocol.content import Part
 from .._protocol.protojson import Model
 from .._protocol.schema_writing import Schema, SchemaWriter, default_of
@@ -89,7 +89,7 @@ class Signature:
         if parameter.annotation is parameter.empty:
             return parameter.name == "ctx"
         try:
-            return Context in options_of(self._resolved(parameter.annotation))
+            return Context in union_members(self._resolved(parameter.annotation))
         except Exception:  # It may have been imported only for the type checker.
             written = getattr(parameter.annotation, "__forward_arg__", str(parameter.annotation))
             return written.rpartition(".")[2] == "Context"
@@ -109,7 +109,7 @@ class Signature:
             raise TypeError(f"{refusal}: {_first_line(error)}") from None
         if description := self._descriptions.get(parameter.name):
             schema = schema | {"description": description_in(annotation) or description}
-        options = [each for each in options_of(annotation) if each is not types.NoneType]
+        options = [each for each in union_members(annotation) if each is not types.NoneType]
         return Parameter(
             name=parameter.name,
             shape=shape,
@@ -130,7 +130,7 @@ class Signature:
             if typing.get_origin(annotation) in _ITERATORS:
                 annotation = next(iter(typing.get_args(annotation)), Any)
             writer = SchemaWriter("serialization")
-            schemas = [writer.write(each) for each in options_of(annotation) if _is_data(each)]
+            schemas = [writer.write(each) for each in union_members(annotation) if _is_data(each)]
         except Exception as error:
             raise TypeError(
                 f"The return type of the skill {self._name} cannot be described: {_first_line(error)}"
@@ -141,7 +141,7 @@ class Signature:
 
     def _resolved(self, annotation: Any) -> Any:
         """The type that an annotation stands for. Each is resolved alone, so that an error can name its parameter."""
-        return resolved(annotation, self._function, self._locals)
+        return resolve_annotation(annotation, self._function, self._locals)
 
 
 def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -201,7 +201,7 @@ def _is_data(annotation: Any) -> bool:
     """Whether a value of this type is known to become a data part, and not text, a file or a protocol object."""
     origin = typing.get_origin(annotation)
     if origin in (list, tuple, abc.Sequence):
-        items = [option for each in typing.get_args(annotation) for option in options_of(each)]
+        items = [option for each in typing.get_args(annotation) for option in union_members(each)]
         return not any(isinstance(each, type) and issubclass(each, Model | os.PathLike) for each in items)
     if origin is typing.Literal:
         return not all(isinstance(each, str) for each in typing.get_args(annotation))

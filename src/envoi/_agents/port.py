@@ -70,7 +70,7 @@ class Link(msgspec.Struct, kw_only=True, omit_defaults=True):
 acting_for: "ContextVar[Context | None]" = ContextVar("envoi.acting_for", default=None)
 
 
-class ClientLayer:
+class ClientHooks:
     """How a handler calls other agents. The client's layer, which is above this one, sets these when it is imported."""
 
     call: ClassVar[Callable[..., Coroutine[Any, Any, Any]]]

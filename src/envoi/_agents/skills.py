@@ -12,8 +12,8 @@ from .._protocol.annotations import summary_of
 from .._protocol.cards import AgentCard, AgentExtension, AgentSkill
 from .._protocol.content import Message
 from .._protocol.errors import InvalidParamsError
-from .._protocol.protojson import copied, validated
-from .._protocol.schema_reading import fields_of, in_words
+from .._protocol.protojson import deep_copy, validated
+from .._protocol.schema_reading import describe_schema, fields_of
 from .arguments import arguments_in
 from .card import placeholder_skill
 from .context import Context
@@ -54,7 +54,7 @@ class Skill:
         fields = []
         for field in fields_of(schema):
             name = field.name if field.is_required else f"{field.name}?"
-            expected = in_words(field.schema, schema) or "anything"
+            expected = describe_schema(field.schema, schema) or "anything"
             fields.append(f"{name}: {expected}")
         return f"{self.id}({'; '.join(fields)})"
 
@@ -91,7 +91,7 @@ class Skill:
             entry[wire.OUTPUT] = self.signature.output_schema
         if self.scopes:
             entry[wire.SCOPES] = self.scopes
-        params = {"skills": wire.typed_skills(card) | {self.id: copied(entry)}}
+        params = {"skills": wire.typed_skills(card) | {self.id: deep_copy(entry)}}
         others = [each for each in card.capabilities.extensions if each.uri != wire.EXTENSION]
         extension = AgentExtension(uri=wire.EXTENSION, description=_HOW_TO_CALL, params=params)
         card.capabilities.extensions = [*others, extension]

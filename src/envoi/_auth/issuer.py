@@ -169,7 +169,7 @@ async def _download_keys(http: httpx2.AsyncClient, url: str) -> list[Any]:
     found = []
     for jwk in response.raise_for_status().json()["keys"]:
         with contextlib.suppress(ValueError):
-            found.append(keys.imported(jwk))
+            found.append(keys.import_key(jwk))
     return found
 
 

@@ -211,7 +211,7 @@ def _unverified_claims(token: str) -> _Claims:
     try:
         _header, payload, _signature = token.split(".")
         document = base64.urlsafe_b64decode(payload + "==")  # A JWT has no padding, and too much does no harm.
-        claims = protojson.parse(protojson.screened(document, _MAX_CLAIMS_DEPTH))
+        claims = protojson.parse(protojson.screen_json(document, _MAX_CLAIMS_DEPTH))
     except (ValueError, A2AError):
         return {}
     return claims if isinstance(claims, dict) else {}

@@ -22,7 +22,7 @@ _MAX_PAYLOAD_LENGTH = 8 * 1024 * 1024
 _MAX_SIGNATURE_LENGTH = 2 * 1024
 
 
-def imported(key: Key) -> Any:
+def import_key(key: Key) -> Any:
     """Return joserfc's object for a key, or raise ValueError if it is not an RSA, EC or Ed25519 key."""
     _extras.require("auth")
     from joserfc.errors import JoseError
@@ -38,13 +38,13 @@ def imported(key: Key) -> Any:
     raise ValueError("A key must be an RSA, EC or Ed25519 key, as the text of a PEM file or as a JWK")
 
 
-def all_imported(keys: Key | Sequence[Key]) -> list[Any]:
+def import_key_set(keys: Key | Sequence[Key]) -> list[Any]:
     """Return joserfc's objects for one key, a sequence of keys, or a JWK Set."""
     if isinstance(keys, Mapping) and "keys" in keys:
-        return [imported(key) for key in keys["keys"]]
+        return [import_key(key) for key in keys["keys"]]
     if isinstance(keys, str | bytes | Mapping):
-        return [imported(keys)]
-    return [imported(key) for key in keys]
+        return [import_key(keys)]
+    return [import_key(key) for key in keys]
 
 
 def sign(payload: bytes, key: Any) -> str:

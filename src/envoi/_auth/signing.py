@@ -35,7 +35,7 @@ def sign_card(card: AgentCard, key: Key) -> AgentCard:
     Raises:
         ValueError: The key is not such a key, or a field of the card has the wrong type.
     """
-    return signed_with(validated(card, "card"), keys.imported(key))
+    return sign_with_key(validated(card, "card"), keys.import_key(key))
 
 
 def verify_card(card: AgentCard, trusted: Key | Sequence[Key]) -> None:
@@ -49,10 +49,10 @@ def verify_card(card: AgentCard, trusted: Key | Sequence[Key]) -> None:
         InvalidResponseError: The card is not signed, was changed after it was signed, or was signed by another key.
         ValueError: One of the trusted keys cannot be read.
     """
-    verify_with(card, keys.all_imported(trusted))
+    verify_with_keys(card, keys.import_key_set(trusted))
 
 
-def signed_with(card: AgentCard, key: Any) -> AgentCard:
+def sign_with_key(card: AgentCard, key: Any) -> AgentCard:
     """Do what `sign_card` does, for a valid card and a key that is already imported."""
     # Envoi's types already write required fields always, and others only if they are set.
     payload = _canonical_json(msgspec.to_builtins(card))
@@ -60,7 +60,7 @@ def signed_with(card: AgentCard, key: Any) -> AgentCard:
     return replace(card, signatures=[*card.signatures, AgentCardSignature(protected=protected, signature=signature)])
 
 
-def verify_with(card: AgentCard, trusted: Sequence[Any]) -> None:
+def verify_with_keys(card: AgentCard, trusted: Sequence[Any]) -> None:
     """Do what `verify_card` does, with keys that are already imported."""
     if not card.signatures:
         raise InvalidResponseError("The card is not signed")

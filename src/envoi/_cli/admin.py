@@ -14,9 +14,9 @@ import click
 from .._admin.admin import Admin
 from .._admin.commands import first_page, typed_json
 from .._admin.filters import STATES
-from .._engine.dialogue import retried_by
+from .._engine.chat_history import retry_of
 from .._protocol.errors import A2AError
-from .._protocol.tasks import in_words
+from .._protocol.tasks import state_label
 from .._stores.base import StoreError
 from .._terminal import fail, note
 from .console import loopback_addresses, serve_on_loopback
@@ -179,7 +179,7 @@ def inspect(session: _Session, task_id: str) -> None:
 def cancel(session: _Session, task_id: str) -> None:
     """Cancel a task."""
     task = session.run(lambda admin: admin.cancel(task_id))
-    session.print(task, in_words(task.status.state))
+    session.print(task, state_label(task.status.state))
 
 
 @admin.command("signal")
@@ -216,7 +216,7 @@ def retry(session: _Session, task_id: str | None, repeat: tuple[str, ...], webho
         if session.as_json:
             print_json({"tasks": retries})
         else:
-            print_table(["Id", "Retry of"], [(each.id, retried_by(each)) for each in retries])
+            print_table(["Id", "Retry of"], [(each.id, retry_of(each)) for each in retries])
             note(f"{format_count(len(retries), 'task')} will be run again.")
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._protocol.schema_reading import is_file, json_or_text, options_in, schema_at, value_typed_as
+from .._protocol.schema_reading import is_file, json_or_text, parse_typed_text, schema_at, schema_options
 from .._protocol.schema_writing import Schema
 from .files import parse_attachment
 
@@ -29,7 +29,7 @@ def parse_arguments(words: Sequence[str], schema: Schema) -> tuple[dict[str, Any
 
 def _parse_argument(name: str, values: list[str], root: Schema) -> Any:
     """One argument, from each value that was given for it. A list may also be given whole, as JSON."""
-    options = options_in(schema_at(f".{name}", root), root)
+    options = schema_options(schema_at(f".{name}", root), root)
     is_list = any(option.get("type") == "array" for option in options)
     if not is_list:
         if len(values) > 1:
@@ -39,7 +39,7 @@ def _parse_argument(name: str, values: list[str], root: Schema) -> Any:
         whole = json_or_text(values[0])
         if isinstance(whole, list):
             return whole
-    item_options = options_in(schema_at(f".{name}[0]", root), root)
+    item_options = schema_options(schema_at(f".{name}[0]", root), root)
     return [_parse_value(value, item_options) for value in values]
 
 
@@ -47,4 +47,4 @@ def _parse_value(text: str, options: list[Schema]) -> Any:
     """The value that `text` stands for. `options` are the schemas of which it may fit any."""
     if any(is_file(option) for option in options):
         return parse_attachment(text.removeprefix("@"))
-    return value_typed_as(text, options)
+    return parse_typed_text(text, options)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from .._protocol.cards import AgentCard, AgentSkill
-from .._protocol.schema_reading import field_in_words, fields_of, in_words
+from .._protocol.schema_reading import describe_field, describe_schema, fields_of
 from .._protocol.skills import INPUT, OUTPUT, SCOPES, typed_skills
 from .output import print_json, print_table
 from .remote import Remote, remote_command
@@ -60,14 +60,14 @@ def _typed_skill_rows(skill: AgentSkill, signature: dict[str, Any]) -> Iterator[
     title = skill.name if skill.name == skill.id else f"{skill.name} ({skill.id})"
     yield "Skill", f"{title}: {skill.description}"
     for field in fields_of(signature[INPUT]):
-        yield "  takes", field_in_words(field, signature[INPUT])
+        yield "  takes", describe_field(field, signature[INPUT])
     output = signature.get(OUTPUT)
     if isinstance(output, dict):
         fields = fields_of(output)
         for field in fields:
-            yield "  gives", field_in_words(field, output)
+            yield "  gives", describe_field(field, output)
         if not fields:
-            yield "  gives", in_words(output, output)
+            yield "  gives", describe_schema(output, output)
     scopes = signature.get(SCOPES)
     if isinstance(scopes, list):
         yield "  needs", " ".join(map(str, scopes))

@@ -13,7 +13,7 @@ from .._terminal import fail
 from .output import ExitCode
 
 
-def load(target: str) -> Agent | Server:
+def load_agent(target: str) -> Agent | Server:
     """Return the Agent or Server that the target names, or exit.
 
     The name may be left out if the module has just one Server or, with no Server, just one Agent. An error in the

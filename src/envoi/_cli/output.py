@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from .._protocol.protojson import encode
-from .._terminal import inert, one_line
+from .._terminal import escape_controls, one_line
 
 _CONTROLS_THAT_JSON_ALLOWS = re.compile("[\x7f-\x9f]")
 
@@ -30,7 +30,7 @@ class ExitCode(enum.IntEnum):
 def write(text: str) -> None:
     """Print text at once. A terminal gets its control characters escaped, and a pipe gets it exactly as it is."""
     if sys.stdout.isatty():
-        text = inert(text)
+        text = escape_controls(text)
     sys.stdout.write(text)
     sys.stdout.flush()
 

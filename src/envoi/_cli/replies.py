@@ -12,10 +12,10 @@ from pathlib import Path
 from .._client.client import Client
 from .._client.reply import Reply, Update
 from .._protocol.content import Part
-from .._protocol.schema_reading import field_in_words, fields_of
-from .._protocol.schema_reading import in_words as schema_in_words
+from .._protocol.schema_reading import describe_field, fields_of
+from .._protocol.schema_reading import describe_schema as schema_in_words
 from .._protocol.schema_writing import Schema
-from .._protocol.tasks import TaskState, TaskStatusUpdateEvent, in_words, wrapped
+from .._protocol.tasks import TaskState, TaskStatusUpdateEvent, as_stream_response, state_label
 from .._terminal import note, one_line
 from .files import save_file
 from .output import print_json, write
@@ -32,7 +32,7 @@ async def print_stream(updates: AsyncGenerator[Update, None], *, as_json: bool) 
                     spinner.label = _spinner_label(update)
                 spinner.erase()
                 if as_json:
-                    print_json(wrapped(update.event))
+                    print_json(as_stream_response(update.event))
                 else:
                     _print_update(update, spinner)
     return update.reply
@@ -59,7 +59,7 @@ async def finish_reply(
     if reply.state.is_interrupted and in_chat:
         return
     task_id = one_line(reply.task.id)
-    note(f"Task {task_id} is {in_words(reply.state)}.")
+    note(f"Task {task_id} is {state_label(reply.state)}.")
     if reply.state.is_interrupted:
         command = ["envoi", "send", remote.url, *remote.flags(), "--task-id", task_id, "your answer"]
         note(f"Answer with: {shlex.join(command)}")
@@ -82,7 +82,7 @@ def _progress_note(update: Update) -> str:
 
 
 def _spinner_label(update: Update) -> str:
-    state = in_words(update.reply.state)
+    state = state_label(update.reply.state)
     if progress := _progress_note(update):
         return f"{state}: {progress}"
     return state
@@ -114,7 +114,7 @@ def _print_data_and_message(reply: Reply) -> None:
 def _describe_answer(schema: Schema) -> list[str]:
     """The lines that tell a person what a question takes for an answer. There are none if any text will do."""
     if fields := fields_of(schema):
-        lines = [f"  {one_line(field_in_words(field, schema))}" for field in fields]
+        lines = [f"  {one_line(describe_field(field, schema))}" for field in fields]
         return ["Answer with a JSON object that has these fields:", *lines]
     kind = schema_in_words(schema, schema).replace("true or false", "yes or no")
     if kind in ("", "text"):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from .._admin.results import Erasure, Moment, Stats, Story, TaskSummary, Wait
 from .._admin.timeline import text_of
 from .._protocol.protojson import encode
-from .._protocol.tasks import in_words
-from .._terminal import inert, one_line
+from .._protocol.tasks import state_label
+from .._terminal import escape_controls, one_line
 from .output import format_time, print_table, write
 
 _MAX_VALUE_CHARACTERS = 200
@@ -40,7 +40,7 @@ def format_erasure(erasure: Erasure) -> str:
 def print_tasks(tasks: Iterable[TaskSummary]) -> None:
     """Print a table of tasks. The context's id is left out, since a line has no room for a second id."""
     rows = [
-        (each.id, in_words(each.state), format_time(each.updated), each.caller, each.tenant, each.skill)
+        (each.id, state_label(each.state), format_time(each.updated), each.caller, each.tenant, each.skill)
         for each in tasks
     ]
     print_table(["Id", "State", "Updated", "Caller", "Tenant", "Skill"], rows)
@@ -75,14 +75,14 @@ def print_story(story: Story) -> None:
     print_table(["Time", "What", "Took", "Details"], [_timeline_row(moment) for moment in story.timeline])
     for moment in story.timeline:
         if moment.traceback:
-            lines = "".join(f"    {inert(line)}\n" for line in moment.traceback.rstrip().split("\n"))
+            lines = "".join(f"    {escape_controls(line)}\n" for line in moment.traceback.rstrip().split("\n"))
             write(f"\nThe traceback of {one_line(moment.kind)} {one_line(moment.name)}:\n{lines}")
 
 
 def _story_fields(story: Story) -> Iterator[tuple[str, str]]:
     """The label and the text of each fact about a task."""
     yield "Task", story.id
-    yield "State", in_words(story.state)
+    yield "State", state_label(story.state)
     yield "Namespace", story.namespace
     yield "Caller", story.caller or "(anonymous)"
     optional = {
@@ -96,7 +96,7 @@ def _story_fields(story: Story) -> Iterator[tuple[str, str]]:
     for wait in story.waits:
         yield "Waits for", _format_wait(wait)
     for child in story.children:
-        state = "" if child.state is None else f", {in_words(child.state)}"
+        state = "" if child.state is None else f", {state_label(child.state)}"
         yield "Child", f"{child.task_id or '(no task)'} of {child.agent}{state}"
     for webhook in story.webhooks:
         text = f"{webhook.host or webhook.id}: {webhook.state.replace('_', ' ')}"

@@ -168,7 +168,7 @@ def _read_json(value: str, flag: str) -> Any:
     else:
         document = value.encode()
     try:
-        return protojson.parse(protojson.screened(document))
+        return protojson.parse(protojson.screen_json(document))
     except A2AError as error:
         raise ValueError(f"{flag} takes JSON in UTF-8, or @FILE. {error.message}") from None
 

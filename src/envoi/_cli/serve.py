@@ -18,7 +18,7 @@ import click
 
 from .. import _extras
 from .._engine.settings import ROLES
-from .._engine.targets import Targets
+from .._engine.targets import AddressPolicy
 from .._files.blobs import folder_beside
 from .._platform import require_posix
 from .._server.ports import Ports, bind
@@ -28,7 +28,7 @@ from .._stores.base import StoreError
 from .._stores.urls import sqlite_file_of, store_for
 from .._terminal import fail
 from .console import add_console
-from .loading import load
+from .loading import load_agent
 from .output import ExitCode
 from .workers import Supervisor
 
@@ -95,7 +95,7 @@ def serve(
     as_worker: tuple[int, int, int, int] | None,
 ) -> None:
     """Serve the Agent or Server called NAME in FILE.py."""
-    found = load(target)
+    found = load_agent(target)
     server = found if isinstance(found, Server) else Server(found)
     overrides = _Overrides(store, files, role, public_url, allow_webhooks_to, allow_files_from, debug, console)
     is_supervisor = not as_worker and (workers > 1 or reload)
@@ -197,7 +197,7 @@ def _set_up_files(server: Server, place: str | None, allowed: tuple[str, ...]) -
         settings = dataclasses.replace(settings, is_made_on_demand=True)
     # With a list of its own, `read_file` no longer shares that of the webhooks.
     if allowed and settings.targets is lifecycle.settings.webhook_targets:
-        settings = dataclasses.replace(settings, targets=Targets((), "allow_files_from"))
+        settings = dataclasses.replace(settings, targets=AddressPolicy((), "allow_files_from"))
     for entry in allowed:
         settings.targets.allow(entry)
     lifecycle.settings = dataclasses.replace(lifecycle.settings, files=settings)

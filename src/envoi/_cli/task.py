@@ -12,7 +12,7 @@ from .._client.reply import Reply
 from .._protocol.content import Artifact, Part
 from .._protocol.errors import UnsupportedOperationError
 from .._protocol.protojson import encode
-from .._protocol.tasks import Task, TaskState, in_words
+from .._protocol.tasks import Task, TaskState, state_label
 from .._terminal import note, one_line
 from .files import save_file
 from .options import fail_option
@@ -79,7 +79,7 @@ async def cancel(remote: Remote, task_id: str) -> None:
     if remote.as_json:
         print_json(canceled)
     else:
-        write(in_words(canceled.status.state) + "\n")
+        write(state_label(canceled.status.state) + "\n")
 
 
 @task.command()
@@ -152,4 +152,4 @@ async def _print_task(reply: Reply, remote: Remote, client: Client, *, as_event:
 def _task_row(found: Task) -> list[str]:
     first_message = found.history[0].text if found.history else ""
     preview = one_line(first_message[:_PREVIEW_CHARACTERS])
-    return [found.id, in_words(found.status.state), format_time(found.status.timestamp), preview]
+    return [found.id, state_label(found.status.state), format_time(found.status.timestamp), preview]

@@ -14,13 +14,14 @@ import httpx2
 from .._agents.agent import Agent
 from .._auth import keys
 from .._auth.keys import Key
-from .._auth.signing import verify_with
+from .._auth.signing import verify_with_keys
 from .._engine import idempotency
 from .._files.sources import source_of
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.content import Part
 from .._protocol.errors import TaskNotCancelableError
 from .._protocol.files import FileSource, Progress
+from .._protocol.ids_and_times import new_id
 from .._protocol.protojson import Model
 from .._protocol.requests import (
     CancelTaskRequest,
@@ -33,7 +34,6 @@ from .._protocol.requests import (
     SendMessageRequest,
     TaskPushNotificationConfig,
 )
-from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
 from .._server.server import Server
 from .._server.tls import TLS
@@ -172,9 +172,9 @@ class Client:
         found = f"http://localhost{self._server._app.base_path}" if self._server else locate(agent)
         url = found if isinstance(found, str) else ""
         self._card = found if isinstance(found, AgentCard) else None
-        self._card_keys = None if card_keys is None else keys.all_imported(card_keys)
+        self._card_keys = None if card_keys is None else keys.import_key_set(card_keys)
         if self._card is not None and self._card_keys is not None:
-            verify_with(self._card, self._card_keys)
+            verify_with_keys(self._card, self._card_keys)
 
         trust = Trust(as_list(allow_credentials_to))
         trust.add(url)
@@ -238,7 +238,7 @@ class Client:
         card: AgentCard = await self._call(op.EXTENDED_CARD, GetExtendedAgentCardRequest(), invocation)
         if self._card_keys is not None:
             with invocation.translating_errors(self._session.agent_url):
-                verify_with(card, self._card_keys)
+                verify_with_keys(card, self._card_keys)
         return card
 
     async def send(

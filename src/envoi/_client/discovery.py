@@ -15,7 +15,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import httpx2
 
 from .._agents.card import is_http_url
-from .._auth.signing import verify_with
+from .._auth.signing import verify_with_keys
 from .._protocol import card_reading, protojson
 from .._protocol.card_reading import UNSTATED
 from .._protocol.cards import AgentCard, AgentInterface
@@ -126,7 +126,7 @@ class Discovery:
                 card = read_card(body, f"The card at {redact_url(call.url)}")
                 if self._keys is None:
                     return _repair_addresses(card, call.url)
-                verify_with(card, self._keys)  # A signed card is used exactly as it was signed.
+                verify_with_keys(card, self._keys)  # A signed card is used exactly as it was signed.
                 return card
             if response.next_request is None or not is_http_url(str(response.next_request.url)):
                 break
@@ -188,7 +188,7 @@ def _raw_path_of(url: httpx2.URL) -> str:
 def read_card(body: bytes, name: str) -> AgentCard:
     """Read a card of any version. `name` says in an error which card it was."""
     try:
-        given = protojson.parse(protojson.screened(body))
+        given = protojson.parse(protojson.screen_json(body))
     except A2AError as error:
         start = quoted(body[:200].decode(errors="replace"))
         raise InvalidResponseError(f"{name} cannot be read: {error.message}. It begins {start}") from None

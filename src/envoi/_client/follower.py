@@ -25,7 +25,7 @@ from .._protocol.errors import (
     UnsupportedOperationError,
     task_named_by,
 )
-from .._protocol.files import is_same
+from .._protocol.files import equal_but_for_addresses
 from .._protocol.requests import GetTaskRequest, SendMessageRequest, SendMessageResponse, SubscribeToTaskRequest
 from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState
 from .._wire import operations as op
@@ -329,7 +329,7 @@ class Follower:
             task = await self._get_task()
             # A large task is fetched less often, so that polling takes at most a third of the time.
             shortest_pause = min((loop.time() - asked_at) * 2, _MAX_POLL_SECONDS)
-            has_changed = not is_same(task, last) and not self.reply._is_newer_than(task)
+            has_changed = not equal_but_for_addresses(task, last) and not self.reply._is_newer_than(task)
             if self._old_question_has_no_timestamp() and loop.time() - began_at > _OLD_QUESTION_SECONDS:
                 self.reply._old_question = None
                 has_changed = True

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._logs import logger
 from .._protocol.errors import HTTPError
-from .._protocol.protojson import copied
+from .._protocol.protojson import deep_copy
 from .invocation import Invocation, RequestContext, reword
 from .urls import redact_url
 
@@ -62,7 +62,7 @@ class Interceptors:
         return RequestContext(invocation, harmless, is_trusted=False)
 
     async def _intercept(self, call: Call, invocation: Invocation) -> None:
-        call.request = copied(call.request)  # Without a copy, changes would pile up over retries.
+        call.request = deep_copy(call.request)  # Without a copy, changes would pile up over retries.
         for interceptor in self._interceptors:
             if inspect.isawaitable(pending := interceptor(call)):
                 with invocation.translating_errors(call.url):

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import httpx2
 
 from .._protocol.errors import A2AError, InvalidResponseError, RequestTimeoutError, TransportError
-from .._protocol.stamps import new_id
+from .._protocol.ids_and_times import new_id
 from .._protocol.values import to_json_value
 from .options import SendOptions, as_list
 from .urls import redact_url

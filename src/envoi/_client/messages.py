@@ -8,10 +8,10 @@ from typing import NamedTuple
 from .._files.sources import Source, size_of, source_of
 from .._protocol.content import Message, Part, Role
 from .._protocol.conversion import Content, as_parts
+from .._protocol.ids_and_times import new_id
 from .._protocol.protojson import validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig
 from .._protocol.skills import set_skill
-from .._protocol.stamps import new_id
 from .._wire.webhook import default_webhook_id
 from .invocation import Invocation
 from .options import as_list

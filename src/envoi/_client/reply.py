@@ -14,12 +14,12 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple, Self, TypeVar, overload
 
-from .._protocol.answers import as_one_message, gap_between, said_in_last_turn, text_of, words_of
+from .._protocol.answers import artifact_text, as_one_message, gap_between, last_turn_messages, message_text
 from .._protocol.content import Artifact, Message, Part, Role, data_in, files_in
 from .._protocol.errors import A2AError, TaskFailedError, quoted
-from .._protocol.files import is_same
-from .._protocol.machine import LiveTask, detached
-from .._protocol.protojson import parse, screened
+from .._protocol.files import equal_but_for_addresses
+from .._protocol.machine import LiveTask, copy_task
+from .._protocol.protojson import parse, screen_json
 from .._protocol.questions import schema_in
 from .._protocol.tasks import (
     ENDS_TURN,
@@ -30,7 +30,7 @@ from .._protocol.tasks import (
     TaskState,
     TaskStatus,
     TaskStatusUpdateEvent,
-    in_words,
+    state_label,
 )
 from .._protocol.typed import MismatchError, shape_of
 from .invocation import mark_from_client
@@ -67,7 +67,7 @@ class Reply:
         self._notes: list[Message] = []  # What the agent has said while working, in case that is all that it says.
 
     def __repr__(self) -> str:
-        return f"<envoi.Reply {in_words(self.state)} {self.text[:60]!r}>"
+        return f"<envoi.Reply {state_label(self.state)} {self.text[:60]!r}>"
 
     @property
     def task(self) -> Task | None:
@@ -127,7 +127,7 @@ class Reply:
         """
         if self.raise_for_state().state is not TaskState.COMPLETED:
             said = f": {quoted(self.text)}" if self.text else ""
-            raise ValueError(f"There is nothing to parse yet, since the task is {in_words(self.state)}{said}")
+            raise ValueError(f"There is nothing to parse yet, since the task is {state_label(self.state)}{said}")
         shape = shape_of(type)
         try:
             return shape.convert(self._value_to_parse(as_text=type is str), lax=True)
@@ -140,7 +140,7 @@ class Reply:
             said = f": {self._message.text}" if self._message and self._message.text else ""
             details = {"taskId": self.task.id, "state": self.state.value}
             raise mark_from_client(
-                TaskFailedError(f"Task {self.task.id} ended as {in_words(self.state)}{said}", details)
+                TaskFailedError(f"Task {self.task.id} ended as {state_label(self.state)}{said}", details)
             )
         return self
 
@@ -160,7 +160,7 @@ class Reply:
         if any(part.kind == "data" for part in self._attachments()):
             return self.data
         if self.text.lstrip().startswith(("{", "[")):
-            return parse(screened(self.text.encode()))
+            return parse(screen_json(self.text.encode()))
         return self.text or None  # A function that returns None leaves no content.
 
     def _attachments(self) -> list[Part]:
@@ -194,7 +194,7 @@ class Reply:
                 # This is the fast path, for one more chunk of the same artifact. Nearly all events of a stream are
                 # that.
                 self._task_for(event).apply(event)
-                if text := text_of(event.artifact.parts):
+                if text := artifact_text(event.artifact.parts):
                     self._shown[artifact_id].append(text)
                     self._pieces.append(text)
                     self._last_shown = artifact_id, text
@@ -241,7 +241,7 @@ class Reply:
     def _task_for(self, event: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> LiveTask:
         """Return the task to apply an update to. Some servers open a stream with an update, so it may be made here."""
         if self._live is None:
-            task = detached(self._before) if self._before else Task(id=event.task_id, status=TaskStatus())
+            task = copy_task(self._before) if self._before else Task(id=event.task_id, status=TaskStatus())
             task.context_id = event.context_id or task.context_id
             task.status = TaskStatus.working()
             self._live = LiveTask(task)
@@ -254,7 +254,7 @@ class Reply:
         known = live.artifact(artifact_id)
         if event.append or known is None:
             live.apply(event)
-            text = text_of(event.artifact.parts)
+            text = artifact_text(event.artifact.parts)
             self._shown.setdefault(artifact_id, []).append(text)
             return [(artifact_id, text)], False
         old_attachments = self._output_of(known).others
@@ -267,7 +267,7 @@ class Reply:
 
     def _apply_snapshot(self, task: Task) -> tuple[_NewText, bool]:
         """The same for a whole task."""
-        self._live = live = LiveTask(detached(task))
+        self._live = live = LiveTask(copy_task(task))
         new_text = []
         replaced = False
         for artifact in task.artifacts:
@@ -300,7 +300,7 @@ class Reply:
 
     def _apply_status(self, status: TaskStatus) -> str:
         """Return the text that a status adds, which only one that closes the turn can."""
-        if is_same(status, self._old_question):
+        if equal_but_for_addresses(status, self._old_question):
             return ""
         self._old_question = None
         if status.state in self._closes_at and status.state in ENDS_TURN:
@@ -327,7 +327,7 @@ class Reply:
             return status.message
         earlier = self._before.history if self._before else []
         said = [
-            each for each in said_in_last_turn(history) if not any(_is_same_message(each, other) for other in earlier)
+            each for each in last_turn_messages(history) if not any(_is_same_message(each, other) for other in earlier)
         ]
         known = {each.message_id for each in said}
         said += [each for each in self._notes if each.message_id not in known]
@@ -342,7 +342,7 @@ class Reply:
             pieces = [each for each in self._notes if each.message_id and each.message_id == message.message_id]
             return self._close(as_one_message([*pieces, message]) if pieces else message)
         self._message = message
-        return words_of(message).removeprefix(self.text)
+        return message_text(message).removeprefix(self.text)
 
     def _is_newer_than(self, task: Task) -> bool:
         """Whether a snapshot lacks text that was shown. Some servers store an event only after they have sent it."""
@@ -360,12 +360,12 @@ class Reply:
 
     def _close(self, message: Message | None) -> str:
         """End the turn with this message, and return its text if that is the answer."""
-        is_repeat = self._has_ended and is_same(message, self._message)
+        is_repeat = self._has_ended and equal_but_for_addresses(message, self._message)
         self._has_ended = True
         self._message = message
         if is_repeat or self._has_text or message is None:
             return ""
-        return words_of(message)
+        return message_text(message)
 
 
 class Update:
@@ -396,7 +396,7 @@ class Update:
 
 
 def _is_same_message(one: Message, other: Message) -> bool:
-    return one.message_id == other.message_id and is_same(one, other)
+    return one.message_id == other.message_id and equal_but_for_addresses(one, other)
 
 
 def _length_of_text(task: Task) -> int:
@@ -404,7 +404,7 @@ def _length_of_text(task: Task) -> int:
 
 
 def _starts_with(parts: list[Part], start: list[Part]) -> bool:
-    return is_same(parts[: len(start)], start)
+    return equal_but_for_addresses(parts[: len(start)], start)
 
 
 class _Output(NamedTuple):
@@ -415,7 +415,7 @@ class _Output(NamedTuple):
 
     @classmethod
     def of(cls, artifact: Artifact) -> "_Output":
-        return cls(text_of(artifact.parts), [part for part in artifact.parts if part.text is None])
+        return cls(artifact_text(artifact.parts), [part for part in artifact.parts if part.text is None])
 
     @property
     def is_empty(self) -> bool:

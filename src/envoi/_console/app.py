@@ -16,7 +16,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from .._protocol import protojson
 from .._protocol.errors import A2AError
-from .._protocol.files import too_large
+from .._protocol.files import too_large_message
 from .._server.addresses import Addresses
 from .._server.asgi import Receive, Scope, Send, until_disconnect
 
@@ -61,10 +61,10 @@ class Body:
             own, line_break, self._left_over = chunk.partition(b"\n")
             line += own
             if len(line) > _MAX_JSON_BYTES:
-                raise ValueError(too_large("The text", None, _MAX_JSON_BYTES))
+                raise ValueError(too_large_message("The text", None, _MAX_JSON_BYTES))
             if line_break:
                 break
-        return msgspec.json.decode(protojson.screened(bytes(line)), type=kind)
+        return msgspec.json.decode(protojson.screen_json(bytes(line)), type=kind)
 
 
 class PageCall:

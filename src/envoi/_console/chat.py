@@ -9,11 +9,11 @@ from .._engine.idempotency import RETRY_PREFIX
 from .._protocol.cards import AgentCard
 from .._protocol.content import Message, Part, Role
 from .._protocol.errors import TaskNotCancelableError, quoted
-from .._protocol.files import UNKNOWN_TYPE, UploadLimits, too_large
+from .._protocol.files import UNKNOWN_TYPE, UploadLimits, too_large_message
 from .._protocol.questions import schema_in
 from .._protocol.requests import ListTasksRequest
 from .._protocol.skills import input_schemas, set_skill
-from .._protocol.tasks import Task, TaskState, in_words
+from .._protocol.tasks import Task, TaskState, state_label
 from .._server.addresses import Addresses
 from .._wire import operations
 from . import forms, overview
@@ -100,7 +100,9 @@ async def _send(session: Session, params: _Send) -> None:
         if _has_message(task, params.message_id):
             return await follower.follow(task)
         if prompt_of(task) != params.prompt:
-            raise ValueError(f"Not sent, since the task has moved on meanwhile. It is {in_words(task.status.state)}.")
+            raise ValueError(
+                f"Not sent, since the task has moved on meanwhile. It is {state_label(task.status.state)}."
+            )
     message = _message_of(params, card, task)
     message.parts += files
     await follower.follow_send(session.client.stream(message, idempotency_key=RETRY_PREFIX + params.message_id))
@@ -128,7 +130,7 @@ async def _file_parts(session: Session, card: AgentCard, files: list[_File]) -> 
     async for chunk in session.body:
         content += chunk
         if len(content) > limit:
-            raise ValueError(too_large("What is attached", None, limit))
+            raise ValueError(too_large_message("What is attached", None, limit))
     parts = []
     start = 0
     for file in files:
@@ -184,7 +186,7 @@ async def _list(session: Session, params: _List) -> None:
     rows = [
         {
             "id": task.id,
-            "state": in_words(task.status.state),
+            "state": state_label(task.status.state),
             "updated": task.status.timestamp,
             "preview": task.history[0].text[:_PREVIEW_CHARACTERS] if task.history else "",
         }

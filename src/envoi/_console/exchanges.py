@@ -14,7 +14,7 @@ import httpx2
 
 from .._protocol import protojson
 from .._protocol.errors import A2AError
-from .._protocol.stamps import new_id
+from .._protocol.ids_and_times import new_id
 from .masking import Masker
 
 _SHOWN_BYTES = 32 * 1024
@@ -167,7 +167,7 @@ def _error_in(document: bytes) -> str:
     JSON-RPC sends its errors with HTTP 200, and so does any binding in the middle of a stream.
     """
     with contextlib.suppress(A2AError, ValueError):
-        match protojson.parse(protojson.screened(document)):
+        match protojson.parse(protojson.screen_json(document)):
             case {"error": {"code": code, "message": message}}:
                 return f"{code} {message}"
     return ""

@@ -18,11 +18,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._client.reply import Reply, Update
-from .._protocol.answers import words_of
+from .._protocol.answers import message_text
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, UnsupportedOperationError
-from .._protocol.machine import detached
-from .._protocol.tasks import ENDS_TURN, Task, TaskState, TaskStatus, TaskStatusUpdateEvent, in_words
+from .._protocol.machine import copy_task
+from .._protocol.tasks import ENDS_TURN, Task, TaskState, TaskStatus, TaskStatusUpdateEvent, state_label
 from .frames import Frames, version_of
 from .session import Session, error_kind
 from .traffic import routine
@@ -117,7 +117,7 @@ class Follower:
                 self._ends_with_a_message = isinstance(event, Message)
                 if isinstance(event, TaskStatusUpdateEvent):
                     note = event.status.message.text if event.status.message else ""
-                    state = in_words(event.status.state)
+                    state = state_label(event.status.state)
                     self._statuses.append({"state": state, "time": event.status.timestamp, "note": note})
                 self._has_changed.set()
 
@@ -149,7 +149,7 @@ class Follower:
             assert reply.message is not None
             status = TaskStatus(state=TaskState.COMPLETED, message=_with_text(reply.message, reply.text))
             return Task(id="", context_id=reply.message.context_id, status=status)
-        task = detached(reply.task)
+        task = copy_task(reply.task)
         if len(self._history) > len(task.history):
             task.history = self._history
         if reply.message is not None and task.status.message is None:
@@ -183,6 +183,6 @@ def _before_its_question(streamed: Task) -> Task:
 
 def _with_text(message: Message, text: str) -> Message:
     """The message with the reply's whole text, since some servers stream that as a message for each piece."""
-    if words_of(message) == text:
+    if message_text(message) == text:
         return message
     return replace(message, parts=[Part(text=text), *(part for part in message.parts if part.text is None)])

@@ -13,7 +13,15 @@ from .._protocol.content import Part
 from .._protocol.protojson import encode
 from .._protocol.questions import choices_in
 from .._protocol.schema_reading import Field as Property
-from .._protocol.schema_reading import as_typed, fields_of, in_words, is_file, json_or_text, options_in, value_typed_as
+from .._protocol.schema_reading import (
+    describe_schema,
+    fields_of,
+    format_choice,
+    is_file,
+    json_or_text,
+    parse_typed_text,
+    schema_options,
+)
 from .._protocol.schema_writing import Schema
 
 Kind = Literal["text", "number", "date", "choice", "lines", "json", "files", "group"]
@@ -79,7 +87,7 @@ class _Form:
             kind=kind,
             is_required=is_required,
             description=str(schema.get("description") or option.get("description") or ""),
-            hint=in_words(schema, self._root),
+            hint=describe_schema(schema, self._root),
             default=_as_text(schema.get("default")),
             choices=list(_choices_in(option)),
             fields=[
@@ -99,11 +107,11 @@ class _Form:
         if kind == "choice":
             return _choices_in(option).get(text, text)
         if kind == "lines":
-            item = options_in(option["items"], self._root)
-            return [value_typed_as(line.strip(), item) for line in text.splitlines() if line.strip()]
+            item = schema_options(option["items"], self._root)
+            return [parse_typed_text(line.strip(), item) for line in text.splitlines() if line.strip()]
         if kind == "json":
             return json_or_text(text)
-        return text if kind == "text" else value_typed_as(text.strip(), [option])
+        return text if kind == "text" else parse_typed_text(text.strip(), [option])
 
     def _object(self, schema: Schema, texts: Mapping[str, str], path: tuple[str, ...]) -> Any:
         fields = fields_of(schema)
@@ -127,15 +135,15 @@ class _Form:
         return empty.get(kind, msgspec.UNSET)
 
     def _allows_null(self, schema: Schema) -> bool:
-        return any(each.get("type") == "null" for each in options_in(schema, self._root))
+        return any(each.get("type") == "null" for each in schema_options(schema, self._root))
 
     def _kind_of(self, schema: Schema, depth: int) -> tuple[Kind, Schema]:
         """The kind of input for a schema, and the option of the schema that it is for."""
-        options = [each for each in options_in(schema, self._root) if each.get("type") != "null"]
+        options = [each for each in schema_options(schema, self._root) if each.get("type") != "null"]
         if len(options) != 1:
             return "json", {}
         (option,) = options
-        items = options_in(option.get("items"), self._root)
+        items = schema_options(option.get("items"), self._root)
         if is_file(option) or any(map(is_file, items)):
             kind: Kind = "files" if depth == 1 else "json"
             return kind, option
@@ -162,7 +170,7 @@ def _choices_in(schema: Schema) -> dict[str, Any]:
     """The values that a schema allows, by the text that each is shown as."""
     if schema.get("type") == "boolean" and not choices_in(schema):
         return {"yes": True, "no": False}
-    return {"none" if choice is None else as_typed(choice): choice for choice in choices_in(schema)}
+    return {"none" if choice is None else format_choice(choice): choice for choice in choices_in(schema)}
 
 
 def _as_text(value: Any) -> str:

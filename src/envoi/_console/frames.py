@@ -15,7 +15,7 @@ from .._protocol.content import Part
 from .._protocol.files import FileAddress, with_addresses
 from .._protocol.protojson import encode
 from .._protocol.questions import schema_in
-from .._protocol.tasks import ENDS_TURN, Task, in_words
+from .._protocol.tasks import ENDS_TURN, Task, state_label
 from . import forms
 from .markdown import Renderer, plain_pieces
 from .transcript import Entry, entries_of
@@ -49,7 +49,7 @@ class Frames:
         return {
             "id": task.id,
             "contextId": task.context_id,
-            "state": in_words(status.state),
+            "state": state_label(status.state),
             "updated": status.timestamp,
             "note": status.message.text if status.message and status.state not in ENDS_TURN else "",
             "prompt": prompt_of(task),

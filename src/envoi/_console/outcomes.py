@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._admin.results import TaskSummary
-from .._protocol.tasks import in_words
+from .._protocol.tasks import state_label
 
 MAX_TASKS = 100_000  # Only this many of the newest tasks are counted.
 _MAX_BARS = 48
@@ -25,7 +25,7 @@ async def outcomes_of(tasks: AsyncIterator[TaskSummary], since: datetime | None)
         time = task.updated.timestamp()
         oldest, newest = min(oldest, time), max(newest, time)  # The store's clock may be ahead of ours.
         if task.state.is_terminal:
-            by_minute[int(time // _MINUTE), in_words(task.state)] += 1
+            by_minute[int(time // _MINUTE), state_label(task.state)] += 1
     is_cut = await anext(tasks, None) is not None
     start = oldest if since is None or is_cut else min(oldest, since.timestamp())
     length = _bar_length(newest - start)

@@ -18,8 +18,8 @@ from .._protocol.errors import (
     VersionNotSupportedError,
 )
 from .._protocol.files import UploadLimits
+from .._protocol.ids_and_times import new_id
 from .._protocol.skills import input_schemas
-from .._protocol.stamps import new_id
 from . import forms
 from .session import Parameters, Session, error_kind
 from .targets import Target

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from .._engine.dialogue import turn_of
+from .._engine.chat_history import turn_of
 from .._protocol.answers import as_one_message, gap_between
 from .._protocol.content import Artifact, Message, Part, Role
 from .._protocol.questions import is_repeated

@@ -36,9 +36,9 @@ nothing more.
 - A request: `call.py`, `checks.py`, `permissions.py`, `idempotency.py`, `aliases.py`, `busy.py`, and `origin.py`, by
   which it waits for its turn.
 - Durable calls: `durable/`, with `branches.py`, `inputs.py` and `pauses.py`.
-- What else a handler reaches: `neighbours.py` and `dialogue.py` (other tasks), `resources.py`, and `files/`.
+- What else a handler reaches: `other_tasks.py` and `chat_history.py` (other tasks), `resources.py`, and `files/`.
 - Waiting for a slot: `queue.py` and `fairness.py`.
-- What is stored: `records.py` decodes it, and `failures.py` and `trail.py` add what operators need.
+- What is stored: `records.py` decodes it, and `failures.py` and `audit.py` add what operators need.
 - Support: `settings.py`, `services.py`, `supervisor.py` (background loops), `health.py`, `measuring.py`, and
   `network.py` with `targets.py` (connections to addresses that callers choose).
 """

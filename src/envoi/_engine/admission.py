@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from .._agents.port import TurnRequest
 from .._protocol.content import Message, urls_and_data_in
 from .._protocol.errors import A2AError, UnavailableError, UnsupportedOperationError, invalid_field
+from .._protocol.ids_and_times import new_id, now
 from .._protocol.machine import LiveTask
 from .._protocol.requests import SendMessageConfiguration, TaskPushNotificationConfig
-from .._protocol.stamps import new_id, now
-from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus, in_words
+from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus, state_label
 from .._stores.records import Alias, Head, Key, Owner, Record, Webhook
 from .._stores.work import NO_MESSAGE, Work
 from .._wire.versions import V01
-from . import busy, pauses, trail
+from . import audit, busy, pauses
 from .aliases import head_named
-from .call import Call
+from .call import RequestInfo
 from .canceling import Canceling
 from .inputs import note_new_messages
 from .log import TaskLog
@@ -46,7 +46,7 @@ class Submission(Struct):
     configuration: SendMessageConfiguration
     key: Key | None
     webhook: TaskPushNotificationConfig | None
-    call: Call | None  # `Server.resume` has none.
+    call: RequestInfo | None  # `Server.resume` has none.
 
 
 class Started(Struct):
@@ -162,7 +162,7 @@ class Admission:
         head.turn += 1
         if work.run is None:
             work.artifacts_before = len(log.live.task.artifacts)
-        trail.note_turn(log, work, "wake" if message is None else "message")
+        audit.note_turn(log, work, "wake" if message is None else "message")
         log.set_status(TaskStatus(state=TaskState.WORKING))
         work.checkpoint = head.seq
         # The commit decides between racing messages, so the handler must wait for it.
@@ -285,7 +285,7 @@ def join(message: Message, head: Head) -> None:
 def _refusal(head: Head) -> UnsupportedOperationError:
     if head.state in TERMINAL:
         return UnsupportedOperationError(
-            f"Task {head.id} is {in_words(head.state)} and takes no more messages. "
+            f"Task {head.id} is {state_label(head.state)} and takes no more messages. "
             "To go on with the conversation, send its contextId without a taskId."
         )
     return UnsupportedOperationError(

@@ -12,11 +12,11 @@ from .._stores.base import Store
 from .._stores.records import Head, Owner
 from .._wire import operations as op
 from .._wire.versions import V01
-from .call import Call
+from .call import RequestInfo
 from .checks import owner_of
 
 T = TypeVar("T")
-_Handler = Callable[[Any, Call], Awaitable[T]]
+_Handler = Callable[[Any, RequestInfo], Awaitable[T]]
 
 # For each operation that `resolving` wraps, the field of its request that names the task.
 ID_FIELDS = {
@@ -44,7 +44,7 @@ def resolving(store: Store, field: str, handler: _Handler[T]) -> _Handler[T]:
     Except in 0.1, the alias is looked up only once the task was not found. So a request with a real id costs no more.
     """
 
-    async def resolve(request: Any, call: Call) -> bool:
+    async def resolve(request: Any, call: RequestInfo) -> bool:
         """If the request names an alias, put the task's real id in its place. Returns whether it did."""
         name = getattr(request, field)
         head = await store.find_alias(owner_of(call, request.tenant), name)
@@ -53,7 +53,7 @@ def resolving(store: Store, field: str, handler: _Handler[T]) -> _Handler[T]:
             setattr(request, field, head.id)
         return head is not None
 
-    async def handle(request: Any, call: Call) -> T:
+    async def handle(request: Any, call: RequestInfo) -> T:
         if call.version == V01:
             await resolve(request, call)
             return await handler(request, call)

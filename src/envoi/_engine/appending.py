@@ -9,7 +9,7 @@ from .._files import catalog
 from .._protocol.content import Message
 from .._protocol.errors import UnavailableError, UnsupportedOperationError
 from .._protocol.protojson import encode
-from .._protocol.tasks import ENDS_TURN, wrapped
+from .._protocol.tasks import ENDS_TURN, as_stream_response
 from .._stores.records import Head, Kind
 from .._wire.versions import V01
 from . import signals
@@ -73,7 +73,9 @@ class Appending:
             await self._add_webhook(head, submission)
             own_key = key and replace(key, task_id=head.id, turn=head.turn)
             limit = min(head.inputs + room, signals.MAX_INPUTS)
-            if await self._store.append(head.id, Kind.MESSAGE, encode(wrapped(placed)), limit=limit, key=own_key):
+            if await self._store.append(
+                head.id, Kind.MESSAGE, encode(as_stream_response(placed)), limit=limit, key=own_key
+            ):
                 return head
             if key is not None and await self._store.find_key(key.digest):
                 raise UnsupportedOperationError(f"Task {head.id} has taken this message already")

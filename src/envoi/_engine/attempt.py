@@ -13,14 +13,14 @@ from .._agents.errors import MisuseError
 from .._agents.port import Caller
 from .._protocol.content import Artifact, Message, Part, Role
 from .._protocol.files import FileSource
+from .._protocol.ids_and_times import new_id
 from .._protocol.protojson import validated_with_size
-from .._protocol.stamps import new_id
-from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState, TaskStatus, in_words
+from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState, TaskStatus, state_label
 from .._stores import work as stored
 from .._stores.records import Kind
 from .._stores.work import NO_STATE, Work
-from . import dialogue, failures, neighbours, pauses, trail
-from .branches import Branch, Sealed, scope
+from . import audit, chat_history, failures, other_tasks, pauses
+from .branches import Branch, NoDurableCalls, scope
 from .call import caller_of
 from .durable.port import DurableCalls
 from .durable.records import label_of
@@ -144,7 +144,7 @@ class Attempt:
         if type(state) is not TaskState:
             state = TaskState(state)
         if state is not _WORKING and state not in ENDS_TURN:
-            raise ValueError(f"A handler cannot set the state {in_words(state)}. Use working, or a final state.")
+            raise ValueError(f"A handler cannot set the state {state_label(state)}. Use working, or a final state.")
         size = 0
         if message is not None:
             message, size = self._checked(message)
@@ -214,18 +214,18 @@ class Attempt:
         await self.commit()
 
     async def related_tasks(self) -> list[Task]:
-        return await neighbours.named(self.services.store, self.log.head, self.message.reference_task_ids)
+        return await other_tasks.named(self.services.store, self.log.head, self.message.reference_task_ids)
 
     async def conversation(self, limit: int | None) -> list[Task]:
-        return await neighbours.earlier(self.services.journal, self.log.head, limit)
+        return await other_tasks.earlier(self.services.journal, self.log.head, limit)
 
     async def messages(self, limit: int) -> list[Message]:
-        own = dialogue.of_running(self.task, self.work)
+        own = chat_history.of_running(self.task, self.work)
         earlier = await self.conversation(max(0, limit - len(own)))
-        return dialogue.most_recent(dialogue.without_retried(earlier, self.task), own, limit)
+        return chat_history.most_recent(chat_history.without_retried(earlier, self.task), own, limit)
 
     async def step_results(self, task_id: str, name: str) -> list[msgspec.Raw]:
-        return await neighbours.step_results(self.services.store, task_id, name)
+        return await other_tasks.step_results(self.services.store, task_id, name)
 
     def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]:
         return access.read(self.services, self.log.head.caller, part, max_bytes, timeout)
@@ -244,7 +244,7 @@ class Attempt:
 
     def run_for(self, method: str, name: str = "") -> Run:
         """The run, which begins to be recorded with its first durable call."""
-        if isinstance(sealed := scope.get(), Sealed):
+        if isinstance(sealed := scope.get(), NoDurableCalls):
             raise MisuseError(
                 f"{label_of(method, name)} was called in {sealed.where}, where nothing can be recorded. "
                 "Make durable calls in the handler itself.",
@@ -388,7 +388,7 @@ class Attempt:
             return True
         if self._has_finished and not self.cancelled:
             state = _COMPLETED if self.is_completing else self.log.head.state
-            ending = "a direct reply" if self.log.head.hidden else f"the state {in_words(state)}"
+            ending = "a direct reply" if self.log.head.hidden else f"the state {state_label(state)}"
             raise RuntimeError(f"This turn ended with {ending}, so the task can no longer be updated")
         return False
 
@@ -398,7 +398,7 @@ class Attempt:
         self._finish(_FINISH)
 
     def _note_restart(self, error: BaseException | None) -> None:
-        restart = trail.restart_of(self.services.agent, self.log.head, self.work, error)
+        restart = audit.restart_of(self.services.agent, self.log.head, self.work, error)
         self.log.add_entry(Kind.RESTART, "", restart)
 
     def _finish(self, event: Event) -> None:

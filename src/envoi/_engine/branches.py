@@ -32,7 +32,7 @@ _JOINS = {
 }
 
 
-class Sealed:
+class NoDurableCalls:
     """Code that may make no durable call, and whose tasks are no branches. It can mark a `with` block."""
 
     __slots__ = ("_outside", "where")
@@ -89,7 +89,7 @@ class Branch:
 
 
 # It is None outside of authors' code.
-scope: contextvars.ContextVar[Branch | Sealed | None] = contextvars.ContextVar("envoi.scope", default=None)
+scope: contextvars.ContextVar[Branch | NoDurableCalls | None] = contextvars.ContextVar("envoi.scope", default=None)
 
 
 class Branches:

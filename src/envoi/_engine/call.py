@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .._agents.port import Caller, TurnRequest
 from .._auth.schemes import Request
 from .._auth.vault import Vault
-from .._protocol.protojson import copied
+from .._protocol.protojson import deep_copy
 from .._protocol.requests import SendMessageRequest
 from .._wire.versions import V10
 
@@ -22,7 +22,7 @@ _SECRET_WORDS = re.compile(
 )
 
 
-class Call:
+class RequestInfo:
     """One request's caller, headers and version. A binding makes it, and reads `alias` and `activated` afterwards."""
 
     __slots__ = ("activated", "alias", "base_url", "caller", "credentials", "headers", "version")
@@ -76,7 +76,7 @@ class Call:
 
 def caller_of(request: TurnRequest, vault: Vault) -> Caller:
     """The caller that `Call.for_turn` has stored, with its token unsealed."""
-    caller = copied(request.caller)
+    caller = deep_copy(request.caller)
     return replace(caller, token=vault.open(caller.token.encode()).decode())
 
 

@@ -5,11 +5,11 @@ from functools import partial
 
 from .._protocol.errors import TaskNotCancelableError, UnavailableError
 from .._protocol.requests import CancelTaskRequest
-from .._protocol.tasks import in_words
+from .._protocol.tasks import state_label
 from .._stores.base import StoreError
 from .._stores.records import Head, Key
 from . import endings
-from .call import Call
+from .call import RequestInfo
 from .checks import owner_of
 from .inputs import patiently
 from .log import TaskLog
@@ -27,7 +27,7 @@ class Canceling:
         self._scheduler = scheduler
         self._reading = reading
 
-    async def cancel(self, request: CancelTaskRequest, call: Call) -> bytes:
+    async def cancel(self, request: CancelTaskRequest, call: RequestInfo) -> bytes:
         """CancelTask: return the canceled task as ProtoJSON."""
         store, owner = self._services.store, owner_of(call, request.tenant)
         turn = self._scheduler.turns.get(request.id)
@@ -44,7 +44,7 @@ class Canceling:
             raise outcome
         if not outcome:
             head = owned(await store.head(request.id), request.id, owner)
-            raise TaskNotCancelableError(f"Task {head.id} is already {in_words(head.state)}")
+            raise TaskNotCancelableError(f"Task {head.id} is already {state_label(head.state)}")
         return task_json(await self._reading.record(request.id, owner))
 
     async def cancel_line(self, queue_key: str | None, key: Key | None) -> None:

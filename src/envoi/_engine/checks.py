@@ -12,7 +12,7 @@ from .._protocol.errors import (
     quoted,
 )
 from .._stores.records import Owner
-from .call import Call
+from .call import RequestInfo
 
 # Ids and tenants are limited since they are indexed, and a context's id is repeated in every event.
 _MAX_ID_LENGTH = 256
@@ -39,7 +39,7 @@ class Checks:
         if not self._offers_streaming:
             raise UnsupportedOperationError("This agent does not stream: its card has capabilities.streaming off")
 
-    def extensions(self, call: Call) -> None:
+    def extensions(self, call: RequestInfo) -> None:
         """Refuse a send that does not ask for every extension that the card requires."""
         for uri in self._required_extensions:
             if uri not in call.extensions():
@@ -77,7 +77,7 @@ class Checks:
                 )
 
 
-def owner_of(call: Call, tenant: str) -> Owner:
+def owner_of(call: RequestInfo, tenant: str) -> Owner:
     """Whose tasks the request is about."""
     return _owner(call.caller.id, tenant)
 

@@ -2,7 +2,7 @@
 
 from .._protocol.content import Role
 from .._protocol.events import write_event
-from .._protocol.stamps import micros, new_id, now
+from .._protocol.ids_and_times import new_id, now, to_micros
 from .._protocol.tasks import TaskState, TaskStatus, TaskStatusUpdateEvent
 from .._stores.base import Store
 from .._stores.records import QUEUED, Head
@@ -29,7 +29,7 @@ async def write(
     """Append a terminal status with `Store.end`, and return the new head and the event."""
     status.timestamp = now()
     event = write_event(TaskStatusUpdateEvent(task_id=head.id, context_id=head.context_id, status=status))
-    ended = await store.end(head.id, status.state, event, micros(status.timestamp), adopter=adopter, epoch=epoch)
+    ended = await store.end(head.id, status.state, event, to_micros(status.timestamp), adopter=adopter, epoch=epoch)
     return ended, event
 
 

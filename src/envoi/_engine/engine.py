@@ -16,7 +16,7 @@ from .._wire import operations as op
 from . import aliases, handlers
 from .admission import Admission
 from .appending import Appending
-from .call import Call
+from .call import RequestInfo
 from .canceling import Canceling
 from .checks import Checks
 from .feeds import Cursor, Feeds
@@ -37,7 +37,7 @@ from .supervisor import Supervisor
 from .webhooks.configs import Configs
 from .webhooks.delivery import Delivery
 
-ONLY_TURNS = "This replica only runs turns (role). Send requests to another."
+TURNS_ONLY_MESSAGE = "This replica only runs turns (role). Send requests to another."
 
 _LAST_WORDS_SECONDS = 2.0
 _FROZEN_AFTER_LEASES = 5
@@ -79,7 +79,7 @@ class Engine:
         admission = Admission(services, scheduler, reading, webhooks, canceling, screening)
         self.appending = Appending(services, scheduler, reading, webhooks)
         self.sending = Sending(services, admission, self.appending, checks, screening, webhooks)
-        self.operations: dict[op.Operation, Callable[[Any, Call], Awaitable[bytes | Cursor]]] = {
+        self.operations: dict[op.Operation, Callable[[Any, RequestInfo], Awaitable[bytes | Cursor]]] = {
             op.SEND: self.sending.send,
             op.STREAM: self.sending.stream,
             op.GET: reading.get,
@@ -262,5 +262,5 @@ class Engine:
         self._counting_seconds = self.loop.time() - began
 
 
-async def _refuse(request: Any, call: Call) -> bytes:
-    raise UnavailableError(ONLY_TURNS)
+async def _refuse(request: Any, call: RequestInfo) -> bytes:
+    raise UnavailableError(TURNS_ONLY_MESSAGE)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .._agents.errors import FileError, MisuseError
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, VersionNotSupportedError, error_for
 from .._protocol.protojson import encode
@@ -73,7 +73,7 @@ def explain(error: BaseException, log: "TaskLog", max_depth: int) -> Message:
             reference,
             error,
             exc_info=error,
-            extra=about(task.id, task.context_id),
+            extra=task_extra(task.id, task.context_id),
         )
     text = _text_for_caller(error) or "The agent failed."
     return notice(f"{text} Reference: {reference}", {"reference": reference})

@@ -6,18 +6,18 @@ from typing import Any
 
 from .._agents.context import Context
 from .._agents.executor import TaskUpdater
-from .._agents.port import ClientLayer
-from .._logs import about, logger
+from .._agents.port import ClientHooks
+from .._logs import logger, task_extra
 from .._protocol.tasks import TaskState
 from . import measuring
 from .attempt import Attempt
-from .branches import Branch, Sealed, scope
+from .branches import Branch, NoDurableCalls, scope
 from .services import Services
 
 # How long a handler whose turn is over may hold up what comes after it, before and again after it is cancelled.
 UNWIND_SECONDS = 1.0
 
-_IN_A_HOOK = Sealed("a cancel hook")
+_IN_A_HOOK = NoDurableCalls("a cancel hook")
 
 
 def execute(services: Services, attempt: Attempt) -> Awaitable[None]:
@@ -57,7 +57,7 @@ async def _call_handler(services: Services, attempt: Attempt) -> None:
             attempt.fail_with(error)
         elif not isinstance(error, asyncio.CancelledError):
             task = attempt.task
-            ids = about(task.id, task.context_id)
+            ids = task_extra(task.id, task.context_id)
             logger.error("The handler of task %s raised after its turn had ended", task.id, exc_info=error, extra=ids)
     finally:
         root.end()
@@ -80,7 +80,7 @@ async def clean_up(services: Services, attempt: Attempt) -> None:
 async def cancel_remote_tasks(services: Services, attempt: Attempt) -> None:
     """Cancel the tasks that this one has delegated to."""
     if attempt.links:
-        await _limited(services, attempt, lambda: ClientLayer.cancel_links(Context(attempt)))
+        await _limited(services, attempt, lambda: ClientHooks.cancel_links(Context(attempt)))
 
 
 async def outlast(handler: asyncio.Task[None]) -> None:
@@ -96,7 +96,7 @@ async def _limited(services: Services, attempt: Attempt, hook: Callable[[], Awai
     It has a task of its own, since it may swallow its cancellation.
     """
     task = attempt.task
-    ids = about(task.id, task.context_id)
+    ids = task_extra(task.id, task.context_id)
 
     async def run() -> None:
         scope.set(_IN_A_HOOK)

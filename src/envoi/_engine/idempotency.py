@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from .._protocol.cards import AgentCard
 from .._protocol.errors import InvalidParamsError
 from .._protocol.files import with_ids_for_addresses
+from .._protocol.ids_and_times import now_micros
 from .._protocol.requests import SendMessageRequest
-from .._protocol.stamps import clock
 from .._stores.base import Store
 from .._stores.records import Key, Owner
 from .._wire.versions import V01
-from .call import Call
+from .call import RequestInfo
 
 EXTENSION = "urn:envoi:idempotency-key:v1"
 # This marks a key that a client made up for its own retries, which must not override the server's retention.
@@ -28,7 +28,7 @@ def is_declared_on(card: AgentCard) -> bool:
     return any(each.uri == EXTENSION for each in card.capabilities.extensions)
 
 
-def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_id: bool) -> Key | None:
+def key_of(request: SendMessageRequest, call: RequestInfo, owner: Owner, *, by_message_id: bool) -> Key | None:
     """The send's idempotency key, if it has one. Both digests are stored, so how they are made is a stored format."""
     message = request.message
     header = call.headers.get("idempotency-key", "")
@@ -43,7 +43,7 @@ def key_of(request: SendMessageRequest, call: Call, owner: Owner, *, by_message_
     names_context = not message.task_id or call.version == V01
     said = replace(message, message_id="", context_id=message.context_id if names_context else "")
     content = _digest((said, request.metadata or {}))
-    return Key(_digest((*owner, *name)), content, "", 0, clock() + _LIFETIME, not name[1].startswith(RETRY_PREFIX))
+    return Key(_digest((*owner, *name)), content, "", 0, now_micros() + _LIFETIME, not name[1].startswith(RETRY_PREFIX))
 
 
 async def first_use(store: Store, key: Key) -> Key | None:

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.machine import LiveTask
 from .._protocol.tasks import INTERRUPTED, TERMINAL, Task, TaskState, TaskStatus
 from .._stores.base import StoreError, UnreadableError
 from .._stores.records import Head, Record
 from .._stores.work import Work
-from . import busy, measuring, pauses, recovery, trail
+from . import audit, busy, measuring, pauses, recovery
 from .log import TaskLog
 from .phases import Event
 from .records import live_task_of, work_of
@@ -44,7 +44,7 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
     plan = recovery.plan_for(head, work, services.agent.retries)
     if head.state in TERMINAL and not work.finished:
         # Someone else has ended it. Our own attempt may be ahead of `work`.
-        turn.restart = trail.restart_of(services.agent, head, work)
+        turn.restart = audit.restart_of(services.agent, head, work)
     if plan.action is Action.LET_GO:
         logger.error("The cancel hook of task %s was given up, since no process survived it", head.id, extra=_ids(turn))
         return _let_go(turn, head)
@@ -69,7 +69,7 @@ async def _take_up(turn: "Turn", scheduler: "Scheduler") -> None:
             head.inputs = record.head.inputs
         log = TaskLog(services.journal, head, live_task_of(record), record)
         recovery.roll_back(log, work, newest)
-        trail.note_attempt(log, work, cause)
+        audit.note_attempt(log, work, cause)
         logger.info("Task %s was taken up again (attempt %d)", head.id, work.attempt, extra=_ids(turn))
     if is_recovery:
         measuring.count_recovery(services, cause)
@@ -92,7 +92,7 @@ async def _wake(turn: "Turn", scheduler: "Scheduler", log: TaskLog, work: Work) 
     has_asked = head.state in INTERRUPTED
     if has_asked:  # This write decides between whatever has woken the task and an answer.
         head.turn += 1
-        trail.note_turn(log, work, "wake")
+        audit.note_turn(log, work, "wake")
         head.queue_key = busy.queue_key(turn.services.agent, head.owner, head.context_id)
         log.set_status(TaskStatus(state=TaskState.WORKING))
         log.mark_boundary()
@@ -128,4 +128,4 @@ def _let_go(turn: "Turn", head: Head) -> None:
 
 
 def _ids(turn: "Turn") -> dict[str, tuple[str, str]]:
-    return about(turn.head.id, turn.head.context_id)
+    return task_extra(turn.head.id, turn.head.context_id)

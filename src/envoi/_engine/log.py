@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from .._protocol.content import Message
 from .._protocol.errors import UnavailableError
+from .._protocol.ids_and_times import now, now_micros, to_micros
 from .._protocol.machine import LiveTask, may_follow
 from .._protocol.protojson import decode, encode
-from .._protocol.stamps import clock, micros, now
 from .._protocol.tasks import (
     ENDS_TURN,
     TERMINAL,
@@ -26,7 +26,7 @@ from .._protocol.tasks import (
     TaskArtifactUpdateEvent,
     TaskStatus,
     TaskStatusUpdateEvent,
-    wrapped,
+    as_stream_response,
 )
 from .._stores.records import Alias, Entry, Head, Key, Kind, Record, Snapshot, Webhook, Write
 from .._stores.work import Work
@@ -159,7 +159,7 @@ class TaskLog:
     def add_message(self, message: Message) -> None:
         """Add a caller's message to the history. An event must follow it."""
         self.live.task.history.append(message)
-        self.add_entry(Kind.MESSAGE, "", encode(wrapped(message)))
+        self.add_entry(Kind.MESSAGE, "", encode(as_stream_response(message)))
         self.tail_bytes += len(self._entries[-1].body)
 
     def adopt(self, entry: Entry) -> None:
@@ -172,7 +172,7 @@ class TaskLog:
 
     def add_entry(self, kind: Kind, name: str, body: bytes) -> None:
         """Append an entry that is not an event."""
-        self._entries.append(Entry(kind, name, self.head.seq, clock(), body))
+        self._entries.append(Entry(kind, name, self.head.seq, now_micros(), body))
         self.touch()
 
     def save_snapshot(self) -> bytes:
@@ -315,7 +315,7 @@ class TaskLog:
         """All that has been added since the last write, as the cheapest kind of write that can hold it."""
         head, changes, work = self.head, self._events, self._work
         if changes and (moment := self.live.task.status.timestamp):
-            head.updated = micros(moment)
+            head.updated = to_micros(moment)
         has_only_steps = self._entries and all(entry.kind is Kind.STEP for entry in self._entries)
         if has_only_steps and not (work or self._snapshot) and head == self._stored_head:
             number = next(self._journal.numbers)

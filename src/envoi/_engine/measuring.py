@@ -4,8 +4,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from .._protocol.stamps import clock
-from .._protocol.tasks import ENDS_TURN, TaskState, in_words
+from .._protocol.ids_and_times import now_micros
+from .._protocol.tasks import ENDS_TURN, TaskState, state_label
 from .._stores.records import Head
 from .._telemetry import Metric, Telemetry, as_agent_invocation
 from .durable.dispatch import Call
@@ -24,7 +24,7 @@ _WITHOUT_AN_ANSWER = TaskState.FAILED, TaskState.CANCELED
 def count_ended(services: Services, head: Head) -> None:
     """Count a task that has ended. Only the process that lets it go does, so the counts of all replicas add up."""
     if services.telemetry is not None:
-        attributes = _about(services, head) | {"a2a.task.state": in_words(head.state)}
+        attributes = _about(services, head) | {"a2a.task.state": state_label(head.state)}
         services.telemetry.record(Metric.TASKS_ENDED, 1, attributes)
 
 
@@ -49,7 +49,7 @@ async def measure_turn(attempt: "Attempt", telemetry: Telemetry, execute: Callab
     def on_output() -> None:
         if not work.has_output:
             work.has_output = True
-            seconds = max(0, clock() - (work.turn_began or head.created)) / 1e6
+            seconds = max(0, now_micros() - (work.turn_began or head.created)) / 1e6
             telemetry.record(Metric.FIRST_OUTPUT, seconds, _about(services, head))
 
     attempt.own_output.on_new_artifact = on_output
@@ -58,7 +58,7 @@ async def measure_turn(attempt: "Attempt", telemetry: Telemetry, execute: Callab
     with telemetry.span(f"turn {name}", "INTERNAL", attributes, attempt.request.headers) as span:
         await execute()
         state = TaskState.CANCELED if attempt.cancelled else task.status.state
-        outcome = {"a2a.task.state": in_words(state)}
+        outcome = {"a2a.task.state": state_label(state)}
         span.set_attributes(outcome | {"envoi.turn": attempt.number, "envoi.attempt": attempt.attempt})
         if state is TaskState.FAILED:
             telemetry.fail(span, "failed")

@@ -9,7 +9,7 @@ from typing import Any, cast
 import httpcore2
 import httpx2
 
-from .targets import Targets
+from .targets import AddressPolicy
 
 _CONNECT_SECONDS = 3
 
@@ -20,7 +20,7 @@ class GuardedPool:
     It is built on httpcore, which follows no redirects and reads no proxy settings.
     """
 
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: AddressPolicy) -> None:
         self._targets = targets
 
     @cached_property
@@ -58,7 +58,7 @@ def target_of(url: httpx2.URL) -> httpcore2.URL:
 
 
 class _GuardedNetwork(httpcore2.AsyncNetworkBackend):
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: AddressPolicy) -> None:
         self._targets = targets
         self._network = cast(httpcore2.AsyncNetworkBackend, httpcore2.AnyIOBackend())
 

@@ -7,7 +7,7 @@ from .._protocol.content import Artifact, Message, Part
 from .._protocol.drafts import DRAFT
 from .._protocol.errors import A2AError, quoted
 from .._protocol.events import write_more_text
-from .._protocol.files import too_large
+from .._protocol.files import too_large_message
 from .._protocol.tasks import TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.work import Work
 from .log import TaskLog
@@ -95,7 +95,7 @@ class Output:
         """Raise if the file could never be in a task."""
         size, limit = path.stat().st_size, self._max_bytes * 3 / 4
         if size > limit:
-            why = too_large(f"The inline file {quoted(path.name)}", size, limit, "max_output_bytes")
+            why = too_large_message(f"The inline file {quoted(path.name)}", size, limit, "max_output_bytes")
             raise A2AError(f"{why}. Save it with ctx.save_file.")
 
     def _add_text(self, artifact_id: str, text: str, last: bool) -> None:

@@ -7,7 +7,7 @@ from .._agents.port import Caller
 from .._auth.schemes import as_caller, insufficient_scope
 from .._protocol.errors import A2AError, ForbiddenError, quoted
 from .._protocol.security import SecurityRequirement
-from .call import Call
+from .call import RequestInfo
 from .settings import SchemesFor
 
 
@@ -32,7 +32,7 @@ class Permissions:
         """Whether any skill asks for something."""
         return bool(self._scopes or self._requirements)
 
-    async def check(self, skill_id: str, call: Call) -> None:
+    async def check(self, skill_id: str, call: RequestInfo) -> None:
         """Raise ForbiddenError unless the caller may."""
         scopes = self._scopes.get(skill_id, [])
         if not set(scopes) <= set(call.caller.scopes):
@@ -44,14 +44,14 @@ class Permissions:
             else:
                 raise _refusal(skill_id, alternatives)
 
-    async def _meets(self, requirement: SecurityRequirement, call: Call) -> bool:
+    async def _meets(self, requirement: SecurityRequirement, call: RequestInfo) -> bool:
         for name, scopes in requirement.schemes.items():
             callers = await self._proven_by(name, call)
             if not any(each.id and set(scopes.list) <= set(each.scopes) for each in callers):
                 return False
         return True
 
-    async def _proven_by(self, name: str, call: Call) -> list[Caller]:
+    async def _proven_by(self, name: str, call: RequestInfo) -> list[Caller]:
         """Whom the request's credentials prove under the scheme of this name.
 
         The schemes are asked again, since another may have let the caller in.

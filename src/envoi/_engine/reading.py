@@ -7,12 +7,12 @@ from typing import Annotated
 import msgspec
 
 from .._protocol.errors import TaskNotFoundError, UnavailableError, UnsupportedOperationError, invalid_field, quoted
+from .._protocol.ids_and_times import to_micros
 from .._protocol.protojson import encode
 from .._protocol.requests import GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
-from .._protocol.stamps import micros
-from .._protocol.tasks import TERMINAL, TaskState, in_words
+from .._protocol.tasks import TERMINAL, TaskState, state_label
 from .._stores.records import Head, Owner, Query, Record
-from .call import Call
+from .call import RequestInfo
 from .checks import Checks, owner_of
 from .feeds import Cursor
 from .records import completed, task_json, trimmed
@@ -48,12 +48,12 @@ class Reading:
         self._scheduler = scheduler
         self._checks = checks
 
-    async def get(self, request: GetTaskRequest, call: Call) -> bytes:
+    async def get(self, request: GetTaskRequest, call: RequestInfo) -> bytes:
         """GetTask: return the task as ProtoJSON."""
         _, _, task = await self.current(request.id, owner_of(call, request.tenant))
         return trimmed(task, request.history_length)
 
-    async def list(self, request: ListTasksRequest, call: Call) -> bytes:
+    async def list(self, request: ListTasksRequest, call: RequestInfo) -> bytes:
         """ListTasks: return a page of the owner's tasks as ProtoJSON, the most recently updated first."""
         size = _DEFAULT_PAGE_SIZE if request.page_size is None else request.page_size
         if not 1 <= size <= _MAX_PAGE_SIZE:
@@ -63,7 +63,7 @@ class Reading:
             owner_of(call, request.tenant),
             request.context_id,
             None if request.status is TaskState.UNSPECIFIED else request.status,
-            None if since is None else micros(since),
+            None if since is None else to_micros(since),
         )
         before = _read_token(request.page_token) if request.page_token else None
 
@@ -86,7 +86,7 @@ class Reading:
         total = len(found) if has_every_match else await self._store.count(query)
         return encode({"tasks": tasks, "nextPageToken": token, "pageSize": size, "totalSize": total})
 
-    async def subscribe(self, request: SubscribeToTaskRequest, call: Call) -> Cursor:
+    async def subscribe(self, request: SubscribeToTaskRequest, call: RequestInfo) -> Cursor:
         """SubscribeToTask: return a cursor that gives the task as it stands, and then every later event."""
         self._checks.streaming()
         self._feeds.check_room(call.caller.id)
@@ -95,7 +95,7 @@ class Reading:
             seq, state, task = await self.current(request.id, owner_of(call, request.tenant))
             if state in TERMINAL:
                 raise UnsupportedOperationError(
-                    f"Task {request.id} is {in_words(state)}, so there is nothing to subscribe to. Get it instead."
+                    f"Task {request.id} is {state_label(state)}, so there is nothing to subscribe to. Get it instead."
                 )
         cursor.start(b'{"task":' + task + b"}", seq)
         return cursor

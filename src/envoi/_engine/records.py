@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.content import Message
 from .._protocol.errors import A2AError
-from .._protocol.events import is_artifact, replayed
+from .._protocol.events import is_artifact, replay_events
+from .._protocol.ids_and_times import to_micros
 from .._protocol.machine import LiveTask
 from .._protocol.protojson import decode, encode
-from .._protocol.stamps import micros
 from .._protocol.tasks import Task
 from .._protocol.values import check_json, to_json_text
 from .._stores.base import Store, UnreadableError
@@ -33,7 +33,7 @@ def work_of(record: Record) -> Work:
 
 def first_head(task: Task, owner: Owner, moment: datetime, *, holder: str | None, hidden: bool) -> Head:
     """The head of a task that is made at this moment."""
-    created = micros(moment)
+    created = to_micros(moment)
     return Head(
         id=task.id,
         caller=owner.caller,
@@ -63,7 +63,7 @@ def stored_state(state: object, max_depth: int) -> Raw:
 def live_task_of(record: Record) -> LiveTask:
     """The task, ready for more events. The older messages of its history are left as text: see `message_in`."""
     with decoding():
-        return replayed(_with_raw_history(record.snapshot), record.tail)
+        return replay_events(_with_raw_history(record.snapshot), record.tail)
 
 
 def message_in(task: Task, at: int) -> Message:
@@ -75,7 +75,7 @@ def message_in(task: Task, at: int) -> Message:
 def task_of(record: Record) -> Task:
     """The task as of the record's end."""
     with decoding():
-        return replayed(decode(record.snapshot, Task), record.tail).task
+        return replay_events(decode(record.snapshot, Task), record.tail).task
 
 
 def task_json(record: Record, history_length: int | None = None, *, artifacts: bool = True) -> bytes:
@@ -83,7 +83,7 @@ def task_json(record: Record, history_length: int | None = None, *, artifacts: b
     with decoding():
         tail = record.tail if artifacts else [entry for entry in record.tail if not is_artifact(entry)]
         if tail:
-            task = replayed(_with_raw_history(record.snapshot), tail).task
+            task = replay_events(_with_raw_history(record.snapshot), tail).task
             return trimmed(encode(task), history_length, artifacts=artifacts)
         if history_length is None and artifacts:
             _outline(record.snapshot)  # Damaged bytes must not go out as they are.
@@ -97,7 +97,7 @@ async def completed(store: Store, listed: Listed, view: Callable[[Record], T]) -
         record = await store.load(head.id) if listed.snapshot is None else Record(head, listed.snapshot, None)
         return None if record is None else view(record)
     except UnreadableError as error:
-        logger.error("Task %s was left out of a list: %s", head.id, error, extra=about(head.id, head.context_id))
+        logger.error("Task %s was left out of a list: %s", head.id, error, extra=task_extra(head.id, head.context_id))
         return None
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._protocol.content import Artifact, Part
 from .._protocol.machine import LiveTask
-from .._protocol.protojson import copied
+from .._protocol.protojson import deep_copy
 from .._protocol.tasks import INTERRUPTED, TERMINAL, TaskArtifactUpdateEvent, TaskState, TaskStatus
 from .._stores.base import UnreadableError
 from .._stores.records import Head
@@ -73,7 +73,7 @@ def roll_back(log: TaskLog, work: Work, newest: LiveTask) -> None:
         kept = log.live.artifact(shown.artifact_id)
         if kept != shown:
             # The protocol cannot withdraw an artifact. Readers are sent an empty one, which the task does not keep.
-            artifact = copied(kept or Artifact(artifact_id=shown.artifact_id, parts=[Part(text="")]))
+            artifact = deep_copy(kept or Artifact(artifact_id=shown.artifact_id, parts=[Part(text="")]))
             log.append(TaskArtifactUpdateEvent(task_id=head.id, context_id=head.context_id, artifact=artifact))
     if not work.handed_over:
         work.crashes += 1

@@ -15,15 +15,15 @@ from .._agents.threads import result_of
 from .._protocol import skills
 from .._protocol.content import Message, Part
 from .._protocol.errors import InvalidParamsError, invalid_field, quoted
-from .._protocol.protojson import copied
-from .._protocol.stamps import now
+from .._protocol.ids_and_times import now
+from .._protocol.protojson import deep_copy
 from .._protocol.tasks import TERMINAL, Task, TaskState, TaskStatus
 from .._stores.records import Owner
 from .._stores.work import Work
-from . import dialogue, neighbours
+from . import chat_history, other_tasks
 from .aliases import head_named
-from .branches import Sealed
-from .call import Call, caller_of
+from .branches import NoDurableCalls
+from .call import RequestInfo, caller_of
 from .checks import Checks
 from .files import access
 from .permissions import Permissions
@@ -47,7 +47,7 @@ class Screening:
         self._permissions = Permissions(agent, services.settings.schemes_for)
         self._ids = agent._skill_ids()
 
-    async def first_message(self, message: Message, owner: Owner, call: Call, work: Work) -> list[str]:
+    async def first_message(self, message: Message, owner: Owner, call: RequestInfo, work: Work) -> list[str]:
         """Put the new task's skill and state into `work`. Returns the extensions that a hook has activated."""
         work.skill = self._named_in(message) or self._default()
         await self._permissions.check(work.skill, call)
@@ -60,7 +60,7 @@ class Screening:
         turn = _UnmadeTurn(self._services, message, owner, work)
         ctx = Context(turn)  # type: ignore[arg-type]
         try:
-            with Sealed("a before_task hook"), self._services.resources.in_use():
+            with NoDurableCalls("a before_task hook"), self._services.resources.in_use():
                 for hook in self._agent._before_task_hooks:
                     await result_of(hook, ctx)
         except SystemExit as error:  # One hook must not end the server.
@@ -68,7 +68,7 @@ class Screening:
         work.state = stored_state(turn.state, self._services.settings.max_json_depth)
         return turn.activated
 
-    async def later_message(self, message: Message, owner: Owner, call: Call) -> None:
+    async def later_message(self, message: Message, owner: Owner, call: RequestInfo) -> None:
         """Screen a message to a task that exists.
 
         A task keeps its skill, and each message needs that skill's scopes.
@@ -92,7 +92,7 @@ class Screening:
         if isinstance(named, str) and named in self._ids:
             return named
         # Without typed skills or a word of the extension, the key may be one that a handler reads in its own way.
-        is_meant = self._agent._skills or (skills.EXTENSION in message.extensions and self._agent._knows_its_skills)
+        is_meant = self._agent._skills or (skills.EXTENSION in message.extensions and self._agent._has_own_skills)
         if named is None or not is_meant:
             return ""
         raise self._with_the_skills(
@@ -137,14 +137,14 @@ class _UnmadeTurn:
         return caller_of(self.request, self._services.settings.vault)
 
     async def related_tasks(self) -> list[Task]:
-        return await neighbours.named(self._services.store, self._head, self.message.reference_task_ids)
+        return await other_tasks.named(self._services.store, self._head, self.message.reference_task_ids)
 
     async def conversation(self, limit: int | None) -> list[Task]:
-        return await neighbours.earlier(self._services.journal, self._head, limit)
+        return await other_tasks.earlier(self._services.journal, self._head, limit)
 
     async def messages(self, limit: int) -> list[Message]:
-        earlier = dialogue.without_retried(await self.conversation(limit - 1), self.task)
-        return dialogue.most_recent(earlier, [copied(self.message)], limit)
+        earlier = chat_history.without_retried(await self.conversation(limit - 1), self.task)
+        return chat_history.most_recent(earlier, [deep_copy(self.message)], limit)
 
     def read_file(self, part: Part, max_bytes: int | None, timeout: float | None) -> AsyncGenerator[bytes, None]:
         return access.read(self._services, self._head.caller, part, max_bytes, timeout)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from .._protocol.content import Message, Role
 from .._protocol.conversion import Content, as_message
 from .._protocol.errors import A2AError, UnavailableError, task_named_by
+from .._protocol.ids_and_times import new_id
 from .._protocol.protojson import decode, encode, validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest
-from .._protocol.stamps import new_id
 from .._protocol.tasks import ENDS_TURN, Task, TaskStatus
 from .._stores.base import StoreError, UnreadableError
 from .._stores.records import Head, Key, Owner, Record
@@ -19,7 +19,7 @@ from .._wire.versions import V10
 from . import busy, failures, idempotency
 from .admission import Admission, Started, Submission
 from .appending import Appending
-from .call import Call
+from .call import RequestInfo
 from .checks import Checks, owner_of
 from .feeds import Cursor
 from .reading import owned
@@ -56,14 +56,14 @@ class Sending:
         self._screening = screening
         self._webhooks = webhooks
 
-    def send(self, request: SendMessageRequest, call: Call) -> Awaitable[bytes]:
+    def send(self, request: SendMessageRequest, call: RequestInfo) -> Awaitable[bytes]:
         """SendMessage: return the task or the bare message, as ProtoJSON."""
         submission = self._checked(request, call)
         if submission.key is None:
             return self._send(submission, call)
         return self._once(submission.key, submission, call, self._send, self._send_again)
 
-    def stream(self, request: SendMessageRequest, call: Call) -> Awaitable[Cursor]:
+    def stream(self, request: SendMessageRequest, call: RequestInfo) -> Awaitable[Cursor]:
         """SendStreamingMessage: return a cursor over the turn's events."""
         self._checks.streaming()
         submission = self._checked(request, call)
@@ -89,7 +89,7 @@ class Sending:
         task = started.task if self._library is None else await self._library.renewed(started.task, record.head.caller)
         return decode(task, Task)
 
-    def _checked(self, request: SendMessageRequest, call: Call) -> Submission:
+    def _checked(self, request: SendMessageRequest, call: RequestInfo) -> Submission:
         self._checks.message(request.message)
         self._checks.extensions(call)
         owner, configuration = owner_of(call, request.tenant), request.configuration or _DEFAULTS
@@ -105,7 +105,7 @@ class Sending:
             call,
         )
 
-    async def _send(self, submission: Submission, call: Call) -> bytes:
+    async def _send(self, submission: Submission, call: RequestInfo) -> bytes:
         configuration = submission.configuration
         if head := await self._to_running_task(submission, call):
             return await self._send_again(head.id, head.turn, submission)
@@ -125,7 +125,7 @@ class Sending:
         del started, log  # A task that waits in the store must take no memory here.
         return await self._send_again(task_id, turn, submission)
 
-    async def _stream(self, submission: Submission, call: Call) -> Cursor:
+    async def _stream(self, submission: Submission, call: RequestInfo) -> Cursor:
         self._feeds.check_room(submission.owner.caller)
         if head := await self._to_running_task(submission, call):
             return await self._stream_again(head.id, head.turn, submission)
@@ -146,7 +146,7 @@ class Sending:
                 return await self._stream_again(log.head.id, log.head.turn, submission)
         return cursor
 
-    async def _to_running_task(self, submission: Submission, call: Call) -> Head | None:
+    async def _to_running_task(self, submission: Submission, call: RequestInfo) -> Head | None:
         """Screen a message to a task. If that is running and has an inbox, put it there and return the task."""
         message = submission.message
         if message is None or not message.task_id:
@@ -172,8 +172,8 @@ class Sending:
         self,
         key: Key,
         submission: Submission,
-        call: Call,
-        first: Callable[[Submission, Call], Awaitable[T]],
+        call: RequestInfo,
+        first: Callable[[Submission, RequestInfo], Awaitable[T]],
         again: Callable[[str, int, Submission], Awaitable[T]],
     ) -> T:
         """Send a message that has an idempotency key: with `first` if that is new, and with `again` if it is a repeat.

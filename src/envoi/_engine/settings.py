@@ -8,9 +8,9 @@ from typing import Self
 from .._auth.schemes import Scheme
 from .._auth.vault import Vault
 from .._files.blobs import Blobs, ObjectStore, blobs_for
+from .._protocol.ids_and_times import new_id
 from .._protocol.security import SecurityScheme
-from .._protocol.stamps import new_id
-from .targets import Targets
+from .targets import AddressPolicy
 
 ROLES = ("both", "requests", "turns")
 SchemesFor = Callable[[str, SecurityScheme | None], Sequence[Scheme]]  # See `Guard.schemes_for`.
@@ -23,7 +23,7 @@ class FileSettings:
     blobs: Blobs | None = None
     is_made_on_demand: bool = False  # Nobody has asked for this place, so it is not made before the first file.
     namespace: str  # That of the agent which is served, even for a child.
-    targets: Targets  # From `allow_files_from`.
+    targets: AddressPolicy  # From `allow_files_from`.
     max_file_bytes: int
     max_unused_upload_bytes: int
     keep_uploads: float
@@ -64,7 +64,7 @@ class Settings:
     vault: Vault  # It seals tokens and webhook configs before they are stored.
     secret_headers: frozenset[str]  # The names of headers with credentials, besides those that look secret.
     schemes_for: SchemesFor | None  # It is None for a child, whose caller its parent has authenticated.
-    webhook_targets: Targets  # From `allow_webhooks_to`.
+    webhook_targets: AddressPolicy  # From `allow_webhooks_to`.
     webhook_timeout: float
     webhook_retry_period: float
     max_webhooks_per_task: int

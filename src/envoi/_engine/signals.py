@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 
 from .._protocol.errors import TaskNotFoundError, UnsupportedOperationError, quoted
+from .._protocol.ids_and_times import new_id, now_micros
 from .._protocol.protojson import encode
-from .._protocol.stamps import clock, new_id
-from .._protocol.tasks import TERMINAL, in_words
+from .._protocol.tasks import TERMINAL, state_label
 from .._protocol.values import to_json_text
 from .._stores.base import InDoubtError, Store
 from .._stores.records import Head, Key, Kind
@@ -35,7 +35,7 @@ def body_of(name: str, value: Any, max_depth: int) -> bytes:
 async def append(store: Store, task_id: str, name: str, body: bytes) -> None:
     """Add a signal to the task's record, and raise unless it is committed."""
     # The key makes it safe to send the signal again when the store's answer is lost.
-    key = Key(new_id(), "", task_id, 0, clock() + _KEY_LIFETIME, keeps_task=False)
+    key = Key(new_id(), "", task_id, 0, now_micros() + _KEY_LIFETIME, keeps_task=False)
     try:
         is_added = await store.append(task_id, Kind.SIGNAL, body, limit=MAX_INPUTS, key=key)
     except InDoubtError:
@@ -53,7 +53,7 @@ def _refusal(head: Head | None, task_id: str, name: str) -> Exception:
         )
     if head.state in TERMINAL:
         return UnsupportedOperationError(
-            f"The signal {quoted(name)} was not sent, since task {head.id} is already {in_words(head.state)}"
+            f"The signal {quoted(name)} was not sent, since task {head.id} is already {state_label(head.state)}"
         )
     return too_many_inputs(head)
 

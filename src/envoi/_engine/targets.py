@@ -16,7 +16,7 @@ _PUBLIC_IPV6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 
 
-class Targets:
+class AddressPolicy:
     """The addresses that may be connected to: the public ones, and those that `allowed` lists."""
 
     def __init__(self, allowed: Sequence[str], setting: str) -> None:

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
-from .._logs import about, logger
+from .._logs import logger, task_extra
 from .._protocol.errors import UnavailableError
 from .._protocol.tasks import TERMINAL, TaskState
 from .._stores.base import StoreError, UnreadableError
@@ -300,7 +300,7 @@ class Turn:
 
     @property
     def _ids(self) -> dict[str, tuple[str, str]]:
-        return about(self.head.id, self.head.context_id)
+        return task_extra(self.head.id, self.head.context_id)
 
     # The handler's task, and the steps.
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 CHUNK_BYTES = 1024 * 1024
 
 
-def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+def run_in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     """Call a function in a thread, and return a future of its result.
 
     The loop's own pool is not used, since its few threads may all be a handler's that wait for a file.
@@ -24,12 +24,12 @@ def off_loop(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
 
 async def read_file(path: Path, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes, None]:
     """The bytes from `start` up to `stop`, or else to the end."""
-    file = await off_loop(lambda: path.open("rb"))
+    file = await run_in_thread(lambda: path.open("rb"))
     try:
         if start:
             file.seek(start)
         while stop is None or start < stop:
-            chunk = await off_loop(file.read, CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - start))
+            chunk = await run_in_thread(file.read, CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - start))
             if not chunk:
                 return
             start += len(chunk)
@@ -40,13 +40,13 @@ async def read_file(path: Path, start: int = 0, stop: int | None = None) -> Asyn
 
 async def write_file(file: BinaryIO, chunks: AsyncIterable[bytes], *, sync: bool) -> None:
     """Write the chunks and close the file. With `sync`, they are then safe from a power cut."""
-    writing = off_loop(file.write, b"")
+    writing = run_in_thread(file.write, b"")
     try:
         async for batch in batched(chunks):  # Each is gathered while the one before it is being written.
             await writing
-            writing = off_loop(file.write, batch)
+            writing = run_in_thread(file.write, batch)
         await writing
-        await off_loop(_finish, file, sync)
+        await run_in_thread(_finish, file, sync)
     finally:
         if not (writing.cancel() or writing.cancelled()):
             writing.exception()  # Or asyncio would log an error that nobody has seen.
@@ -84,4 +84,4 @@ def _close_soon(file: BinaryIO) -> None:
             file.close()
 
     if not file.closed:
-        off_loop(close)
+        run_in_thread(close)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .blobs import Blob, BlobError
-from .disk import off_loop, read_file, write_file
+from .disk import read_file, run_in_thread, write_file
 
 _PAGE = 1000
 _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -36,7 +36,7 @@ class Folder:
                 raise
 
         try:
-            await write_file(await off_loop(_open_for_writing, self._root / key), watched(), sync=True)
+            await write_file(await run_in_thread(_open_for_writing, self._root / key), watched(), sync=True)
         except OSError as error:
             if error is of_source:
                 raise
@@ -50,25 +50,25 @@ class Folder:
 
     async def create(self, key: str, content: bytes) -> bool:
         with self._translating():
-            return await off_loop(_create, self._root / key, content)
+            return await run_in_thread(_create, self._root / key, content)
 
     async def get(self, key: str) -> bytes | None:
         with self._translating(), contextlib.suppress(FileNotFoundError):
-            return await off_loop((self._root / key).read_bytes)
+            return await run_in_thread((self._root / key).read_bytes)
         return None
 
     async def touch(self, key: str) -> None:
         with self._translating():
-            await off_loop(_touch, self._root / key)
+            await run_in_thread(_touch, self._root / key)
 
     async def delete(self, key: str) -> None:
         with self._translating():
-            await off_loop(_delete, self._root / key)
+            await run_in_thread(_delete, self._root / key)
 
     async def below(self, folder: str) -> AsyncGenerator[list[Blob], None]:
         blobs = _walk(self._root / folder, folder)
         with self._translating():
-            while page := await off_loop(lambda: list(itertools.islice(blobs, _PAGE))):
+            while page := await run_in_thread(lambda: list(itertools.islice(blobs, _PAGE))):
                 yield page
 
     @contextlib.contextmanager

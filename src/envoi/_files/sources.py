@@ -12,7 +12,7 @@ from typing import Any
 
 from .._protocol.errors import quoted
 from .._protocol.files import FileSource, media_type_of
-from .disk import CHUNK_BYTES, off_loop, read_file
+from .disk import CHUNK_BYTES, read_file, run_in_thread
 
 Chunks = AsyncGenerator[bytes, None]
 
@@ -108,7 +108,7 @@ async def _from_blocking(chunks: Iterable[Any]) -> Chunks:
     # Iterating over an open file would give its lines, of which a video may have only one.
     read = getattr(chunks, "read", None)
     items = iter(chunks) if read is None else iter(lambda: read(CHUNK_BYTES), b"")
-    while batch := await off_loop(_next_batch, items):
+    while batch := await run_in_thread(_next_batch, items):
         yield batch
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._client.origins import Origin
 from .._protocol import protojson
-from .._protocol.card_reading import card_in, read_card
+from .._protocol.card_reading import read_card, upgrade_card
 from .._protocol.cards import AgentCard
 from .._protocol.errors import A2AError, quoted
 from .._wire.operations import CARD_PATHS, GRPC
@@ -55,16 +55,16 @@ def check_response(exchange: Exchange, *, url_was_given: bool) -> Iterator[Defec
 
 def check_document(document: bytes, url: str) -> Iterator[Defect]:
     """The defects in a card's JSON. `url` is where it was found, and is empty for a file."""
-    published = protojson.parse(protojson.screened(document))
+    published = protojson.parse(protojson.screen_json(document))
     skills = _objects_in(published.get("skills"))
     yield from _check_fields(published)
     yield from _check_skills(skills)
     for card_or_skill in [published, *skills]:
         yield from _check_modes(card_or_skill)
     yield from _check_interfaces(published)
-    yield from _check_types(card_in(published))
+    yield from _check_types(upgrade_card(published))
     # It is parsed again, since reading a card changes the parsed value.
-    card, _ = read_card(protojson.parse(protojson.screened(document)))
+    card, _ = read_card(protojson.parse(protojson.screen_json(document)))
     yield from _check_addresses(card, Origin.of(url))
     yield from _check_security(card)
 

@@ -18,9 +18,9 @@ from .._protocol import errors, protojson
 from .._protocol.cards import AgentCard, AgentInterface
 from .._protocol.content import Message
 from .._protocol.errors import A2AError, HTTPError, TransportError
+from .._protocol.ids_and_times import new_id
 from .._protocol.skills import typed_skills
-from .._protocol.stamps import new_id
-from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState, in_words
+from .._protocol.tasks import ENDS_TURN, Event, Task, TaskArtifactUpdateEvent, TaskState, state_label
 from .._wire.operations import GRPC, JSONRPC, SEND
 from .._wire.versions import V01, V10, normalize_version
 from .card import Defect
@@ -176,7 +176,7 @@ class Probes:
         """Check the task that a blocking send has returned, and how the server has kept it."""
         state = task.status.state
         if state not in ENDS_TURN and self._version == V10:
-            problem = f"A blocking send returns a task that is {in_words(state)}"
+            problem = f"A blocking send returns a task that is {state_label(state)}"
             yield Defect("3.2.2", problem, "Wait until it ends or asks")
         if not task.context_id:
             yield Defect("3.4.1", "A task has no contextId", "Give each one")
@@ -249,7 +249,7 @@ class Probes:
         if self._binding == GRPC or not self._tap.exchanges:
             return {}
         try:
-            response = protojson.parse(protojson.screened(bytes(self._tap.exchanges[-1].body)))
+            response = protojson.parse(protojson.screen_json(bytes(self._tap.exchanges[-1].body)))
         except A2AError:
             return {}
         return response if isinstance(response, dict) else {}

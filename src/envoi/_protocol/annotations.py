@@ -34,7 +34,7 @@ def return_annotation_of(function: Callable[..., Any]) -> Any:
     return getattr(function, "__annotations__", {}).get("return", Any)
 
 
-def resolved(annotation: Any, function: Callable[..., Any], local_names: dict[str, Any] | None = None) -> Any:
+def resolve_annotation(annotation: Any, function: Callable[..., Any], local_names: dict[str, Any] | None = None) -> Any:
     """Evaluate one annotation of the function, looking up the names in it."""
     # The annotation gets a holder of its own, so that it does not matter whether the function's others can be resolved.
     holder = types.SimpleNamespace(__annotations__={"value": annotation})
@@ -77,16 +77,16 @@ def description_in(annotation: Any) -> str | None:
     return None
 
 
-def options_of(annotation: Any) -> list[Any]:
+def union_members(annotation: Any) -> list[Any]:
     """Return the members of a union, or else the one type, without what `Annotated` and `NewType` add."""
     annotation = _expand_alias(annotation)
     origin = typing.get_origin(annotation)
     if isinstance(annotation, typing.NewType):
-        return options_of(annotation.__supertype__)
+        return union_members(annotation.__supertype__)
     if origin is typing.Annotated:
-        return options_of(annotation.__origin__)
+        return union_members(annotation.__origin__)
     if origin in _UNION_ORIGINS:
-        return [option for member in typing.get_args(annotation) for option in options_of(member)]
+        return [option for member in typing.get_args(annotation) for option in union_members(member)]
     return [annotation]
 
 

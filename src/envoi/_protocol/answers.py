@@ -21,14 +21,14 @@ def is_thought(part: Part) -> bool:
     return by_adk or by_pydantic_ai
 
 
-def text_of(parts: Sequence[Part]) -> str:
+def artifact_text(parts: Sequence[Part]) -> str:
     """Return an artifact's text without thoughts. Its parts may be chunks, so nothing goes between them."""
     if len(parts) == 1 and parts[0].metadata is None:
         return parts[0].text or ""
     return "".join([part.text for part in parts if part.text and not is_thought(part)])
 
 
-def words_of(message: Message) -> str:
+def message_text(message: Message) -> str:
     """Return a message's text without thoughts, one part to a line."""
     # Agno marks the whole message, and not its parts.
     if message.metadata and message.metadata.get("agno_content_category") == "reasoning":
@@ -45,7 +45,7 @@ def gap_between(before: str, after: str) -> str:
     return "\n"
 
 
-def joined(texts: Iterable[str]) -> str:
+def join_texts(texts: Iterable[str]) -> str:
     """Join separate texts, with a line break wherever two would run together."""
     pieces = []
     previous = ""
@@ -56,7 +56,7 @@ def joined(texts: Iterable[str]) -> str:
     return "".join(pieces)
 
 
-def said_in_last_turn(history: list[Message]) -> list[Message]:
+def last_turn_messages(history: list[Message]) -> list[Message]:
     """Return the messages that follow the caller's last one, oldest first."""
     messages = []
     for message in reversed(history):
@@ -76,11 +76,11 @@ def as_one_message(messages: list[Message]) -> Message | None:
     previous_id = ""
     for message in messages:
         if message.message_id and message.message_id == previous_id:
-            chunks_by_text[-1].append(words_of(message))
+            chunks_by_text[-1].append(message_text(message))
         else:
-            chunks_by_text.append([words_of(message)])
+            chunks_by_text.append([message_text(message)])
         previous_id = message.message_id
-    text = joined("".join(chunks) for chunks in chunks_by_text)
+    text = join_texts("".join(chunks) for chunks in chunks_by_text)
     parts = [Part(text=text)] if text else []
     for message in messages:
         parts += [part for part in message.parts if part.text is None]

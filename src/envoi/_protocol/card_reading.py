@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from . import protojson
 from .cards import AgentCard, AgentInterface, AgentSkill
 from .errors import A2AError
-from .walk import Json, each, one, present, rename
+from .walk import Json, rename, rewrite_each, rewrite_object, without_none
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def read_card(given: Json) -> tuple[AgentCard, list[str]]:
     given = _unwrap(given)
     source = protojson.encode(given)
     is_older = not (given.get("supportedInterfaces") or given.get("supported_interfaces"))
-    card, dropped = _convert_leniently(card_in(given), AgentCard)
+    card, dropped = _convert_leniently(upgrade_card(given), AgentCard)
     vars(card)["_document"] = source
     if is_older:
         for interface in card.supported_interfaces:
@@ -73,24 +73,24 @@ def source_json_of(card: AgentCard) -> Json | None:
     return given
 
 
-def card_in(card: Json) -> Json:
+def upgrade_card(card: Json) -> Json:
     """Rewrite a card of any version as 1.0's, in place, and return it."""
     for name in _FIELDS_TO_CAMEL_CASE:
         rename(card, name, _snake_case(name))
     if card.get("supportedInterfaces"):
-        each(card, "supportedInterfaces", _upgrade_interface)
+        rewrite_each(card, "supportedInterfaces", _upgrade_interface)
     else:
         card["supportedInterfaces"] = _older_interfaces(card)
     if card.get("supportsAuthenticatedExtendedCard") is True:
         card["capabilities"] = card.get("capabilities") or {}
-        one(card, "capabilities", lambda capabilities: capabilities | {"extendedAgentCard": True})
+        rewrite_object(card, "capabilities", lambda capabilities: capabilities | {"extendedAgentCard": True})
     if not card.get("securitySchemes") and isinstance(card.get("authentication"), dict):
         card["securitySchemes"] = _schemes_from_v01(card["authentication"])
         card["security"] = [{name: []} for name in card["securitySchemes"]]
     if isinstance(schemes := card.get("securitySchemes"), dict):
         for name in schemes:
-            one(schemes, name, _upgrade_scheme)
-    each(card, "skills", _upgrade_requirements)
+            rewrite_object(schemes, name, _upgrade_scheme)
+    rewrite_each(card, "skills", _upgrade_requirements)
     return _upgrade_requirements(card)
 
 
@@ -131,7 +131,7 @@ def _older_interfaces(card: Json) -> list[Json]:
     unique = {}
     for given in listed:
         if isinstance(given, dict) and given.get("url"):
-            stated = present(**_upgrade_interface(given))
+            stated = without_none(**_upgrade_interface(given))
             interface = _upgrade_interface(defaults | stated)  # The card's own version may be a number too.
             unique[repr(sorted(interface.items()))] = interface
     return list(unique.values())
@@ -167,7 +167,7 @@ def _schemes_from_v01(authentication: Json) -> Json:
 def _parse_details(credentials: str) -> Json:
     """Return the JSON object in the text, or an empty one if the text is anything else."""
     try:
-        details = protojson.parse(protojson.screened(credentials.encode()))
+        details = protojson.parse(protojson.screen_json(credentials.encode()))
     except A2AError:
         return {}
     return details if isinstance(details, dict) else {}
@@ -179,7 +179,7 @@ def _upgrade_scheme(scheme: Json) -> Json:
     if field is None or field in scheme:
         return scheme
     rename(scheme, "location", "in")
-    one(scheme, "flows", _keep_first_flow)
+    rewrite_object(scheme, "flows", _keep_first_flow)
     return {field: scheme}
 
 
@@ -195,7 +195,7 @@ def _upgrade_requirements(holder: Json) -> Json:
     """Rewrite the security requirements of a card or a skill, which are called `security` before 1.0."""
     rename(holder, "securityRequirements", "security_requirements")
     holder["securityRequirements"] = holder.get("securityRequirements") or holder.get("security")
-    each(holder, "securityRequirements", _upgrade_requirement)
+    rewrite_each(holder, "securityRequirements", _upgrade_requirement)
     return holder
 
 

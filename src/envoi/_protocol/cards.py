@@ -11,7 +11,7 @@ from msgspec import field
 
 from .._logs import logger
 from .errors import invalid_field
-from .protojson import Model, parse, required_list, screened
+from .protojson import Model, parse, required_list, screen_json
 from .security import SecurityRequirement, SecurityScheme
 from .values import to_json_text
 
@@ -171,7 +171,7 @@ class AgentCard(Model, kw_only=True, dict=True):
             source = to_json_text(dict(source), "The card")
         elif isinstance(source, str):
             source = source.encode()
-        given = parse(screened(source))
+        given = parse(screen_json(source))
         if not isinstance(given, dict):
             raise invalid_field("card", "must be a JSON object")
         card, dropped = read_card(given)

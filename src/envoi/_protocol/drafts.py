@@ -16,7 +16,7 @@ def is_draft(output: Artifact | TaskArtifactUpdateEvent) -> bool:
     return output.metadata is not None and _KEY in output.metadata
 
 
-def mark(artifact: Artifact, *, draft: bool) -> None:
+def set_draft_mark(artifact: Artifact, *, draft: bool) -> None:
     """Set or remove the mark. The artifact gets new metadata, since an event may share the old."""
     if is_draft(artifact) == draft:
         return

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .machine import LiveTask
 from .protojson import decode, encode
-from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent, wrapped
+from .tasks import StreamResponse, Task, TaskArtifactUpdateEvent, TaskState, TaskStatusUpdateEvent, as_stream_response
 
 Change = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
@@ -16,7 +16,7 @@ _MESSAGE_PREFIX = b'{"message":'
 
 def write_event(change: Change) -> bytes:
     """Encode a status or artifact update."""
-    return encode(wrapped(change))
+    return encode(as_stream_response(change))
 
 
 def write_more_text(task_id: str, context_id: str, artifact_id: str, text: str) -> bytes:
@@ -57,7 +57,7 @@ def state_in(event: bytes) -> TaskState | None:
     return change.status.state if isinstance(change, TaskStatusUpdateEvent) else None
 
 
-def replayed(task: Task, tail: Iterable[bytes]) -> LiveTask:
+def replay_events(task: Task, tail: Iterable[bytes]) -> LiveTask:
     """Bring a snapshot up to date, in place, with the entries after it: events, and the messages of callers."""
     live = LiveTask(task)
     for entry in tail:

@@ -110,7 +110,7 @@ def with_ids_for_addresses(document: bytes) -> bytes:
     return with_addresses(document, lambda address: address.id)
 
 
-def is_same(one: Any, other: Any) -> bool:
+def equal_but_for_addresses(one: Any, other: Any) -> bool:
     """Whether two protocol objects, or lists of them, are equal but for the renewal of their addresses."""
     if one == other:
         return True
@@ -130,7 +130,7 @@ def media_type_of(name: str) -> str:
     return guessed
 
 
-def too_large(label: str, size: int | None, limit: float, setting: str = "") -> str:
+def too_large_message(label: str, size: int | None, limit: float, setting: str = "") -> str:
     """Return the message that refuses the file called `label`. `setting` is the option that sets the limit."""
     if size is None:
         message = f"{label} is larger than the limit of {limit_in_words(limit)}"

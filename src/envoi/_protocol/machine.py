@@ -8,7 +8,7 @@ so it changes the task in place and copies only what an event still shares.
 from msgspec.structs import replace
 
 from .content import Artifact, Part
-from .drafts import is_draft, mark
+from .drafts import is_draft, set_draft_mark
 from .questions import is_repeated
 from .tasks import ENDS_TURN, INTERRUPTED, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus, TaskStatusUpdateEvent
 
@@ -72,7 +72,7 @@ class LiveTask:
         else:
             artifacts[position] = _copy_artifact(incoming)
         if event.metadata and is_draft(event):  # Most events have no metadata, and are spared the call.
-            mark(artifacts[position], draft=not event.last_chunk)
+            set_draft_mark(artifacts[position], draft=not event.last_chunk)
 
     def add_text(self, artifact_id: str, text: str) -> bool:
         """Append plain text to an artifact, as `apply` would, but without an event object.
@@ -86,7 +86,7 @@ class LiveTask:
         return _append_text(artifact.parts[-1], text)
 
 
-def detached(task: Task) -> Task:
+def copy_task(task: Task) -> Task:
     """Return a copy of the task that events can be applied to without changing the original."""
     return replace(task, artifacts=list(map(_copy_artifact, task.artifacts)), history=list(task.history))
 

@@ -20,14 +20,14 @@ import msgspec
 from msgspec import inspect as schema
 
 from .errors import A2AError, InvalidRequestError, JSONParseError, invalid_field
-from .values import DEEPEST, nests_deeper, to_json_text
+from .values import MAX_JSON_DEPTH, nests_deeper, to_json_text
 
 T = TypeVar("T")
 
 encode = msgspec.json.Encoder().encode
 
 # A whole document needs room for the envelope and the task around the deepest value that a server accepts.
-DOCUMENT_DEPTH = DEEPEST + 16
+DOCUMENT_DEPTH = MAX_JSON_DEPTH + 16
 _MAX_PROBLEM_LENGTH = 300  # msgspec's message may quote the value, which can be of any size.
 _URL_SAFE_AS_STANDARD = str.maketrans("-_", "+/")
 # The fields through which a part can be reached. The others may hold a user's own JSON, which must not be touched.
@@ -75,7 +75,7 @@ class Model(msgspec.Struct, rename="camel", omit_defaults=True, repr_omit_defaul
             return convert(dict(source), cls)
         if isinstance(source, str):
             source = source.encode()
-        return decode(screened(source), cls)
+        return decode(screen_json(source), cls)
 
     def keys(self) -> list[str]:
         """Return the field names in this object's ProtoJSON.
@@ -132,7 +132,7 @@ def check_oneof(model: Model) -> None:
         raise ValueError(f"only one of {', '.join(model.__struct_encode_fields__)} may be set")
 
 
-def screened(document: bytes, max_depth: int = DOCUMENT_DEPTH) -> bytes:
+def screen_json(document: bytes, max_depth: int = DOCUMENT_DEPTH) -> bytes:
     """Make JSON from outside safe to decode: refuse it if it nests too deeply, and remove any byte order mark."""
     if nests_deeper(document, max_depth):
         raise InvalidRequestError(f"The JSON nests more than {max_depth} levels deep (max_json_depth)")
@@ -195,12 +195,12 @@ def with_url_safe_files(value: Any) -> Any:
     return value
 
 
-def copied(model: T) -> T:
+def deep_copy(model: T) -> T:
     """Return a deep copy of a protocol object, made by encoding and decoding it."""
     return decode(encode(model), type(model))
 
 
-def validated(model: T, name: str, max_depth: int = DEEPEST) -> T:
+def validated(model: T, name: str, max_depth: int = MAX_JSON_DEPTH) -> T:
     """Return a checked copy of an object that a user built, since msgspec checks no types in constructors.
 
     `name` is what an error's message calls the object.

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from .content import Message
+from .ids_and_times import in_utc
 from .protojson import Model, check_oneof, required_list
-from .stamps import in_utc
 from .tasks import Task, TaskState
 
 # A protobuf int32 that is not negative.

@@ -58,7 +58,7 @@ def fields_of(schema: Schema) -> list[Field]:
     return fields
 
 
-def options_in(schema: Any, root: Schema, depth: int = _MAX_DEPTH) -> list[Schema]:
+def schema_options(schema: Any, root: Schema, depth: int = _MAX_DEPTH) -> list[Schema]:
     """Return the schemas of which a value must fit one, with references followed and unions flattened."""
     if not isinstance(schema, dict) or not depth:
         return []
@@ -66,14 +66,14 @@ def options_in(schema: Any, root: Schema, depth: int = _MAX_DEPTH) -> list[Schem
     definitions = root.get("$defs")
     if isinstance(reference, str) and isinstance(definitions, dict):
         _, _, name = reference.rpartition("/")
-        return options_in(definitions.get(name), root, depth - 1)
+        return schema_options(definitions.get(name), root, depth - 1)
     members = schema.get("anyOf", schema.get("oneOf"))
     # A file and a decimal are written with these keywords too, but each is one kind of value.
     if not isinstance(members, list) or "type" in schema or schema.get("format") == "decimal":
         return [schema]
     options = []
     for member in members[:_MAX_OPTIONS]:
-        options += options_in(member, root, depth - 1)
+        options += schema_options(member, root, depth - 1)
     return options[:_MAX_OPTIONS]
 
 
@@ -82,19 +82,19 @@ def is_file(schema: Schema) -> bool:
     return {"url", "raw", "mediaType"} <= {field.name for field in fields_of(schema)}
 
 
-def in_words(schema: Any, root: Schema) -> str:
+def describe_schema(schema: Any, root: Schema) -> str:
     """Describe a schema in a phrase such as "a whole number or null", which is empty if anything will do."""
     phrases = []
-    for option in options_in(schema, root):
+    for option in schema_options(schema, root):
         phrase = _describe_option(option)
         if phrase and phrase not in phrases:
             phrases.append(phrase)
     return " or ".join(phrases)
 
 
-def field_in_words(field: Field, root: Schema) -> str:
+def describe_field(field: Field, root: Schema) -> str:
     """Describe a field in a line with its name, its kind and its description."""
-    kind = in_words(field.schema, root) or "anything"
+    kind = describe_schema(field.schema, root) or "anything"
     line = f"{field.name}: {kind}"
     if not field.is_required:
         line += " (optional)"
@@ -107,12 +107,12 @@ def schema_at(path: str, root: Schema) -> Schema:
     """Return the part of a schema for a path such as ".items[0].name", or an empty schema if there is none."""
     schema = root
     for name, index in _PATH_STEP.findall(path):
-        options = options_in(schema, root)
+        options = schema_options(schema, root)
         schema = _item_schema(options) if index else _property_schema(options, name)
     return schema
 
 
-def value_typed_as(text: str, options: list[Schema]) -> Any:
+def parse_typed_text(text: str, options: list[Schema]) -> Any:
     """Return the value that a person means by the text, given the schemas of which it should fit one.
 
     Text that fits none stays as it is, so that the agent says what it wants.
@@ -131,12 +131,12 @@ def value_typed_as(text: str, options: list[Schema]) -> Any:
 def json_or_text(text: str) -> Any:
     """Return the value that the text has as JSON, or else the text."""
     try:
-        return protojson.parse(protojson.screened(text.encode()))
+        return protojson.parse(protojson.screen_json(text.encode()))
     except A2AError:
         return text
 
 
-def as_typed(choice: Any) -> str:
+def format_choice(choice: Any) -> str:
     """Format one of a schema's choices as a person would type it."""
     if isinstance(choice, float) and choice.is_integer():  # gRPC turns whole numbers into doubles.
         return str(int(choice))
@@ -164,7 +164,7 @@ def _item_schema(options: list[Schema]) -> Schema:
 def _describe_option(schema: Schema) -> str:
     """Describe a schema that is not a union, or return "" if nothing is known of it."""
     if choices := choices_in(schema):
-        return f"one of: {', '.join(map(as_typed, choices))}"
+        return f"one of: {', '.join(map(format_choice, choices))}"
     if is_file(schema):
         return "a file"
     if names := [field.name for field in fields_of(schema)]:

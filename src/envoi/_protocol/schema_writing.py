@@ -19,7 +19,7 @@ from msgspec import inspect as info
 from . import annotations
 from .content import Part
 from .values import to_json_value
-from .walk import present
+from .walk import without_none
 
 Schema = dict[str, Any]
 
@@ -99,7 +99,7 @@ class SchemaWriter:
             schema = self._from_pydantic(annotation)
         else:
             schema = self._from_info(info.type_info(annotation))
-        return schema | present(description=annotations.description_in(annotation))
+        return schema | without_none(description=annotations.description_in(annotation))
 
     def finish(self, schema: Schema) -> Schema:
         """Return the whole schema with the definitions that its parts refer to."""
@@ -117,7 +117,7 @@ class SchemaWriter:
             case info.FloatType():
                 return {"type": "number"} | _number_constraints(kind)
             case info.StrType():
-                constraints = present(minLength=kind.min_length, maxLength=kind.max_length, pattern=kind.pattern)
+                constraints = without_none(minLength=kind.min_length, maxLength=kind.max_length, pattern=kind.pattern)
                 return {"type": "string"} | constraints
             case info.DateTimeType(tz=False):
                 return {"type": "string", "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}T" + _LOCAL_TIME}
@@ -134,7 +134,7 @@ class SchemaWriter:
             case info.UnionType():
                 return {"anyOf": [self._from_info(member) for member in kind.types]}
             case info.CollectionType():
-                constraints = present(minItems=kind.min_length, maxItems=kind.max_length)
+                constraints = without_none(minItems=kind.min_length, maxItems=kind.max_length)
                 if isinstance(kind, info.SetType | info.FrozenSetType):
                     constraints["uniqueItems"] = True
                 return {"type": "array", "items": self._from_info(kind.item_type)} | constraints
@@ -142,7 +142,7 @@ class SchemaWriter:
                 items = [self._from_info(item) for item in kind.item_types]
                 return _tuple_schema(items, required=len(items))
             case info.DictType():
-                constraints = present(
+                constraints = without_none(
                     propertyNames=_key_schema(self._from_info(kind.key_type)),
                     minProperties=kind.min_length,
                     maxProperties=kind.max_length,
@@ -169,7 +169,7 @@ class SchemaWriter:
             properties[kind.tag_field] = _enum_schema([kind.tag])
             required.append(kind.tag_field)
         for field in kind.fields:
-            description = present(description=annotations.description_in(hints.get(field.name)))
+            description = without_none(description=annotations.description_in(hints.get(field.name)))
             properties[field.encode_name] = self._from_info(field.type) | description | default_of(field.default)
             if field.required:
                 required.append(field.encode_name)
@@ -286,7 +286,7 @@ def _pydantic_generator() -> Any:
 
 
 def _number_constraints(kind: info.IntType | info.FloatType) -> Schema:
-    return present(
+    return without_none(
         minimum=kind.ge,
         exclusiveMinimum=kind.gt,
         maximum=kind.le,
@@ -299,12 +299,12 @@ def _enum_schema(values: list[Any]) -> Schema:
     """Return the schema that allows just these values. It names their type if they all have the same."""
     json_types = {_JSON_TYPES.get(type(value)) for value in values}
     common_type = json_types.pop() if len(json_types) == 1 else None
-    return present(type=common_type, enum=values)
+    return without_none(type=common_type, enum=values)
 
 
 def _tuple_schema(items: list[Schema], required: int) -> Schema:
     """Return the schema of an array with these items, of which the first `required` must be there."""
-    return present(type="array", prefixItems=items or None, minItems=required, maxItems=len(items))
+    return without_none(type="array", prefixItems=items or None, minItems=required, maxItems=len(items))
 
 
 def _key_schema(schema: Schema) -> Schema | None:

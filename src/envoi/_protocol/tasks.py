@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from .content import Artifact, Message
 from .conversion import Content, as_message
+from .ids_and_times import in_utc
 from .protojson import Model, check_oneof
-from .stamps import in_utc
 
 
 class TaskState(StrEnum):
@@ -52,7 +52,7 @@ INTERRUPTED = frozenset({TaskState.INPUT_REQUIRED, TaskState.AUTH_REQUIRED})
 ENDS_TURN = TERMINAL | INTERRUPTED
 
 
-def in_words(state: TaskState) -> str:
+def state_label(state: TaskState) -> str:
     """Return the state as people read it, such as "input-required"."""
     return state.name.lower().replace("_", "-")
 
@@ -231,7 +231,7 @@ _STREAM_RESPONSE_FIELDS = {
 }
 
 
-def wrapped(event: Event) -> dict[str, Any]:
+def as_stream_response(event: Event) -> dict[str, Any]:
     """Return a dict that is encoded exactly like a StreamResponse that holds the event."""
     return {_STREAM_RESPONSE_FIELDS[type(event)]: event}
 

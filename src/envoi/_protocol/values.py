@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 # Python, msgspec and most peers recurse once per level, so no setting may allow more than this.
-DEEPEST = 256
+MAX_JSON_DEPTH = 256
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
@@ -34,7 +34,7 @@ def nests_deeper(document: bytes, limit: int) -> bool:
     return depth + brackets.count(b"[") > limit
 
 
-def check_json(value: Any, name: str, limit: int = DEEPEST) -> None:
+def check_json(value: Any, name: str, limit: int = MAX_JSON_DEPTH) -> None:
     """Raise ValueError, naming the place, unless `value` would come back from JSON unchanged."""
     problem = _find_problem(value, limit)
     if problem:
@@ -64,7 +64,7 @@ def _find_problem(value: Any, levels_left: int) -> str:
     return ""
 
 
-def to_json_text(value: Any, name: str, limit: int = DEEPEST) -> bytes:
+def to_json_text(value: Any, name: str, limit: int = MAX_JSON_DEPTH) -> bytes:
     """Encode a user's value, which may hold dataclasses, msgspec and Pydantic objects, dates and so on.
 
     Raises:
@@ -81,7 +81,7 @@ def to_json_text(value: Any, name: str, limit: int = DEEPEST) -> bytes:
     return document
 
 
-def to_json_value(value: Any, name: str, limit: int = DEEPEST) -> Any:
+def to_json_value(value: Any, name: str, limit: int = MAX_JSON_DEPTH) -> Any:
     """Return a copy of a user's value that is made of JSON's own types. It raises what `to_json_text` does."""
     return msgspec.json.decode(to_json_text(value, name, limit))
 

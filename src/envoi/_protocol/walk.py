@@ -12,29 +12,29 @@ Json = dict[str, Any]
 Rewrite = Callable[[Json], Any]
 
 
-class Misfit(Exception):
+class RewriteError(Exception):
     """A rewrite has met a value that has no form in 1.0. The error collects the value's path on its way up."""
 
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem = problem
         self.path = path
 
-    def inside(self, place: str) -> "Misfit":
+    def inside(self, place: str) -> "RewriteError":
         """Return the same error with `place` in front of its path."""
-        return Misfit(self.problem, f"{place}.{self.path}".rstrip("."))
+        return RewriteError(self.problem, f"{place}.{self.path}".rstrip("."))
 
 
-def one(holder: Json, key: str, rewrite: Rewrite) -> None:
+def rewrite_object(holder: Json, key: str, rewrite: Rewrite) -> None:
     """Rewrite the object at `holder[key]`."""
     value = holder.get(key)
     if isinstance(value, dict):
         try:
             holder[key] = rewrite(value)
-        except Misfit as misfit:
+        except RewriteError as misfit:
             raise misfit.inside(key) from None
 
 
-def each(holder: Json, key: str, rewrite: Rewrite) -> None:
+def rewrite_each(holder: Json, key: str, rewrite: Rewrite) -> None:
     """Rewrite each object in the list at `holder[key]`."""
     items = holder.get(key)
     if not isinstance(items, list):
@@ -43,7 +43,7 @@ def each(holder: Json, key: str, rewrite: Rewrite) -> None:
         if isinstance(item, dict):
             try:
                 items[index] = rewrite(item)
-            except Misfit as misfit:
+            except RewriteError as misfit:
                 raise misfit.inside(f"{key}[{index}]") from None
 
 
@@ -54,12 +54,12 @@ def rename(holder: Json, new: str, *old: str) -> None:
             holder[new] = value
 
 
-def respell(holder: Json, key: str, spellings: dict[str, str]) -> None:
+def replace_string(holder: Json, key: str, spellings: dict[str, str]) -> None:
     """Replace the string at `holder[key]` with its entry in `spellings`, if it has one."""
     if isinstance(value := holder.get(key), str):
         holder[key] = spellings.get(value, value)
 
 
-def present(**fields: Any) -> Json:
+def without_none(**fields: Any) -> Json:
     """Return an object of those fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}

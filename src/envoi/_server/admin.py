@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Self
 
-from .._admin.admin import Admin, Site
+from .._admin.admin import Admin, AdminTarget
 from .._admin.family import Family, Member
 from .._admin.files import StoredFiles
 from .._engine.engine import Engine
@@ -25,7 +25,7 @@ class ServerAdmin(Admin):
         self._lifecycle = lifecycle
         self._site = None
         self._engine: Engine | None = None  # `_site` was opened while this engine ran.
-        self._stopped_site: Site | None = None
+        self._stopped_site: AdminTarget | None = None
         self._calls_while_stopped = 0
         self._opening = asyncio.Lock()
 
@@ -42,7 +42,7 @@ class ServerAdmin(Admin):
             self._engine = None
 
     @contextlib.asynccontextmanager
-    async def _opened(self, *, may_start: bool = True) -> AsyncIterator[Site]:
+    async def _opened(self, *, may_start: bool = True) -> AsyncIterator[AdminTarget]:
         lifecycle = self._lifecycle
         if lifecycle.running() or (may_start and not lifecycle.is_stopped):
             engine = await lifecycle.engine()
@@ -57,7 +57,7 @@ class ServerAdmin(Admin):
                 yield site
 
     @contextlib.asynccontextmanager
-    async def _opened_while_stopped(self) -> AsyncIterator[Site]:
+    async def _opened_while_stopped(self) -> AsyncIterator[AdminTarget]:
         """Open the store for this call, since nobody would close it later.
 
         Calls share it, as a folder opens only once.
@@ -76,7 +76,7 @@ class ServerAdmin(Admin):
                 async with self._opening:
                     await site.family.aclose()
 
-    async def _open(self) -> Site:
+    async def _open(self) -> AdminTarget:
         lifecycle = self._lifecycle
         store = lifecycle.store
         settings = lifecycle.settings
@@ -87,7 +87,7 @@ class ServerAdmin(Admin):
         else:
             family = _FamilyInProcess(lifecycle)
         await family.open()
-        return Site(family, StoredFiles(settings.files.blobs, settings.namespace), knows_files=True)
+        return AdminTarget(family, StoredFiles(settings.files.blobs, settings.namespace), knows_files=True)
 
 
 class _FamilyInProcess(Family):

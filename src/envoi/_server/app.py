@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from .._auth.schemes import Request
-from .._engine.call import Call
-from .._engine.engine import ONLY_TURNS
+from .._engine.call import RequestInfo
+from .._engine.engine import TURNS_ONLY_MESSAGE
 from .._engine.files.library import Library
 from .._protocol.errors import (
     A2AError,
@@ -21,7 +21,7 @@ from .._protocol.errors import (
     quoted,
 )
 from .._protocol.files import DOWNLOAD_PATH, UPLOAD_PATH
-from .._protocol.protojson import encode, screened
+from .._protocol.protojson import encode, screen_json
 from .._wire import rest
 from .._wire.binding import ServerCodec
 from .._wire.frameworks.codec import codec_for_caller
@@ -160,7 +160,7 @@ class App:
     async def _perform(self, exchange: Exchange, codec: ServerCodec) -> None:
         """Authenticate, read and perform one operation, and send its result or its error."""
         headers = exchange.headers
-        call = Call(headers)
+        call = RequestInfo(headers)
         request = None
         try:
             if not self.guard.is_open:
@@ -172,7 +172,7 @@ class App:
             if not _is_json(exchange):
                 await _refuse_content_type(exchange, codec)
                 return
-            body = screened(body, self.limits.max_json_depth)
+            body = screen_json(body, self.limits.max_json_depth)
             if isinstance(codec, RestServerCodec):
                 codec = codec.for_body(body)
             operation, request = codec.read_request(body)
@@ -216,7 +216,7 @@ class App:
         if engine.library is None:
             raise MethodNotFoundError("This server keeps no files. Send them inline, or by a URL of your own.")
         if self.lifecycle.settings.role == "turns":
-            raise UnavailableError(ONLY_TURNS)
+            raise UnavailableError(TURNS_ONLY_MESSAGE)
         return engine.library
 
 
@@ -256,7 +256,7 @@ def _rest_media_type(headers: dict[str, str]) -> bytes:
     return rest.MEDIA_TYPE if names_it else JSON
 
 
-def _extension_headers(call: Call) -> Headers:
+def _extension_headers(call: RequestInfo) -> Headers:
     name = b"x-a2a-extensions" if call.version == V03 else b"a2a-extensions"
     return [(name, ", ".join(call.activated).encode("latin-1"))]
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from .._auth import keys
 from .._auth.keys import Key
-from .._auth.signing import signed_with
+from .._auth.signing import sign_with_key
 from .._engine import idempotency
 from .._protocol.cards import AgentCard, AgentExtension, AgentInterface
 from .._protocol.errors import ExtendedAgentCardNotConfiguredError, UnauthenticatedError, UnsupportedOperationError
@@ -64,7 +64,7 @@ class Cards:
         self._grpc_public_url = grpc_public_url
         self._guard = guard
         self._limits = limits
-        self._signing_key = None if signing_key is None else keys.imported(signing_key)
+        self._signing_key = None if signing_key is None else keys.import_key(signing_key)
         # Some signatures differ each time, which would change the ETag.
         self._sign_once = functools.lru_cache(maxsize=16)(self._sign)
         self._sign_once(b"{}")  # A key that cannot sign is refused now, and not at the first request.
@@ -137,7 +137,7 @@ class Cards:
         if self._signing_key is None:
             return card
         unsigned = replace(decode(card, AgentCard), signatures=[])
-        return encode(signed_with(unsigned, self._signing_key))
+        return encode(sign_with_key(unsigned, self._signing_key))
 
     def _own_interfaces(self, base_url: str) -> list[AgentInterface]:
         """Return all of the server's interfaces, those of 1.0 first.

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._agents.agent import BY_NAME, Agent
+from .._agents.agent import AGENTS_BY_NAME, Agent
 from .._agents.errors import MisuseError
 from .._agents.port import Caller, acting_for
 from .._auth.schemes import Request
@@ -44,14 +44,14 @@ class Children:
 
     def named(self, name: str) -> "Server | None":
         """Find a child by its name, for a process that must cancel its task without having run its parent."""
-        if name not in self.servers and (agent := BY_NAME.get(name)):
+        if name not in self.servers and (agent := AGENTS_BY_NAME.get(name)):
             return self.server_for(agent)
         return self.servers.get(name)
 
     async def with_work(self) -> list["Server"]:
         """Return the children that were called here, and those whose tasks an earlier process or a replica has left."""
         prefix = f"{self._namespace}/"
-        for namespace in await self.store.namespaces_with_work([prefix + name for name in list(BY_NAME)]):
+        for namespace in await self.store.namespaces_with_work([prefix + name for name in list(AGENTS_BY_NAME)]):
             self.named(namespace.removeprefix(prefix))
         return list(self.servers.values())
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from .. import _telemetry
-from .._engine.call import Call, looks_secret
+from .._engine.call import RequestInfo, looks_secret
 from .._engine.feeds import Cursor
 from .._logs import logger
 from .._protocol.protojson import encode
@@ -27,7 +27,7 @@ class Dispatcher:
         self._cards = cards
 
     def perform(
-        self, operation: Operation, request: Any, call: Call, base_url: Callable[[], str]
+        self, operation: Operation, request: Any, call: RequestInfo, base_url: Callable[[], str]
     ) -> Awaitable[bytes | Cursor]:
         """Perform an operation. The result is the JSON of its response, or a cursor over the events of its stream.
 
@@ -49,7 +49,7 @@ class Dispatcher:
             logger.info("Refused: %r", error)
 
     async def _perform_with_extras(
-        self, operation: Operation, request: Any, call: Call, base_url: Callable[[], str]
+        self, operation: Operation, request: Any, call: RequestInfo, base_url: Callable[[], str]
     ) -> bytes | Cursor:
         """The slow path of `perform`, which also logs, starts the engine, traces and measures."""
         if self.debug:
@@ -77,7 +77,7 @@ class Dispatcher:
         record(attributes, None)
         return result
 
-    def _log(self, operation: Operation, request: Any, call: Call) -> None:
+    def _log(self, operation: Operation, request: Any, call: RequestInfo) -> None:
         secret = self._lifecycle.settings.secret_headers
         headers = {
             name: _MASK if looks_secret(name) or name in secret else value for name, value in call.headers.items()

@@ -13,9 +13,9 @@ from typing import Any
 import grpc
 
 from .._auth.schemes import Request
-from .._engine.call import Call
+from .._engine.call import RequestInfo
 from .._engine.feeds import Cursor
-from .._protocol.protojson import encode, screened
+from .._protocol.protojson import encode, screen_json
 from .._wire.grpc import codec
 from .._wire.grpc.schema import SERVICE
 from .._wire.operations import EXACT_HEADER, OPERATIONS, Operation
@@ -110,7 +110,7 @@ class GrpcListener:
                         await context.write(codec.write_result(event, operation.response))
 
     async def _perform(self, operation: Operation, data: bytes, context: _Context) -> bytes | Cursor:
-        call = Call(_headers_of(context.invocation_metadata() or ()))
+        call = RequestInfo(_headers_of(context.invocation_metadata() or ()))
         try:
             if not self._guard.is_open:
                 call.credentials = Request(call.headers, {})
@@ -118,7 +118,7 @@ class GrpcListener:
                 call.caller = await self._guard.admit(call.credentials, address)
             Negotiation(normalize_version(call.headers.get("a2a-version", "")), (V10,)).check()
             request = codec.read(data, operation.request)
-            screened(encode(request), self._limits.max_json_depth)
+            screen_json(encode(request), self._limits.max_json_depth)
         except Exception as error:
             self._dispatcher.record_refusal(error)
             raise

@@ -15,7 +15,7 @@ from .._auth.keys import Key
 from .._auth.vault import Vault
 from .._engine.permissions import Permissions
 from .._engine.settings import FileSettings, Settings, check_positive
-from .._engine.targets import Targets
+from .._engine.targets import AddressPolicy
 from .._files.blobs import ObjectStore
 from .._logs import logger
 from .._protocol.cards import AgentCard
@@ -23,7 +23,7 @@ from .._protocol.content import Message
 from .._protocol.conversion import Content
 from .._protocol.errors import TaskNotFoundError
 from .._protocol.tasks import Task
-from .._protocol.values import DEEPEST
+from .._protocol.values import MAX_JSON_DEPTH
 from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
 from .._wire.versions import V10, VERSIONS, parse_versions
@@ -200,8 +200,8 @@ class Server:
                 "Server takes an Agent. Decorate a function with @envoi.agent, "
                 "or wrap an executor in envoi.Agent(executor, card=...)."
             )
-        if not 8 <= max_json_depth <= DEEPEST:
-            raise ValueError(f"max_json_depth must be from 8 to {DEEPEST}, not {max_json_depth!r}")
+        if not 8 <= max_json_depth <= MAX_JSON_DEPTH:
+            raise ValueError(f"max_json_depth must be from 8 to {MAX_JSON_DEPTH}, not {max_json_depth!r}")
         if tls is not None and not getattr(tls, "cert", None):
             raise ValueError("A server's tls must be an envoi.TLS with a cert and a key")
         if grpc_public_url is not None and not is_grpc_address(grpc_public_url):
@@ -216,10 +216,12 @@ class Server:
 
         guard = Guard(auth, max_requests_per_minute)
         namespace = agent.card.name if namespace is None else namespace
-        webhook_targets = Targets(allow_webhooks_to, "allow_webhooks_to")
+        webhook_targets = AddressPolicy(allow_webhooks_to, "allow_webhooks_to")
         file_settings = FileSettings(
             namespace=namespace,
-            targets=webhook_targets if allow_files_from is None else Targets(allow_files_from, "allow_files_from"),
+            targets=webhook_targets
+            if allow_files_from is None
+            else AddressPolicy(allow_files_from, "allow_files_from"),
             max_file_bytes=max_file_bytes,
             max_unused_upload_bytes=max_unused_upload_bytes,
             keep_uploads=keep_uploads,

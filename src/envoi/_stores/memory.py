@@ -9,7 +9,7 @@ from functools import partial
 from heapq import nlargest
 from itertools import islice, takewhile
 
-from .._protocol.stamps import clock, new_id
+from .._protocol.ids_and_times import new_id, now_micros
 from .._protocol.tasks import TERMINAL, TaskState
 from . import rows
 from .base import Listener, Outcome, StoreOptions
@@ -39,7 +39,7 @@ class MemoryStore:
         return MemoryMaintenance(self)
 
     def now(self) -> int:
-        return clock()
+        return now_micros()
 
     def sibling(self) -> "MemoryStore":
         return MemoryStore()
@@ -183,7 +183,7 @@ class MemoryStore:
         return sum(1 for _ in self._webhooks_with_events())
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
-        now = clock()
+        now = now_micros()
         due = [(task_id, name) for when, task_id, name in self._table.due_webhooks[:limit] if when <= now]
         await self._note_progress(
             [(task_id, partial(rows.with_webhook_held, webhook_id=name, me=self.holder)) for task_id, name in due]
@@ -286,7 +286,7 @@ class MemoryStore:
 
     def _live_key(self, digest: str) -> Key | None:
         key = self._table.keys.get(digest)
-        return key if key and key.expires > clock() else None
+        return key if key and key.expires > now_micros() else None
 
     def _listed(self, task_id: str) -> Listed:
         row = self._table.rows[task_id]
@@ -329,7 +329,7 @@ class MemoryStore:
     def _older_than(self, seconds: float | None, resting: Iterable[str]) -> list[Row]:
         if seconds is None:
             return []
-        cutoff = clock() - seconds * 1e6
+        cutoff = now_micros() - seconds * 1e6
         return list(takewhile(lambda row: row.head.updated < cutoff, map(self._table.rows.__getitem__, resting)))
 
     def _may_expire(self, row: Row) -> bool:
@@ -355,4 +355,4 @@ class MemoryStore:
 
 
 def _is_kept_by_key(row: Row) -> bool:
-    return any(key.keeps_task and key.expires > clock() for key in reversed(row.keys))
+    return any(key.keeps_task and key.expires > now_micros() for key in reversed(row.keys))

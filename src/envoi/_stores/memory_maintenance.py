@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from .._protocol.stamps import clock
+from .._protocol.ids_and_times import now_micros
 from .._protocol.tasks import TaskState
 from .maintenance import Criteria, TaskCount, WebhookCounts
 from .records import QUEUED, Head, Kind
@@ -96,7 +96,7 @@ class MemoryMaintenance:
 
     def _exported(self, row: Row) -> Row:
         """The row without a key that has expired or an alias that has moved on, since a later task may have either."""
-        head, now = row.head, clock()
+        head, now = row.head, now_micros()
         has_alias = self._table.aliases.get((head.owner, row.alias), head).id == head.id
         keys = tuple(key for key in row.keys if key.expires > now)
         return replace(row, alias=row.alias if has_alias else "", keys=keys, log=row.batches(0) or None)

@@ -13,7 +13,7 @@ from operator import attrgetter
 import msgspec
 from msgspec.structs import replace
 
-from .._protocol.stamps import clock
+from .._protocol.ids_and_times import now_micros
 from .._protocol.tasks import ENDS_TURN, TERMINAL, TaskState
 from .base import READ_BYTES
 from .records import QUEUED, Batch, Entry, Head, Key, Kind, Record, Snapshot, Webhook, Write, tail_of
@@ -109,7 +109,7 @@ class _Places:
         self._last = 0
 
     def next(self) -> int:
-        self._last = max(clock(), self._last + 1)
+        self._last = max(now_micros(), self._last + 1)
         return self._last
 
 
@@ -215,7 +215,7 @@ def with_webhook(row: Row, new: Webhook) -> Row:
     if old is None:
         new = replace(new, cursor=row.head.seq)
     else:
-        new = replace(old, config=new.config, version=new.version, due=old.due and clock(), failing_since=None)
+        new = replace(old, config=new.config, version=new.version, due=old.due and now_micros(), failing_since=None)
     return replace(row, webhooks=(*without_webhook(row, new.id).webhooks, new))
 
 
@@ -251,7 +251,7 @@ def with_webhooks_rewound(row: Row) -> Row:
 
     def rewound(old: Webhook) -> Webhook:
         cursor = old.cursor if old.lost_after is None else old.lost_after
-        return replace(old, cursor=cursor, due=clock(), holder=None, failing_since=None, lost_after=None)
+        return replace(old, cursor=cursor, due=now_micros(), holder=None, failing_since=None, lost_after=None)
 
     return replace(row, webhooks=tuple(rewound(each) if each.is_in_trouble else each for each in row.webhooks))
 
@@ -270,10 +270,12 @@ def _add_entries(row: Row, added: Sequence[Entry]) -> None:
 
 
 def _add_key(row: Row, key: Key) -> None:
-    now = clock()
+    now = now_micros()
     row.keys = (*dropwhile(lambda each: each.expires <= now, row.keys), key)
 
 
 def _notify(row: Row) -> None:
     seq = row.notified = row.head.seq
-    row.webhooks = tuple(replace(each, due=each.due or clock()) if each.cursor < seq else each for each in row.webhooks)
+    row.webhooks = tuple(
+        replace(each, due=each.due or now_micros()) if each.cursor < seq else each for each in row.webhooks
+    )

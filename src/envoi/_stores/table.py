@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from .._protocol.stamps import clock
+from .._protocol.ids_and_times import now_micros
 from .._protocol.tasks import TERMINAL
 from .records import QUEUED, Head, Key, Owner
 from .rows import Row
@@ -104,7 +104,7 @@ class Table:
         elif head.wake_at is None:
             insort(self.queue, (head.caller, head.updated, head.id))
             self.queue_lengths[head.caller] += 1
-            self.queued_at[head.id] = since or clock()
+            self.queued_at[head.id] = since or now_micros()
 
     def _unfile(self, row: Row) -> None:
         head = row.head

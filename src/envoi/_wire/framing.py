@@ -127,7 +127,7 @@ class BufferedDecoder(Decoder):
     def finish(self) -> list[Document]:
         body = bytes(self.buffer)
         with contextlib.suppress(msgspec.DecodeError, A2AError):
-            body = protojson.screened(body)
+            body = protojson.screen_json(body)
             if body.lstrip().startswith(b"["):
                 results = msgspec.json.decode(body, type=list[msgspec.Raw])
             else:

@@ -9,7 +9,7 @@ from typing import Any
 from .._protocol import protojson
 from .._protocol.card_reading import read_card
 from .._protocol.errors import A2AError
-from .._protocol.walk import Json, Misfit, each, one, rename
+from .._protocol.walk import Json, RewriteError, rename, rewrite_each, rewrite_object
 from . import operations as op
 from .legacy import readers
 
@@ -26,7 +26,7 @@ def has_legacy_webhook_params(operation: op.Operation, params: Any) -> bool:
 def read_request(operation: op.Operation, params: Any) -> Any:
     """Convert an operation's parameters to its request type."""
     if operation in op.SENDS and isinstance(params, dict):
-        one(params, "configuration", _upgrade_configuration)
+        rewrite_object(params, "configuration", _upgrade_configuration)
     return protojson.convert(params, operation.request)
 
 
@@ -42,14 +42,14 @@ def read_result(operation: op.Operation, result: Any) -> Any:
         return card
     if operation in op.WEBHOOK_OPERATIONS:
         result = _unwrap_webhook(result)
-        each(result, "configs", _unwrap_webhook)
+        rewrite_each(result, "configs", _unwrap_webhook)
     elif _returns_events(operation) and (field := readers.wrapper_field_for(result)):
         result = {field: result}
     try:
         return protojson.convert(result, operation.response)
     except A2AError as error:
         # Servers that are halfway to 1.0 answer its methods with 0.3's names for states, roles and parts.
-        with contextlib.suppress(A2AError, Misfit):
+        with contextlib.suppress(A2AError, RewriteError):
             return protojson.convert(_upgrade_result(operation, result), operation.response)
         raise error from None
 
@@ -63,13 +63,13 @@ def _upgrade_result(operation: op.Operation, result: Json) -> Json:
         return readers.JSONRPC.event(result)
     if operation in (op.GET, op.CANCEL):
         return readers.JSONRPC.task(result)
-    each(result, "tasks", readers.JSONRPC.task)
+    rewrite_each(result, "tasks", readers.JSONRPC.task)
     return result
 
 
 def _upgrade_configuration(configuration: Json) -> Json:
     rename(configuration, "taskPushNotificationConfig", "pushNotificationConfig")
-    one(configuration, "taskPushNotificationConfig", readers.webhook)
+    rewrite_object(configuration, "taskPushNotificationConfig", readers.webhook)
     return configuration
 
 

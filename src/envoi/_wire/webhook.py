@@ -57,7 +57,7 @@ def read_webhook(headers: Mapping[str, str], body: bytes | str, *, token: str) -
     if isinstance(body, str):
         body = body.encode()
     try:
-        event = _read_notification(protojson.parse(protojson.screened(body))).event
+        event = _read_notification(protojson.parse(protojson.screen_json(body))).event
     except A2AError as error:
         raise HTTPError(f"The notification cannot be read: {error.message}", status_code=400) from None
     if event is None:

@@ -18,11 +18,11 @@ from .._client.interceptors import Call
 from .._client.options import SendOptions
 from .._client.reply import Reply
 from .._engine.call import looks_secret
-from .._protocol.answers import words_of
+from .._protocol.answers import message_text
 from .._protocol.content import Message, Part
 from .._protocol.errors import A2AError, RequestTimeoutError
-from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, TaskState, in_words, wrapped
-from .._terminal import inert
+from .._protocol.tasks import ENDS_TURN, INTERRUPTED, Event, TaskState, as_stream_response, state_label
+from .._terminal import escape_controls
 from .._wire.legacy.writers import JSONRPC_03
 from .._wire.operations import CARD_PATHS, GET, HTTP_JSON, JSONRPC, SEND
 
@@ -38,7 +38,7 @@ __all__ = ["A2AClientAgent"]
 
 # Headers that begin with these describe the request that came in, and not ours.
 _NOT_FORWARDED = ("a2a-", "x-a2a-", "content-", "idempotency-", "transfer-", "origin", "expect", "upgrade")
-_STATES = {in_words(state): state for state in TaskState}
+_STATES = {state_label(state): state for state in TaskState}
 _MIN_SECONDS = 0.001  # OxyGent allows a wait or a pause of zero, and a Client does not.
 
 
@@ -182,7 +182,7 @@ class A2AClientAgent(_OxyClientAgent):  # type: ignore[misc]
         state_names = [name.lower() for name in self.task_terminal_states]
         until = INTERRUPTED | {_STATES[name] for name in state_names if name in _STATES}
         began = time.monotonic()
-        report["poll_state"] = in_words(reply.state)
+        report["poll_state"] = state_label(reply.state)
         self._polls[task_id] = 0
         try:
             if reply.message is None and not reply.state.is_terminal and reply.state not in until:
@@ -193,7 +193,7 @@ class A2AClientAgent(_OxyClientAgent):  # type: ignore[misc]
                     poll_interval=max(self.task_poll_interval_seconds, _MIN_SECONDS),
                     headers=self._forwarded_headers(oxy_request),
                 )
-            report["poll_state"] = in_words(reply.state)
+            report["poll_state"] = state_label(reply.state)
             return reply
         except A2AError as error:
             report["poll_state"] = "timeout" if isinstance(error, RequestTimeoutError) else "poll_error"
@@ -293,7 +293,7 @@ def _clean_headers(headers: Any) -> dict[str, str]:
 def _echo(text: str) -> None:
     """Print streamed text. A failure to print is ignored, since it must not cost the answer."""
     with contextlib.suppress(UnicodeError, OSError):
-        print(inert(text) if sys.stdout.isatty() else text, end="", flush=True)
+        print(escape_controls(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def _extra(conversation: Conversation, progress: _Progress) -> dict[str, Any]:
@@ -307,7 +307,7 @@ def _extra(conversation: Conversation, progress: _Progress) -> dict[str, Any]:
     }
     task = progress.reply.task if progress.reply else None
     if task is not None:
-        extra.update(final_task=_as_v03_json(task), task_id=task.id, state=in_words(task.status.state))
+        extra.update(final_task=_as_v03_json(task), task_id=task.id, state=state_label(task.status.state))
     return extra
 
 
@@ -316,7 +316,7 @@ def _outcome(reply: Reply) -> tuple[OxyState, str]:
     text = reply.text.strip()
     if not text and reply.data is not None:
         text = json.dumps(reply.data, ensure_ascii=False)
-    closing_text = words_of(reply.message) if reply.message else ""
+    closing_text = message_text(reply.message) if reply.message else ""
     if reply.task is None:
         return OxyState.COMPLETED, text
     if reply.state.is_interrupted or reply.state is TaskState.COMPLETED:
@@ -327,14 +327,14 @@ def _outcome(reply: Reply) -> tuple[OxyState, str]:
     if not reply.state.is_terminal:
         if reply.message:
             return OxyState.COMPLETED, text
-        return OxyState.RUNNING, f"The task is still {in_words(reply.state)}."
+        return OxyState.RUNNING, f"The task is still {state_label(reply.state)}."
     state = OxyState.CANCELED if reply.state is TaskState.CANCELED else OxyState.FAILED
     ending = f": {closing_text}" if closing_text else "."
-    return state, f"The task ended as {in_words(reply.state)}{ending}"
+    return state, f"The task ended as {state_label(reply.state)}{ending}"
 
 
 def _as_v03_json(event: Event) -> dict[str, Any]:
     """An event as the JSON of A2A 0.3, which is what OxyGent's methods return."""
     status = getattr(event, "status", None)
     is_final = status is not None and status.state in ENDS_TURN
-    return JSONRPC_03.event(msgspec.to_builtins(wrapped(event)), final=is_final)
+    return JSONRPC_03.event(msgspec.to_builtins(as_stream_response(event)), final=is_final)

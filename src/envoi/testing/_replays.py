@@ -18,7 +18,7 @@ from .._engine.records import task_of
 from .._protocol.content import Part
 from .._protocol.files import with_addresses
 from .._protocol.protojson import decode, encode
-from .._protocol.tasks import Task, TaskState, in_words
+from .._protocol.tasks import Task, TaskState, state_label
 from .._server.options import ServerOptions
 from .._stores.records import Write
 from ._server import TestServer, crash
@@ -141,7 +141,7 @@ def _outline(task: Task) -> dict[str, Any]:
     if task.status.state is TaskState.FAILED and task.status.message is not None:
         failure, _, _ = task.status.message.text.partition(" Reference: ")
     return {
-        "state": in_words(task.status.state),
+        "state": state_label(task.status.state),
         "failure": failure,
         "history": [[each.role.name.lower(), *map(_content_of, each.parts)] for each in task.history],
         "artifacts": [list(map(_content_of, each.parts)) for each in task.artifacts],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._protocol.stamps import clock
+from .._protocol.ids_and_times import now_micros
 from .._stores import rows
 from .._stores.memory import MemoryStore
 from .._stores.records import NEVER, Write
@@ -13,7 +13,7 @@ class Clock:
     """A time in microseconds that moves only when it is set. The stores of a server and of its children share one."""
 
     def __init__(self) -> None:
-        self.now = clock()
+        self.now = now_micros()
 
 
 class ClockedStore(MemoryStore):

@@ -139,7 +139,7 @@ class HttpEndpoint:
         if response.is_success:
             return body
         try:
-            error = codec.read_error(protojson.parse(protojson.screened(body)), response.status_code)
+            error = codec.read_error(protojson.parse(protojson.screen_json(body)), response.status_code)
         except A2AError:
             error = None
         if error is None or response.status_code in _TRANSPORT_STATUSES or error.code == response.status_code:
@@ -178,7 +178,7 @@ def _decode_event(codec: ClientCodec, operation: Operation, document: Document) 
 
 def _decode(codec: ClientCodec, operation: Operation, document: bytes) -> Any:
     try:
-        return codec.read_result(protojson.screened(document))
+        return codec.read_result(protojson.screen_json(document))
     except ErrorResponse as response:
         raise response.error from None
     except (A2AError, ValueError, msgspec.DecodeError) as error:

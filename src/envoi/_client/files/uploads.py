@@ -11,13 +11,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 import httpx2
 from msgspec.structs import replace
 
-from ..._files.disk import off_loop
+from ..._files.disk import run_in_thread
 from ..._files.sources import Source, source_of
 from ..._protocol.content import Message, Part
 from ..._protocol.errors import A2AError, HTTPError, InvalidResponseError, TransportError, quoted
-from ..._protocol.files import EXTENSION, UPLOAD_PATH, Progress, UploadLimits, size_in_words, too_large
+from ..._protocol.files import EXTENSION, UPLOAD_PATH, Progress, UploadLimits, size_in_words, too_large_message
+from ..._protocol.ids_and_times import new_id
 from ..._protocol.protojson import decode, encode
-from ..._protocol.stamps import new_id
 from ..._wire.legacy import rest_03
 from ..._wire.operations import GRPC, JSONRPC, SEND
 from ..._wire.versions import V10
@@ -60,7 +60,9 @@ class Uploads:
         """Refuse a file that is too large before any is uploaded, since unused uploads count against a quota."""
         for source in sources:
             if self.limits is not None and (source.size or 0) > self.limits.max_file_bytes:
-                raise _too_large(too_large(source.label, source.size, self.limits.max_file_bytes, "max_file_bytes"))
+                raise _too_large(
+                    too_large_message(source.label, source.size, self.limits.max_file_bytes, "max_file_bytes")
+                )
 
     async def part_for(self, source: Source, key: str = "", progress: Progress | None = None) -> Part:
         """Upload the file or, if the agent takes no uploads, read it. Uploads with one `key` are stored once."""
@@ -206,7 +208,7 @@ class _Body:
         async for chunk in chunks:
             sent += len(chunk)
             if sent > self._limit:
-                raise _too_large(too_large(source.label, None, self._limit, "max_file_bytes"))
+                raise _too_large(too_large_message(source.label, None, self._limit, "max_file_bytes"))
             yield chunk
             if self._progress is not None:
                 self._progress(sent, source.size)
@@ -225,5 +227,5 @@ async def _digest(source: Source) -> str:
     digest = hashlib.sha256()
     async with contextlib.aclosing(source.read()) as chunks:
         async for chunk in chunks:
-            await off_loop(digest.update, chunk)
+            await run_in_thread(digest.update, chunk)
     return digest.hexdigest()

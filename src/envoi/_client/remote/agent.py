@@ -22,7 +22,7 @@ from ..._logs import logger
 from ..._protocol import files
 from ..._protocol.cards import AgentCapabilities, AgentCard
 from ..._protocol.errors import A2AError
-from ..._protocol.protojson import copied
+from ..._protocol.protojson import deep_copy
 from ..._protocol.skills import SCOPES, clear_skill, set_skill, typed_skills
 from ..._server.server import Server
 from ..client import Client, Target
@@ -56,7 +56,7 @@ class RemoteAgent(Agent):
             each be a function of the handler's Context, plain or async, so that a request acts for that caller.
     """
 
-    _knows_its_skills = False
+    _has_own_skills = False
 
     def __init__(
         self, agent: Target, *, name: str | None = None, retries: int = 5, **options: Unpack[RemoteOptions]
@@ -90,7 +90,7 @@ class RemoteAgent(Agent):
         if content:
             outgoing = build_message(content, "", "", skill)
         else:
-            outgoing = OutgoingMessage(copied(ctx.message), {})
+            outgoing = OutgoingMessage(deep_copy(ctx.message), {})
             if skill is not None:
                 set_skill(outgoing.message, skill)
             elif ctx.skill in cast(Attempt, ctx._turn).services.agent._skills:
@@ -108,7 +108,7 @@ class RemoteAgent(Agent):
                 self._last_card = await client.card(timeout=_CARD_SECONDS, retries=0)
         except A2AError as error:
             logger.warning("The card of %s could not be fetched: %s", self._address, error)
-        theirs = copied(self._last_card)
+        theirs = deep_copy(self._last_card)
         extensions = [each for each in theirs.capabilities.extensions if each.uri not in _NOT_PASSED_ON]
         for entry in typed_skills(theirs).values():
             entry.pop(SCOPES, None)

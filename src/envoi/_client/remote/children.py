@@ -17,18 +17,18 @@ import msgspec
 
 from ..._agents.agent import Agent
 from ..._agents.context import Context
-from ..._agents.port import ClientLayer, Link
+from ..._agents.port import ClientHooks, Link
 from ..._engine.attempt import Attempt
-from ..._engine.branches import Sealed
+from ..._engine.branches import NoDurableCalls
 from ..._engine.durable import digests
 from ..._engine.durable.dispatch import Call, Wait
 from ..._engine.durable.records import ChildOutcome, ChildProgress, Failure
 from ..._engine.durable.run import Outcome, Run
 from ..._logs import logger
 from ..._protocol.errors import A2AError
+from ..._protocol.ids_and_times import new_id
 from ..._protocol.protojson import encode
 from ..._protocol.skills import skill_named_in
-from ..._protocol.stamps import new_id
 from ..._protocol.tasks import ENDS_TURN, TERMINAL
 from ..._server.server import Server
 from ..._stores.records import NEVER
@@ -118,7 +118,7 @@ class _Child:
         progress = self._progress = self._first_or_recorded_progress()
         while True:
             try:
-                with Sealed(call.record.label):  # The client's tasks are no branches of the handler.
+                with NoDurableCalls(call.record.label):  # The client's tasks are no branches of the handler.
                     async with self._client() as client:
                         if outcome := await self._check_child(client):
                             return outcome
@@ -136,7 +136,10 @@ class _Child:
         key = msgspec.json.decode(call.record.progress, type=ChildProgress).message_id
 
         async def cancel(link: Link) -> None:
-            with Sealed(call.record.label), contextlib.suppress(Exception):  # The link stays, for a try at the end.
+            with (
+                NoDurableCalls(call.record.label),
+                contextlib.suppress(Exception),
+            ):  # The link stays, for a try at the end.
                 if await _cancel(self._ctx, key, link):
                     self._links.pop(key, None)
 
@@ -317,5 +320,5 @@ async def _cancel(ctx: Context, key: str, link: Link) -> bool:
 
 
 # `Context` lives in a layer below the client, so it cannot import these.
-ClientLayer.call = call
-ClientLayer.cancel_links = _cancel_links
+ClientHooks.call = call
+ClientHooks.cancel_links = _cancel_links

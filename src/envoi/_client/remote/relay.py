@@ -20,7 +20,7 @@ from ..._engine.idempotency import RETRY_PREFIX
 from ..._logs import logger
 from ..._protocol.content import Artifact, Message, Part
 from ..._protocol.conversion import as_message
-from ..._protocol.drafts import is_draft, mark
+from ..._protocol.drafts import is_draft, set_draft_mark
 from ..._protocol.errors import (
     A2AError,
     ContentTypeNotSupportedError,
@@ -29,7 +29,7 @@ from ..._protocol.errors import (
     InvalidParamsError,
     TaskNotCancelableError,
 )
-from ..._protocol.files import is_same
+from ..._protocol.files import equal_but_for_addresses
 from ..._protocol.protojson import encode
 from ..._protocol.tasks import ENDS_TURN, Task, TaskArtifactUpdateEvent, TaskState, TaskStatus
 from ..client import Client
@@ -145,7 +145,7 @@ class Relay:
             if isinstance(event, Task):
                 self._copy_snapshot(event)
             note = _for_our_task(event.status.message)
-            if event.status.state not in ENDS_TURN and note and not is_same(note, self._last_note):
+            if event.status.state not in ENDS_TURN and note and not equal_but_for_addresses(note, self._last_note):
                 turn.set_status(TaskState.WORKING, note)
                 self._last_note = note
         await turn.pace()
@@ -166,12 +166,12 @@ class Relay:
         """Append what is new in an artifact, or replace ours if the two disagree."""
         turn = self._turn
         is_open = is_draft(theirs)
-        mark(theirs, draft=False)  # Our own task marks it again.
+        set_draft_mark(theirs, draft=False)  # Our own task marks it again.
         ours = turn.artifact(theirs.artifact_id)
         closes_draft = ours is not None and is_draft(ours) and not is_open
         last_chunk = closes_draft or (ended and not is_open)
         draft = is_open or closes_draft
-        has_its_files = ours is not None and is_same(_attachments(ours), _attachments(theirs))
+        has_its_files = ours is not None and equal_but_for_addresses(_attachments(ours), _attachments(theirs))
         if ours is None or not has_its_files or not theirs.text.startswith(ours.text):
             turn.add_artifact(theirs, append=False, last_chunk=last_chunk, draft=draft)
         elif (new_text := theirs.text.removeprefix(ours.text)) or closes_draft:

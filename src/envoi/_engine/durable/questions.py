@@ -19,7 +19,7 @@ from ..._protocol import questions
 from ..._protocol.content import Message, Part, Role, data_in
 from ..._protocol.conversion import Content, as_message
 from ..._protocol.errors import A2AError
-from ..._protocol.protojson import copied, encode, screened, validated
+from ..._protocol.protojson import deep_copy, encode, screen_json, validated
 from ..._stores.work import NO_MESSAGE
 from ..records import message_in
 from . import digests
@@ -43,7 +43,7 @@ def ask(run: Run, content: Content | Message, annotation: Any, timeout: float | 
     call = run.open("ask", name)
 
     def answer_at(at: int) -> Any:
-        return form.read(Message(role=Role.USER) if at == NO_MESSAGE else copied(message_in(run.attempt.task, at)))
+        return form.read(Message(role=Role.USER) if at == NO_MESSAGE else deep_copy(message_in(run.attempt.task, at)))
 
     async def work(call: Call) -> Outcome:
         deadline, stored, shown = _deadline_for_answer(run, call, timeout), run.stored, question
@@ -126,7 +126,7 @@ class Form:
             readings.append(encode(_YES_OR_NO[word.rstrip(".!")]))
         elif word.startswith(("{", "[")):
             try:
-                readings.insert(0, screened(text.encode()))
+                readings.insert(0, screen_json(text.encode()))
             except A2AError as error:
                 raise ValueError(error.message) from None
         return readings

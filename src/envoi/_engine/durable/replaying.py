@@ -12,9 +12,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ..._protocol.content import Artifact, Message
-from ..._protocol.stamps import new_id
+from ..._protocol.ids_and_times import new_id
 from ..._stores.work import Run, Shown, Work
-from ..branches import Sealed, scope
+from ..branches import NoDurableCalls, scope
 from ..output import Output
 from .records import CallRecord
 
@@ -47,7 +47,7 @@ class ReplayedOutput:
             self._output.text(text, size, last)
 
     def artifact(self, artifact: Artifact, size: int, append: bool, last_chunk: bool, draft: bool) -> str:
-        if isinstance(scope.get(), Sealed) and not (artifact.artifact_id or append):
+        if isinstance(scope.get(), NoDurableCalls) and not (artifact.artifact_id or append):
             artifact.artifact_id = new_id()  # The counted ids must come out the same without it.
         self._output.give_id(artifact, append)
         if not self._withholds(self._output.artifact, artifact, size, append, last_chunk, draft):
@@ -96,7 +96,7 @@ class ReplayedOutput:
     def _withholds(self, update: Callable[..., object], *args: object) -> bool:
         """Count an update, and return whether it is dropped or held back."""
         output, shown = self._output, self._shown
-        if isinstance(scope.get(), Sealed):
+        if isinstance(scope.get(), NoDurableCalls):
             self.from_steps += 1
             output.updates -= 1
             return False

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from ..._agents.errors import MisuseError
 from ..._protocol import questions
+from ..._protocol.ids_and_times import now_micros
 from ..._protocol.protojson import encode
-from ..._protocol.stamps import clock
 from ..._stores import work as stored
 from ..._stores.records import NEVER, Entry, Kind
 from .. import measuring
@@ -172,7 +172,7 @@ class Run:
             self._append(call)
             await dispatcher.wait(call, Wait(deadline=self.now()))
         dispatcher.working.add(call)
-        call.record.began = call.record.began or clock()
+        call.record.began = call.record.began or now_micros()
         if not self.is_alone:
             dispatcher.start()
 

@@ -13,11 +13,11 @@ from msgspec import Raw
 
 from ..._agents.errors import MisuseError
 from ..._agents.threads import in_spare_thread, result_of
-from ..._logs import about, logger
-from ..._protocol.annotations import resolved, return_annotation_of
+from ..._logs import logger, task_extra
+from ..._protocol.annotations import resolve_annotation, return_annotation_of
 from ..._protocol.typed import Shape, shape_of
 from ..._protocol.values import to_json_text
-from ..branches import Sealed
+from ..branches import NoDurableCalls
 from . import digests
 from .dispatch import Call
 from .records import Failure, label_of
@@ -49,7 +49,7 @@ def step(
                 break
             head = run.attempt.log.head
             why = "A step of task %s will be tried again: %r"
-            logger.warning(why, head.id, outcome.message, extra=about(head.id, head.context_id))
+            logger.warning(why, head.id, outcome.message, extra=task_extra(head.id, head.context_id))
             await asyncio.sleep(pause)
             call.record.tries += 1
             pause = min(2 * pause, _LONGEST_BACKOFF)
@@ -92,7 +92,7 @@ async def _try(
     """Call the step's function once, and return its result as JSON or its failure."""
     label, limit = call.record.label, None if timeout is None else asyncio.timeout(timeout)
     try:
-        with Sealed(label):
+        with NoDurableCalls(label):
             async with limit or _NO_LIMIT:
                 result = await result_of(function, *args, in_thread=in_spare_thread)
         value = as_json(run, call, result)
@@ -132,4 +132,4 @@ def returned_by(function: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _resolved_return(function: Any) -> Any:
-    return resolved(return_annotation_of(function), function)
+    return resolve_annotation(return_annotation_of(function), function)

@@ -21,7 +21,7 @@ from ..._agents.errors import MisuseError
 from ..._agents.threads import in_thread, on_loop, result_of
 from ..._protocol.typed import Shape
 from .. import measuring
-from ..branches import Sealed, scope
+from ..branches import NoDurableCalls, scope
 from . import digests
 from .dispatch import Call
 from .records import Failure
@@ -101,7 +101,7 @@ class Stream:
             return
         self._run.give_new_number(self._call)
         context = contextvars.copy_context()
-        context.run(scope.set, Sealed(record.label))
+        context.run(scope.set, NoDurableCalls(record.label))
         self._task = asyncio.Task(self._read(function, args), loop=self._run.attempt.loop, context=context)
 
     async def _has_next(self) -> bool:

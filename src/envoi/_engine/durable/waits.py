@@ -7,7 +7,7 @@ import msgspec
 
 from ..._agents.errors import MisuseError
 from ..._protocol.content import Message
-from ..._protocol.protojson import copied, encode
+from ..._protocol.protojson import deep_copy, encode
 from ..records import message_in
 from .dispatch import Call, Wait
 from .records import Deadline, Failure
@@ -82,6 +82,6 @@ def inbox(run: Run) -> Coroutine[Any, Any, list[Message]]:
 
     async def perform() -> list[Message]:
         places = msgspec.json.decode(await run.perform(call, work), type=list[int])
-        return [copied(message_in(attempt.task, at)) for at in places]
+        return [deep_copy(message_in(attempt.task, at)) for at in places]
 
     return perform()

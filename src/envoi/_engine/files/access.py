@@ -11,7 +11,7 @@ from ..._files.sources import DescriptionError, Source, source_of
 from ..._logs import logger
 from ..._protocol.content import Part
 from ..._protocol.errors import TooLargeError
-from ..._protocol.files import FileAddress, FileSource, too_large
+from ..._protocol.files import FileAddress, FileSource, too_large_message
 from .library import Library, not_found
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ async def save(attempt: "Attempt", source: Source, key: str = "") -> Part:
 
 def _within(source: Source, max_bytes: int | None) -> AsyncGenerator[bytes, None]:
     if max_bytes is not None and (source.size or 0) > max_bytes:
-        raise FileError(too_large(source.label, source.size, max_bytes))
+        raise FileError(too_large_message(source.label, source.size, max_bytes))
     return source.read()
 
 

@@ -10,9 +10,9 @@ import httpx2
 
 from ..._agents.errors import FileError
 from ..._protocol.errors import quoted
-from ..._protocol.files import too_large
+from ..._protocol.files import too_large_message
 from ..network import GuardedPool, http_url, target_of
-from ..targets import Targets
+from ..targets import AddressPolicy
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Fetcher:
     It sends no credentials and no cookies. Each redirect is a new connection, which the guard judges again.
     """
 
-    def __init__(self, targets: Targets, longest_silence: float) -> None:
+    def __init__(self, targets: AddressPolicy, longest_silence: float) -> None:
         self._pool = GuardedPool(targets)
         self._longest_silence = longest_silence
 
@@ -41,12 +41,12 @@ class Fetcher:
             async with contextlib.aclosing(response), contextlib.aclosing(response.aiter_stream()) as chunks:
                 declared = _header(response, b"content-length")
                 if declared.isdecimal() and int(declared) > max_bytes:
-                    raise FileError(too_large(label, int(declared), max_bytes))
+                    raise FileError(too_large_message(label, int(declared), max_bytes))
                 size = 0
                 while (chunk := await patience.wait_for(anext(chunks, None))) is not None:
                     size += len(chunk)
                     if size > max_bytes:
-                        raise FileError(too_large(label, None, max_bytes))
+                        raise FileError(too_large_message(label, None, max_bytes))
                     yield chunk
         except (*_FAILURES, UnicodeError) as error:
             raise FileError(f"{label} cannot be read: {quoted(str(error) or type(error).__name__)}") from error

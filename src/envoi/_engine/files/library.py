@@ -13,14 +13,14 @@ from ..._files.signing import Signer
 from ..._files.sources import Source
 from ..._protocol.content import Message, Part, urls_and_data_in
 from ..._protocol.errors import TooLargeError, invalid_field, quoted
-from ..._protocol.files import FileAddress, addresses_in, too_large, with_addresses
+from ..._protocol.files import FileAddress, addresses_in, too_large_message, with_addresses
 from ..._protocol.protojson import encode
 from ..._stores.base import Store
-from ..call import Call
+from ..call import RequestInfo
 from ..feeds import Cursor
 from ..settings import Settings
 
-Operation = Callable[[Any, Call], Awaitable[bytes | Cursor]]
+Operation = Callable[[Any, RequestInfo], Awaitable[bytes | Cursor]]
 
 # The start of the scope of a store that ends with its process.
 _IN_MEMORY = "memory_"
@@ -93,7 +93,7 @@ class Library:
     def renewing(self, operation: Operation) -> Operation:
         """The operation, with fresh addresses in whatever it answers."""
 
-        async def perform(request: Any, call: Call) -> bytes | Cursor:
+        async def perform(request: Any, call: RequestInfo) -> bytes | Cursor:
             result = await operation(request, call)
             if isinstance(result, Cursor):
                 result.rewrite = functools.partial(self._all_renewed, call.caller.id, call.base_url)
@@ -190,7 +190,9 @@ class Library:
 
     def _check_size(self, source: Source, size: int) -> None:
         if size > self.settings.max_file_bytes:
-            raise TooLargeError(too_large(source.label, source.size, self.settings.max_file_bytes, "max_file_bytes"))
+            raise TooLargeError(
+                too_large_message(source.label, source.size, self.settings.max_file_bytes, "max_file_bytes")
+            )
 
 
 def scope_of(namespace: str, server_id: str) -> str:

@@ -11,7 +11,7 @@ from ..._stores.base import Store
 from ..._stores.records import Webhook
 from ..._wire.versions import V01, V03
 from ..._wire.webhook import default_webhook_id
-from ..call import Call
+from ..call import RequestInfo
 from ..checks import owner_of
 from ..network import http_url
 from ..reading import owned
@@ -33,7 +33,7 @@ class Configs:
         self._settings = settings
         self._offered = offered
 
-    async def create(self, config: r.TaskPushNotificationConfig, call: Call) -> bytes:
+    async def create(self, config: r.TaskPushNotificationConfig, call: RequestInfo) -> bytes:
         """CreateTaskPushNotificationConfig: add or replace a config, and return it with its id."""
         await self._check_task(config.task_id, config.tenant, call)
         webhook = self.stored_form(self.checked(config, ""), config.task_id, call.version)
@@ -42,7 +42,7 @@ class Configs:
             raise self._limit_error()
         return self._settings.vault.open(webhook.config)
 
-    async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: Call) -> bytes:
+    async def get(self, request: r.GetTaskPushNotificationConfigRequest, call: RequestInfo) -> bytes:
         """GetTaskPushNotificationConfig: return one config."""
         webhooks = await self._webhooks_of(request.task_id, request.tenant, call)
         for webhook in webhooks:
@@ -54,7 +54,7 @@ class Configs:
             return encode(self._unsealed(webhooks[0]))
         raise TaskNotFoundError(f"Task {request.task_id} has no push notification config {quoted(request.id)}")
 
-    async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: Call) -> bytes:
+    async def page(self, request: r.ListTaskPushNotificationConfigsRequest, call: RequestInfo) -> bytes:
         """ListTaskPushNotificationConfigs: return a page of configs. A page's token is the id of its last one."""
         webhooks = await self._webhooks_of(request.task_id, request.tenant, call)
         rest = [webhook for webhook in webhooks if webhook.id > request.page_token]
@@ -63,7 +63,7 @@ class Configs:
         token = page[-1].id if len(page) < len(rest) else ""
         return encode(r.ListTaskPushNotificationConfigsResponse(configs=configs, next_page_token=token))
 
-    async def delete(self, request: r.DeleteTaskPushNotificationConfigRequest, call: Call) -> bytes:
+    async def delete(self, request: r.DeleteTaskPushNotificationConfigRequest, call: RequestInfo) -> bytes:
         """DeleteTaskPushNotificationConfig. It is no error if there is no such config."""
         await self._check_task(request.task_id, request.tenant, call)
         await self._store.delete_webhook(request.task_id, request.id)
@@ -122,11 +122,11 @@ class Configs:
         if self._settings.webhook_targets.plainly_refuses(url.raw_host.decode(), port):
             raise invalid_field(field, f"{quoted(url.host)} is private, and not in the server's allow_webhooks_to")
 
-    async def _webhooks_of(self, task_id: str, tenant: str, call: Call) -> list[Webhook]:
+    async def _webhooks_of(self, task_id: str, tenant: str, call: RequestInfo) -> list[Webhook]:
         await self._check_task(task_id, tenant, call)
         return await self._store.webhooks(task_id)
 
-    async def _check_task(self, task_id: str, tenant: str, call: Call) -> None:
+    async def _check_task(self, task_id: str, tenant: str, call: RequestInfo) -> None:
         """Raise unless the agent offers webhooks and the caller may see this task."""
         self._check_offered()
         if not task_id:

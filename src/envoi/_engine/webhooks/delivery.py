@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from ..._logs import about, logger
+from ..._logs import logger, task_extra
 from ..._protocol.errors import quoted
+from ..._protocol.ids_and_times import now_micros
 from ..._protocol.protojson import decode
 from ..._protocol.requests import TaskPushNotificationConfig
-from ..._protocol.stamps import clock
 from ..._stores.base import StoreError
 from ..._stores.records import Webhook
 from .. import measuring
@@ -127,12 +127,12 @@ class Delivery:
 
     async def _run_round(self, webhook: Webhook) -> None:
         """Post a webhook's notifications in order, until one fails or the round is over."""
-        done = replace(webhook, due=clock())
+        done = replace(webhook, due=now_micros())
         try:
             config = decode(self._settings.vault.open(webhook.config), TaskPushNotificationConfig)
-            waiting_since = clock()
+            waiting_since = now_micros()
             async with self._receivers.slot_for(config.url, is_retry=webhook.failing_since is not None) as receiver:
-                has_waited = clock() - waiting_since > _POLL_SECONDS * 1e6
+                has_waited = now_micros() - waiting_since > _POLL_SECONDS * 1e6
                 posts = 0
                 async for seq, body in notifications(self._store, webhook):
                     may_have_changed = posts > 0 or has_waited  # Otherwise it has only just been claimed.
@@ -194,7 +194,7 @@ class Delivery:
         """The webhook after its receiver has refused a notification for good, which is then skipped."""
         task_id = webhook.task_id
         logger.warning(
-            "A webhook of task %s loses an event, which is skipped: %s", task_id, problem, extra=about(task_id)
+            "A webhook of task %s loses an event, which is skipped: %s", task_id, problem, extra=task_extra(task_id)
         )
         return self._with_failure(webhook, problem, "refused")
 
@@ -205,7 +205,7 @@ class Delivery:
         measuring.count_webhook_failure(self._services, outcome)
         if outcome != "retry" and webhook.lost_after is None:
             webhook = replace(webhook, lost_after=webhook.cursor)
-        return replace(webhook, error=problem[:_MAX_ERROR_LENGTH], failed_at=clock())
+        return replace(webhook, error=problem[:_MAX_ERROR_LENGTH], failed_at=now_micros())
 
     def _after_shedding(self, webhook: Webhook, *, is_down: bool) -> Webhook:
         """The webhook after its round was turned away before any post.
@@ -215,20 +215,20 @@ class Delivery:
         if is_down:
             webhook = self._after_failure(webhook, "its receiver answers no other webhook")
         pause = self._settings.webhook_timeout * random.uniform(0.5, 1)
-        return replace(webhook, due=max(webhook.due or 0, clock() + int(pause * 1e6)))
+        return replace(webhook, due=max(webhook.due or 0, now_micros() + int(pause * 1e6)))
 
     def _after_failure(self, webhook: Webhook, problem: str) -> Webhook:
         """The webhook after a failed try. It is due after a pause or, if it has failed too long, skips this round."""
-        now = clock()
+        now = now_micros()
         task_id = webhook.task_id
         if webhook.failing_since is None:
             why = "A webhook of task %s failed and will be tried again: %s"
-            logger.warning(why, task_id, problem, extra=about(task_id))
+            logger.warning(why, task_id, problem, extra=task_extra(task_id))
         since = webhook.failing_since or now
         failing_for = (now - since) / 1e6
         if failing_for >= self._settings.webhook_retry_period:
             why = "A webhook of task %s loses events (webhook_retry_period): %s"
-            logger.error(why, task_id, problem, extra=about(task_id))
+            logger.error(why, task_id, problem, extra=task_extra(task_id))
             webhook = self._with_failure(webhook, problem, "given_up")
             return replace(webhook, cursor=webhook.until, failing_since=None)
         # Pauses grow by a quarter each time, so a receiver that is back waits a fraction of its downtime.

@@ -8,7 +8,7 @@ from ..._protocol.requests import TaskPushNotificationConfig
 from ..._wire.versions import V10
 from ..._wire.webhook import SEQUENCE_HEADER, TOKEN_HEADER
 from ..network import GuardedPool, target_of
-from ..targets import Targets
+from ..targets import AddressPolicy
 
 _MAX_RESPONSE_BYTES = 16 * 1024
 
@@ -16,7 +16,7 @@ _MAX_RESPONSE_BYTES = 16 * 1024
 class Poster:
     """Posts notifications, each within `timeout` seconds. It follows no redirects."""
 
-    def __init__(self, targets: Targets, timeout: float) -> None:
+    def __init__(self, targets: AddressPolicy, timeout: float) -> None:
         self._pool = GuardedPool(targets)
         self._timeout = timeout
 

@@ -22,7 +22,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from ..._logs import about, logger
+from ..._logs import logger, task_extra
 from ..._protocol.events import is_status
 from .. import rows
 from ..base import Outcome, StoreError, UnreachableError, UnreadableError
@@ -187,7 +187,9 @@ class TaskStoreAdapter(MemoryStore):
         except UnreadableError:
             pass  # Such a record is left for someone to look at.
         except StoreError as error:
-            logger.warning("Task %s has expired, but could not be deleted: %s", task_id, error, extra=about(task_id))
+            logger.warning(
+                "Task %s has expired, but could not be deleted: %s", task_id, error, extra=task_extra(task_id)
+            )
 
     async def _erase(self, task_id: str) -> None:
         async def erase() -> None:

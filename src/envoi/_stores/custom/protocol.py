@@ -7,8 +7,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable
 from typing import Protocol, runtime_checkable
 
 from ..._protocol.content import Message, Part
+from ..._protocol.ids_and_times import new_id, now, now_micros
 from ..._protocol.protojson import encode
-from ..._protocol.stamps import clock, new_id, now
 from ..._protocol.tasks import Task, TaskState, TaskStatus
 from ..records import Head
 from ..rows import Row
@@ -162,8 +162,8 @@ def _sample_record(task_id: str, part: Part) -> TaskRecord:
         caller="",
         tenant="",
         context_id=task_id,
-        created=clock(),
-        updated=clock(),
+        created=now_micros(),
+        updated=now_micros(),
         state=status.state,
         seq=0,
         turn=1,

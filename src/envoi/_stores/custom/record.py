@@ -15,9 +15,9 @@ from msgspec.structs import asdict, replace
 
 from ..._protocol import protojson
 from ..._protocol.errors import A2AError
-from ..._protocol.events import read_event, replayed
+from ..._protocol.events import read_event, replay_events
+from ..._protocol.ids_and_times import to_micros
 from ..._protocol.protojson import encode
-from ..._protocol.stamps import micros
 from ..._protocol.tasks import TERMINAL, Task
 from ..base import UnreadableError
 from ..records import QUEUED, Batch, Entry, Head, Key, Kind, Owner, Snapshot, Webhook
@@ -173,7 +173,7 @@ class TaskRecord:
             StoreError: The bytes are damaged, or come from a newer Envoi.
         """
         try:
-            document = protojson.screened(bytes(data))
+            document = protojson.screen_json(bytes(data))
             version = msgspec.json.decode(document, type=_Versioned).version
             if version > VERSION:
                 raise UnreadableError(
@@ -213,7 +213,7 @@ def with_current_snapshot(row: Row) -> Row:
     record = row.record()
     if not record.tail:
         return row
-    task = replayed(protojson.decode(record.snapshot, Task), record.tail).task
+    task = replay_events(protojson.decode(record.snapshot, Task), record.tail).task
     return replace(row, interim=Snapshot(row.head.seq, encode(task), row.head.inputs))
 
 
@@ -223,7 +223,7 @@ def with_checkpoint_snapshot(row: Row) -> Row:
     if checkpoint <= row.snapshot_seq:
         return row
     record = row.record(until=checkpoint)
-    task = replayed(protojson.decode(record.snapshot, Task), record.tail).task
+    task = replay_events(protojson.decode(record.snapshot, Task), record.tail).task
     row = replace(row, snapshot=encode(task), snapshot_seq=checkpoint)
     if row.interim is not None and row.interim.seq <= checkpoint:
         row.interim = None
@@ -283,7 +283,7 @@ def row_of(record: TaskRecord) -> Row:
         tenant=record.owner.tenant,
         context_id=task.context_id,
         created=engine.created,
-        updated=micros(task.status.timestamp),
+        updated=to_micros(task.status.timestamp),
         state=task.status.state,
         seq=engine.seq,
         turn=engine.turn,

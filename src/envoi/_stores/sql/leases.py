@@ -13,7 +13,7 @@ A lease that has run out usually means that its process is gone, but three thing
 import hashlib
 from collections.abc import Mapping
 
-from ..._protocol.stamps import new_id
+from ..._protocol.ids_and_times import new_id
 
 LEASES_WHILE_PRESENT = 5
 

@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from ..._protocol.stamps import clock
+from ..._protocol.ids_and_times import now_micros
 from ..._protocol.tasks import TaskState
 from ..base import READ_BYTES, Listener, Outcome, StoreError, StoreOptions, UnreachableError
 from ..records import QUEUED, Batch, Entry, Head, Key, Kind, Listed, Owner, Position, Query, Record, Webhook, Write
@@ -52,7 +52,7 @@ class SQLStore:
         return self._dialect.poll_interval
 
     def now(self) -> int:
-        return clock() + self._clock_offset
+        return now_micros() + self._clock_offset
 
     def sibling(self) -> "SQLStore":
         return SQLStore(self._dialect.sibling(), self.path)
@@ -230,7 +230,7 @@ class SQLStore:
         return list(map(columns.webhook_of, await self._db.run("held_webhooks")))
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        now, text = clock(), self._dialect.text  # It is given a pause, since our clock is not the database's.
+        now, text = now_micros(), self._dialect.text  # It is given a pause, since our clock is not the database's.
         rows = [
             (
                 self.holder,
@@ -254,10 +254,10 @@ class SQLStore:
 
     async def _outlook(self) -> tuple[int, bool]:
         """The database's time, and whether any timer is due."""
-        before = clock()
+        before = now_micros()
         ((database_time, timers_are_due, self.has_old_replicas),) = await self._db.run("outlook")
         # The clock was read at some moment during the call, so the offset is moved only as far as it has to be.
-        self._clock_offset = min(max(self._clock_offset, database_time - clock()), database_time - before)
+        self._clock_offset = min(max(self._clock_offset, database_time - now_micros()), database_time - before)
         return database_time, timers_are_due
 
     async def _commit(self, writes: Sequence[Write]) -> list[Outcome]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
-from ..._logs import about, logger
+from ..._logs import logger, task_extra
 from ..base import StoreOptions, UnreadableError
 from ..records import Batch, Entry, Key, Snapshot
 from ..rows import Row
@@ -75,7 +75,7 @@ class Transfer:
         for task_id, name in await self._db.run("export_aliases", ids=task_ids):
             if name is None:
                 why = "Task %s is copied without the id that its A2A 0.1 caller chose, of which format 1 kept a digest"
-                logger.warning(why, task_id, extra=about(task_id))
+                logger.warning(why, task_id, extra=task_extra(task_id))
             else:
                 rows[task_id].alias = columns.as_text(name)
         return list(rows.values())

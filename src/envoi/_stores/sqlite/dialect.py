@@ -11,7 +11,7 @@ from typing import Any
 import apsw
 import msgspec
 
-from ..._protocol.stamps import clock
+from ..._protocol.ids_and_times import now_micros
 from ..base import InDoubtError, Listener, StoreError, StoreOptions, UnreachableError
 from ..sql import statements
 from ..sql.dialect import Row
@@ -67,7 +67,7 @@ class SQLite:
 
     async def run(self, statement: str, values: Mapping[str, Any]) -> Sequence[Row]:
         text = self._statements[statement]
-        bound = {**values, "now": clock()}
+        bound = {**values, "now": now_micros()}
         if "ids" in bound:
             bound["ids"] = msgspec.json.encode(bound["ids"]).decode()
         if statements.is_read_only(text):
@@ -75,7 +75,7 @@ class SQLite:
         return await self._writer.call(self._write, text, bound)
 
     async def call(self, procedure: str, rows: Sequence[Row], locks: Sequence[str] = ()) -> Sequence[str | None]:
-        now, columns = clock(), 2 + len(rows[0])
+        now, columns = now_micros(), 2 + len(rows[0])
         values: list[Any] = []
         for number, row in enumerate(rows):
             values += number, now

@@ -7,7 +7,7 @@ from ..._protocol.content import Message
 from ..._protocol.errors import A2AError
 from ..._protocol.protojson import decode, encode
 from ..._protocol.requests import SendMessageRequest
-from ..._protocol.tasks import Event, StreamResponse, wrapped
+from ..._protocol.tasks import Event, StreamResponse, as_stream_response
 from ..binding import ServerCodec
 from ..operations import STREAM, Operation
 from .detection import began_with_adk, profile_for
@@ -47,7 +47,7 @@ class _ProfileCodec:
     def write_result(self, result: bytes) -> bytes:
         task = decode(result, StreamResponse).task
         if task is not None and self._profile is not None:
-            result = encode(wrapped(self._profile.result(task)))
+            result = encode(as_stream_response(self._profile.result(task)))
         return self._codec.write_result(result)
 
     def write_events(self, events: list[bytes], *, last: bool, fresh: bool) -> bytes:
@@ -83,4 +83,4 @@ class _ProfileCodec:
     def _write(self, events: list[Event], *, last: bool, fresh: bool) -> bytes:
         if not events:
             return b""
-        return self._codec.write_events([encode(wrapped(event)) for event in events], last=last, fresh=fresh)
+        return self._codec.write_events([encode(as_stream_response(event)) for event in events], last=last, fresh=fresh)

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from ..._protocol.answers import joined, text_of
+from ..._protocol.answers import artifact_text, join_texts
 from ..._protocol.content import Artifact, Message, Part, Role
 from ..._protocol.errors import A2AError
-from ..._protocol.machine import LiveTask, detached
+from ..._protocol.machine import LiveTask, copy_task
 from ..._protocol.tasks import (
     ENDS_TURN,
     INTERRUPTED,
@@ -15,7 +15,7 @@ from ..._protocol.tasks import (
     TaskState,
     TaskStatus,
     TaskStatusUpdateEvent,
-    in_words,
+    state_label,
 )
 
 _Update = TaskStatusUpdateEvent | TaskArtifactUpdateEvent
@@ -42,7 +42,7 @@ class _TrackingProfile(Profile):
 
     def events(self, event: Task | _Update) -> list[Event]:
         if isinstance(event, Task):
-            self._live = LiveTask(detached(event))
+            self._live = LiveTask(copy_task(event))
             self._changed_artifact_ids: dict[str, None] = {}  # The dict serves as an ordered set.
             return self._on_task(event)
         self._live.apply(event)
@@ -183,15 +183,15 @@ class LiteLlm(Profile):
 
     def _raise_if_bad(self, status: TaskStatus) -> None:
         if status.state in _BAD_ENDINGS:
-            raise A2AError(status.message.text if status.message else f"The task is {in_words(status.state)}")
+            raise A2AError(status.message.text if status.message else f"The task is {state_label(status.state)}")
 
 
 def _outcome_text(task: Task, artifacts: list[Artifact]) -> str:
     """Return all that a turn has to say, as one text. For a task that ended badly, that is only the reason."""
     closing = task.status.message.text if task.status.message and task.status.state in ENDS_TURN else ""
     if task.status.state in _BAD_ENDINGS:
-        return closing or f"The task is {in_words(task.status.state)}"
-    output = joined(text_of(artifact.parts) for artifact in artifacts)
+        return closing or f"The task is {state_label(task.status.state)}"
+    output = join_texts(artifact_text(artifact.parts) for artifact in artifacts)
     if output and closing and output != closing:
         return f"{output}\n\n{closing}"
     return output or closing

@@ -1,7 +1,7 @@
 """Making a card of 1.0 readable to every version."""
 
 from ..._protocol.card_reading import FLOWS, SCHEME_FIELDS
-from ..._protocol.walk import Json, each, rename
+from ..._protocol.walk import Json, rename, rewrite_each
 from ..operations import JSONRPC
 from ..versions import V10, normalize_version
 
@@ -17,7 +17,7 @@ def add_legacy_fields(card: Json) -> Json:
         }
         names = (scheme.get("scheme") or scheme["type"] for scheme in card["securitySchemes"].values())
         card["authentication"] = {"schemes": list(dict.fromkeys(names))}
-    each(card, "skills", _add_requirements)
+    rewrite_each(card, "skills", _add_requirements)
     return _add_requirements(card)
 
 

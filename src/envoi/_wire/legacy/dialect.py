@@ -7,7 +7,7 @@ from ..._protocol import protojson
 from ..._protocol.card_reading import read_card
 from ..._protocol.errors import A2AError, invalid_field
 from ..._protocol.protojson import encode, parse
-from ..._protocol.walk import Json, Misfit, Rewrite
+from ..._protocol.walk import Json, Rewrite, RewriteError
 from ..operations import EXTENDED_CARD, Operation
 from .readers import unwrap_result
 
@@ -75,5 +75,5 @@ def _upgrade(value: Any, rewrite: Rewrite) -> Any:
         return value
     try:
         return rewrite(value)
-    except Misfit as error:
+    except RewriteError as error:
         raise invalid_field(error.path, error.problem) from None

@@ -8,8 +8,8 @@ config the caller's id for the task, so that notifications can carry it.
 from typing import Any
 
 from ..._protocol.errors import A2AError
-from ..._protocol.stamps import new_id
-from ..._protocol.walk import Json, Misfit, one, present, rename
+from ..._protocol.ids_and_times import new_id
+from ..._protocol.walk import Json, RewriteError, rename, rewrite_object, without_none
 from .. import operations as op
 from . import readers, writers
 from .dialect import Dialect
@@ -40,7 +40,7 @@ class JsonRpc01(Dialect):
     def upgrade_request(self, params: Json) -> Json:
         task_id = params.get("id")
         if not (isinstance(task_id, str) and task_id):
-            raise Misfit("is required, and is a string that the caller chooses", "id")
+            raise RewriteError("is required, and is a string that the caller chooses", "id")
         self._task_id = task_id
         rename(params, "historyLength", "history_length")
         self._wants_history = bool(params.get("historyLength"))
@@ -83,24 +83,24 @@ class JsonRpc01(Dialect):
     def _upgrade_send(self, params: Json) -> Json:
         rename(params, "sessionId", "session_id")
         rename(params, "pushNotification", "push_notification")
-        ids = present(messageId=new_id(), taskId=self._task_id, contextId=params.get("sessionId"))
-        one(params, "message", lambda message: readers.JSONRPC.message(message) | ids)
-        one(params, "pushNotification", lambda config: readers.webhook(config) | {"id": self._task_id})
-        configuration = present(
+        ids = without_none(messageId=new_id(), taskId=self._task_id, contextId=params.get("sessionId"))
+        rewrite_object(params, "message", lambda message: readers.JSONRPC.message(message) | ids)
+        rewrite_object(params, "pushNotification", lambda config: readers.webhook(config) | {"id": self._task_id})
+        configuration = without_none(
             acceptedOutputModes=params.get(
                 "acceptedOutputModes"
             ),  # It is not specified, but the first samples sent it.
             taskPushNotificationConfig=params.get("pushNotification"),
             historyLength=params.get("historyLength"),
         )
-        return present(message=params.get("message"), configuration=configuration, metadata=params.get("metadata"))
+        return without_none(message=params.get("message"), configuration=configuration, metadata=params.get("metadata"))
 
     def _downgrade_artifact_update(self, update: Json) -> Json:
         artifact = update["artifact"]
         index = self._artifact_indexes.setdefault(artifact["artifactId"], len(self._artifact_indexes))
         legacy = writers.JSONRPC_01.artifact(artifact)
         legacy |= {"index": index, "append": update.get("append", False), "lastChunk": update.get("lastChunk", False)}
-        return present(id=self._task_id, artifact=legacy, metadata=update.get("metadata"))
+        return without_none(id=self._task_id, artifact=legacy, metadata=update.get("metadata"))
 
     # A client uses these.
 
@@ -118,7 +118,7 @@ class JsonRpc01(Dialect):
 
     def upgrade_result(self, result: Json) -> Json:
         if self.operation in op.WEBHOOK_OPERATIONS:
-            return readers.wrapped_webhook(result) | present(id=result.get("id"), taskId=result.get("id"))
+            return readers.wrapped_webhook(result) | without_none(id=result.get("id"), taskId=result.get("id"))
         if self.operation.streams:
             return self._upgrade_event(result)
         task = readers.JSONRPC.task(result)
@@ -131,7 +131,7 @@ class JsonRpc01(Dialect):
         webhook = configuration.get("taskPushNotificationConfig")
         self._task_id = message["taskId"]
         self._context_id = message.get("contextId", "")
-        return present(
+        return without_none(
             id=self._task_id,
             sessionId=self._context_id or None,
             message=writers.JSONRPC_01.message(message),
@@ -144,9 +144,9 @@ class JsonRpc01(Dialect):
     def _upgrade_event(self, event: Json) -> Json:
         if "artifacts" in event:  # It is a whole task, from a server that did not stream after all.
             return {"task": readers.JSONRPC.task(event)}
-        update = present(taskId=event.get("id"), contextId=self._context_id, metadata=event.get("metadata"))
+        update = without_none(taskId=event.get("id"), contextId=self._context_id, metadata=event.get("metadata"))
         if isinstance(artifact := event.get("artifact"), dict):
-            update |= present(append=artifact.pop("append", None), lastChunk=artifact.pop("lastChunk", None))
+            update |= without_none(append=artifact.pop("append", None), lastChunk=artifact.pop("lastChunk", None))
             artifact["artifactId"] = str(artifact.pop("index", None) or 0)
             return {"artifactUpdate": readers.JSONRPC.update(update | {"artifact": artifact})}
         if "status" in event:

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from ..._protocol.walk import Json, Misfit, each, one, present, rename
+from ..._protocol.walk import Json, RewriteError, rename, rewrite_each, rewrite_object, without_none
 from .. import operations as op
 from . import readers, writers
 from .dialect import Dialect
@@ -32,8 +32,8 @@ class JsonRpc03(Dialect):
     def upgrade_request(self, params: Json) -> Json:
         if self.operation in op.SENDS:
             self._may_be_fasta2a = _has_no_kind(params.get("message"))
-            one(params, "message", readers.JSONRPC.message)
-            one(params, "configuration", upgrade_configuration)
+            rewrite_object(params, "message", readers.JSONRPC.message)
+            rewrite_object(params, "configuration", upgrade_configuration)
         elif self.operation is op.CREATE_WEBHOOK:
             return _with_default_id(readers.wrapped_webhook(params))
         elif self.operation in op.WEBHOOK_OPERATIONS:
@@ -66,7 +66,7 @@ class JsonRpc03(Dialect):
         elif self.operation is op.CREATE_WEBHOOK:
             return _downgrade_webhook(request)
         elif self.operation in op.WEBHOOK_OPERATIONS:
-            return present(id=request.get("taskId", ""), pushNotificationConfigId=request.get("id"))
+            return without_none(id=request.get("taskId", ""), pushNotificationConfigId=request.get("id"))
         return request
 
     def upgrade_result(self, result: Json) -> Json:
@@ -77,7 +77,7 @@ class JsonRpc03(Dialect):
                 return readers.JSONRPC.task(result)
             case op.CREATE_WEBHOOK | op.GET_WEBHOOK:
                 return readers.wrapped_webhook(result)
-        each(result, "configs", readers.wrapped_webhook)
+        rewrite_each(result, "configs", readers.wrapped_webhook)
         return result
 
     def _downgrade_one_event(self, event: Json, *, final: bool) -> Json:
@@ -92,11 +92,13 @@ def upgrade_configuration(configuration: Json) -> Json:
     """Upgrade a send's configuration."""
     blocking = configuration.pop("blocking", None)
     if not isinstance(blocking, bool | None):
-        raise Misfit("must be true or false", "blocking")
+        raise RewriteError("must be true or false", "blocking")
     if blocking is False:
         configuration["returnImmediately"] = True
     rename(configuration, "taskPushNotificationConfig", *_WEBHOOK_FIELDS)
-    one(configuration, "taskPushNotificationConfig", lambda config: _with_default_id(readers.webhook(config)))
+    rewrite_object(
+        configuration, "taskPushNotificationConfig", lambda config: _with_default_id(readers.webhook(config))
+    )
     return configuration
 
 
@@ -105,7 +107,7 @@ def downgrade_configuration(configuration: Json, webhook_field: str) -> Json:
     configuration.setdefault("acceptedOutputModes", [])  # 0.2 requires this field.
     configuration["blocking"] = not configuration.pop("returnImmediately", False)
     rename(configuration, webhook_field, "taskPushNotificationConfig")
-    one(configuration, webhook_field, writers.webhook)
+    rewrite_object(configuration, webhook_field, writers.webhook)
     return configuration
 
 

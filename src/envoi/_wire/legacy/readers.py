@@ -7,8 +7,8 @@ and may have any shape. What is plainly of the wrong type is left as it is, for 
 from typing import Any
 
 from ..._protocol.errors import quoted
-from ..._protocol.tasks import TaskState, in_words
-from ..._protocol.walk import Json, Misfit, each, one, present, rename, respell
+from ..._protocol.tasks import TaskState, state_label
+from ..._protocol.walk import Json, RewriteError, rename, replace_string, rewrite_each, rewrite_object, without_none
 from .. import operations as op
 
 # Before 1.0 a data part holds an object. The official SDKs wrap any other value as {"value": ...}, and set this key in
@@ -17,7 +17,7 @@ WRAPPED_DATA_MARK = "data_part_compat"
 
 _PART_KINDS = ("text", "file", "data")
 _ROLES = {"user": "ROLE_USER", "agent": "ROLE_AGENT", "assistant": "ROLE_AGENT"}
-_STATES = {in_words(state): state.value for state in TaskState} | {
+_STATES = {state_label(state): state.value for state in TaskState} | {
     "unknown": TaskState.UNSPECIFIED.value,
     "cancelled": TaskState.CANCELED.value,
     "TASK_STATE_CANCELLED": TaskState.CANCELED.value,
@@ -47,10 +47,10 @@ class Reader:
                 return part  # It is a file as 1.0 writes it, which fasta2a does in 0.3 too.
             kind = _infer_part_kind(part)
         if kind not in _PART_KINDS:
-            raise Misfit(f"a part's kind is text, file or data, not {quoted(str(kind))}")
+            raise RewriteError(f"a part's kind is text, file or data, not {quoted(str(kind))}")
         content = part.get(kind)
         if content is None:
-            raise Misfit("is required", kind)
+            raise RewriteError("is required", kind)
         metadata = part.get("metadata")
         if kind == "text":
             upgraded = {"text": content}
@@ -69,27 +69,27 @@ class Reader:
     def message(self, message: Json) -> Json:
         message.pop("kind", None)
         rename(message, "parts", "content")
-        respell(message, "role", _ROLES)
-        each(message, "parts", self.part)
+        replace_string(message, "role", _ROLES)
+        rewrite_each(message, "parts", self.part)
         return message
 
     def status(self, status: Json) -> Json:
         rename(status, "message", "update")
         if isinstance(state := status.get("state"), str):
             status["state"] = _state(state)
-        one(status, "message", self.message)
+        rewrite_object(status, "message", self.message)
         return status
 
     def artifact(self, artifact: Json) -> Json:
-        each(artifact, "parts", self.part)
+        rewrite_each(artifact, "parts", self.part)
         return artifact
 
     def task(self, task: Json) -> Json:
         task.pop("kind", None)
         rename(task, "contextId", "sessionId")
         self._status_of(task)
-        each(task, "history", self.message)
-        each(task, "artifacts", self.artifact)
+        rewrite_each(task, "history", self.message)
+        rewrite_each(task, "artifacts", self.artifact)
         if isinstance(artifacts := task.get("artifacts"), list):
             _add_artifact_ids([artifact for artifact in artifacts if isinstance(artifact, dict)])
         return task
@@ -99,7 +99,7 @@ class Reader:
         update.pop("kind", None)
         update.pop("final", None)
         self._status_of(update)
-        one(update, "artifact", self.artifact)
+        rewrite_object(update, "artifact", self.artifact)
         return update
 
     def event(self, event: Json) -> Json:
@@ -122,7 +122,7 @@ class Reader:
         # Some servers send the state alone.
         if isinstance(task_or_update.get("status"), str):
             task_or_update["status"] = {"state": task_or_update["status"]}
-        one(task_or_update, "status", self.status)
+        rewrite_object(task_or_update, "status", self.status)
 
 
 class Rest03Reader(Reader):
@@ -135,7 +135,9 @@ class Rest03Reader(Reader):
         if not isinstance(content, dict):
             return content
         if content and "data" not in content:
-            raise Misfit("in A2A 0.3 its value goes inside a second `data`. For 1.0, send A2A-Version: 1.0.", "data")
+            raise RewriteError(
+                "in A2A 0.3 its value goes inside a second `data`. For 1.0, send A2A-Version: 1.0.", "data"
+            )
         return content.get("data") or {}
 
 
@@ -176,7 +178,7 @@ def wrapper_field_for(event: Json) -> str | None:
 
 def webhook(config: Json) -> Json:
     """Upgrade a push notification config."""
-    one(config, "authentication", _authentication)
+    rewrite_object(config, "authentication", _authentication)
     return config
 
 
@@ -186,14 +188,14 @@ def wrapped_webhook(wrapper: Json) -> Json:
     rename(wrapper, "taskId", "task_id")
     config = wrapper.get("pushNotificationConfig")
     if not isinstance(config, dict):
-        raise Misfit("must be an object", "pushNotificationConfig")
-    return webhook(config) | present(taskId=wrapper.get("taskId"))
+        raise RewriteError("must be an object", "pushNotificationConfig")
+    return webhook(config) | without_none(taskId=wrapper.get("taskId"))
 
 
 def _infer_part_kind(part: Json) -> str:
     kinds = [kind for kind in _PART_KINDS if part.get(kind) is not None]
     if len(kinds) != 1:
-        raise Misfit("a part holds exactly one of text, file and data")
+        raise RewriteError("a part holds exactly one of text, file and data")
     return kinds[0]
 
 
@@ -220,14 +222,14 @@ def _authentication(info: Json) -> Json | None:
 
 def _file(file: object) -> Json:
     if not isinstance(file, dict):
-        raise Misfit("must be an object", "file")
+        raise RewriteError("must be an object", "file")
     rename(file, "bytes", "fileWithBytes", "file_with_bytes")
     rename(file, "uri", "fileWithUri", "file_with_uri")
     rename(file, "mimeType", "mime_type")
-    content = present(raw=file.get("bytes"), url=file.get("uri") or None)
+    content = without_none(raw=file.get("bytes"), url=file.get("uri") or None)
     if len(content) != 1:
-        raise Misfit("holds exactly one of bytes and uri", "file")
-    return content | present(filename=file.get("name"), mediaType=file.get("mimeType"))
+        raise RewriteError("holds exactly one of bytes and uri", "file")
+    return content | without_none(filename=file.get("name"), mediaType=file.get("mimeType"))
 
 
 def _add_artifact_ids(artifacts: list[Json]) -> None:

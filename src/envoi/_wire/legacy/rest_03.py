@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._protocol.walk import Json, each, one, rename
+from ..._protocol.walk import Json, rename, rewrite_each, rewrite_object
 from .. import operations as op
 from . import jsonrpc_03, readers, writers
 from .dialect import Dialect
@@ -15,8 +15,8 @@ class Rest03(Dialect):
     def upgrade_request(self, params: Json) -> Json:
         if self.operation in op.SENDS:
             rename(params, "message", "request")
-            one(params, "message", readers.REST_03.message)
-            one(params, "configuration", _upgrade_configuration)
+            rewrite_object(params, "message", readers.REST_03.message)
+            rewrite_object(params, "configuration", _upgrade_configuration)
         elif self.operation is op.CREATE_WEBHOOK:
             # The specification's text posts the whole request, and its proto file only the request's config.
             wrapper = params["config"] if isinstance(params.get("config"), dict) else params
@@ -33,7 +33,7 @@ class Rest03(Dialect):
                 return writers.REST_03.task(result)
             case op.CREATE_WEBHOOK | op.GET_WEBHOOK:
                 return _downgrade_webhook(result)
-        each(result, "configs", _downgrade_webhook)
+        rewrite_each(result, "configs", _downgrade_webhook)
         return result
 
     def downgrade_event(self, event: Json, *, final: bool, fresh: bool) -> list[Json]:
@@ -57,7 +57,7 @@ class Rest03(Dialect):
                 return readers.REST_03.task(result)
             case op.CREATE_WEBHOOK | op.GET_WEBHOOK:
                 return _upgrade_webhook(result)
-        each(result, "configs", _upgrade_webhook)
+        rewrite_each(result, "configs", _upgrade_webhook)
         return result
 
 

@@ -3,12 +3,12 @@
 The input is Envoi's own JSON, so it is known to be valid.
 """
 
-from ..._protocol.tasks import TaskState, in_words
-from ..._protocol.walk import Json, each, one, present, rename
+from ..._protocol.tasks import TaskState, state_label
+from ..._protocol.walk import Json, rename, rewrite_each, rewrite_object, without_none
 from .readers import WRAPPED_DATA_MARK
 
 _ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
-_STATES = {state.value: in_words(state) for state in TaskState if state is not TaskState.UNSPECIFIED}
+_STATES = {state.value: state_label(state) for state in TaskState if state is not TaskState.UNSPECIFIED}
 
 
 class Writer:
@@ -32,7 +32,7 @@ class Writer:
                 metadata = {**(metadata or {}), WRAPPED_DATA_MARK: True}
             legacy = {self.kind_key: "data", "data": data}
         else:
-            file = present(
+            file = without_none(
                 bytes=part.get("raw"), uri=part.get("url"), name=part.get("filename"), mimeType=part.get("mediaType")
             )
             legacy = {self.kind_key: "file", "file": file}
@@ -43,22 +43,22 @@ class Writer:
     def message(self, message: Json) -> Json:
         message["kind"] = "message"
         message["role"] = _ROLES[message.get("role", "ROLE_AGENT")]
-        each(message, "parts", self.part)
+        rewrite_each(message, "parts", self.part)
         return message
 
     def status(self, status: Json) -> Json:
         status["state"] = self.states.get(status.get("state", ""), "unknown")
-        one(status, "message", self.message)
+        rewrite_object(status, "message", self.message)
         return status
 
     def artifact(self, artifact: Json) -> Json:
-        each(artifact, "parts", self.part)
+        rewrite_each(artifact, "parts", self.part)
         return artifact
 
     def task(self, task: Json) -> Json:
         self.status(task["status"])
-        each(task, "history", self.message)
-        each(task, "artifacts", self.artifact)
+        rewrite_each(task, "history", self.message)
+        rewrite_each(task, "artifacts", self.artifact)
         return self.with_kind(task, "task")
 
     def event(self, response: Json, *, final: bool) -> Json:
@@ -102,7 +102,7 @@ class Rest03Writer(Writer):
     def message(self, message: Json) -> Json:
         message.pop("referenceTaskIds", None)
         rename(message, "content", "parts")
-        each(message, "content", self.part)
+        rewrite_each(message, "content", self.part)
         return message
 
     def with_kind(self, event: Json, kind: str) -> Json:
@@ -116,8 +116,10 @@ class JsonRpc01Writer(Writer):
     states = _STATES | {TaskState.REJECTED.value: "failed", TaskState.AUTH_REQUIRED.value: "input-required"}
 
     def message(self, message: Json) -> Json:
-        each(message, "parts", self.part)
-        return present(role=_ROLES[message["role"]], parts=message.get("parts", []), metadata=message.get("metadata"))
+        rewrite_each(message, "parts", self.part)
+        return without_none(
+            role=_ROLES[message["role"]], parts=message.get("parts", []), metadata=message.get("metadata")
+        )
 
     def artifact(self, artifact: Json) -> Json:
         artifact.pop("artifactId", None)
@@ -149,8 +151,8 @@ FASTA2A = Fasta2aWriter()
 
 def webhook(config: Json) -> Json:
     """Downgrade a push notification config. It is spelled alike in every older version."""
-    legacy = present(id=config.get("id"), url=config.get("url", ""), token=config.get("token"))
+    legacy = without_none(id=config.get("id"), url=config.get("url", ""), token=config.get("token"))
     if info := config.get("authentication"):
         schemes = [info["scheme"]] if "scheme" in info else []
-        legacy["authentication"] = present(schemes=schemes, credentials=info.get("credentials"))
+        legacy["authentication"] = without_none(schemes=schemes, credentials=info.get("credentials"))
     return legacy

@@ -18,7 +18,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from ..._agents.context import Context
-from ..._engine.dialogue import retried_by
+from ..._engine.chat_history import retry_of
 from ..._protocol.tasks import TaskState
 
 TASK_KEY = "a2a_task_id"  # Each checkpoint's metadata has its task's id under this key.
@@ -53,10 +53,10 @@ async def saved_state(graph: Pregel[Any, Any, Any, Any], config: RunnableConfig)
 
 async def original_task_id(ctx: Context) -> str:
     """The id that this task's checkpoints have. For a retry it is that of the task which came first."""
-    task_id = retried_by(ctx.task)
+    task_id = retry_of(ctx.task)
     if not task_id:
         return ctx.task_id
-    earlier = {task.id: retried_by(task) for task in await ctx.conversation()}
+    earlier = {task.id: retry_of(task) for task in await ctx.conversation()}
     while earlier.get(task_id):
         task_id = earlier[task_id]
     return task_id
@@ -122,7 +122,7 @@ async def _has_failed(now: StateSnapshot, ctx: Context) -> bool:
     task_id = task_of(now)
     state = None
     for task in await ctx.conversation():
-        if task_id in (task.id, retried_by(task)):  # Of a task and its retries, the last one counts.
+        if task_id in (task.id, retry_of(task)):  # Of a task and its retries, the last one counts.
             task_id = task.id
             state = task.status.state
     if state is not None:

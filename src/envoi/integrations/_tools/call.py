@@ -10,9 +10,9 @@ import anyio
 
 from ..._client.client import Client
 from ..._client.reply import Reply, Update
-from ..._protocol.answers import words_of
+from ..._protocol.answers import message_text
 from ..._protocol.errors import A2AError, TransportError
-from ..._protocol.tasks import TaskState, in_words
+from ..._protocol.tasks import TaskState, state_label
 
 _CANCEL_TIMEOUT_SECONDS = 5
 # The path of an agent's URL may hold a token, which a model must not be shown.
@@ -77,13 +77,13 @@ def _reason_for(error: A2AError) -> str:
 def _result_of(reply: Reply) -> dict[str, Any]:
     """The tool's result for a reply. A failure has none of the partial output, which could pass for an answer."""
     outcome = _OUTCOMES.get(reply.state, "failed")
-    closing_text = words_of(reply.message) if reply.message else ""
+    closing_text = message_text(reply.message) if reply.message else ""
     result: dict[str, Any] = {"outcome": outcome}
     if outcome == "answer":
         result["answer"] = reply.text
     else:
         key = "question" if outcome == "question" else "reason"
-        result[key] = closing_text or f"The task is {in_words(reply.state)}"
+        result[key] = closing_text or f"The task is {state_label(reply.state)}"
     if outcome != "failed":
         result |= _other_output(reply, closing_text)
     task_or_message = reply.task or reply.message

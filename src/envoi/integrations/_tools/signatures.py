@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from ..._protocol.schema_reading import Field, fields_of, options_in
+from ..._protocol.schema_reading import Field, fields_of, schema_options
 from ..._protocol.schema_writing import Schema
 from .naming import SkillTool
 
@@ -77,7 +77,7 @@ def _parameter(name: str, field: Field, root: Schema) -> inspect.Parameter:
 
 def _python_type(schema: Schema, root: Schema) -> Any:
     """The plain type of a schema's values, or Any if they may have several."""
-    json_types = {str(option.get("type")) for option in options_in(schema, root)}
+    json_types = {str(option.get("type")) for option in schema_options(schema, root)}
     if len(json_types) != 1:
         return Any
     return _PYTHON_TYPES.get(json_types.pop(), Any)

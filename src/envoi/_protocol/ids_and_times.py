@@ -48,18 +48,18 @@ def now() -> datetime:
     return moment if moment.microsecond % 1000 else moment + _MICROSECOND
 
 
-def clock() -> int:
+def now_micros() -> int:
     """Return the current time in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
-def micros(moment: datetime) -> int:
+def to_micros(moment: datetime) -> int:
     """Convert a time to microseconds since 1970."""
     since = moment - _EPOCH  # Dividing it by a microsecond takes twice as long as this.
     return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
 
 
-def time_of(microseconds: int) -> datetime:
+def from_micros(microseconds: int) -> datetime:
     """Convert microseconds since 1970 to a time. A deadline beyond Python's last year gives the latest time it has."""
     try:
         return _EPOCH + timedelta(microseconds=microseconds)

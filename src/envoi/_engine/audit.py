@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from .._agents.agent import Agent
+from .._protocol.ids_and_times import now_micros
 from .._protocol.protojson import encode
-from .._protocol.stamps import clock
 from .._stores.records import Head, Kind
 from .._stores.work import Beginning, Restart, Work
 from . import busy
@@ -17,7 +17,7 @@ from .log import TaskLog
 def note_turn(log: TaskLog, work: Work, cause: Literal["message", "wake"]) -> None:
     """Record that a task which waited begins its next turn. Its head must still have the status in which it waited."""
     head = log.head
-    work.turn_began, work.has_output = clock(), False
+    work.turn_began, work.has_output = now_micros(), False
     beginning = Beginning(
         turn=head.turn,
         cause=cause,

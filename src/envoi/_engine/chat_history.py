@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from .._protocol.answers import as_one_message
 from .._protocol.content import Artifact, Message, Role
-from .._protocol.protojson import copied
+from .._protocol.protojson import deep_copy
 from .._protocol.tasks import Task, TaskState
 from .._stores.work import Extent, Work
 
@@ -23,7 +23,7 @@ _TURN_IN_ID = re.compile(r"(?:text|artifact)-(\d{1,9})\b")
 _WITHOUT_AN_ANSWER = frozenset({TaskState.FAILED, TaskState.CANCELED, TaskState.SUBMITTED, TaskState.WORKING})
 
 
-def retried_by(task: Task) -> str:
+def retry_of(task: Task) -> str:
     """The id of the task that this one is a retry of, or the empty string."""
     task_id: str = (task.metadata or {}).get(RETRY_OF, "")
     return task_id
@@ -40,7 +40,7 @@ def without_retried(earlier: Sequence[Task], own: Task) -> list[Task]:
 
     A retry has all the messages of the task before it, and a model must not see those twice.
     """
-    retried = {retried_by(task) for task in (*earlier, own)}
+    retried = {retry_of(task) for task in (*earlier, own)}
     return [task for task in earlier if task.id not in retried]
 
 
@@ -56,7 +56,7 @@ def of_running(task: Task, work: Work) -> list[Message]:
     if work.message is not None and work.before_rerun is not None:
         return _up_to_rerun(task, work.message, work.before_rerun)
     end = None if work.message is None else work.message + 1
-    return _of(copied(replace(task, history=task.history[:end])), has_answer=False)
+    return _of(deep_copy(replace(task, history=task.history[:end])), has_answer=False)
 
 
 def _up_to_rerun(task: Task, place: int, extent: Extent) -> list[Message]:
@@ -67,7 +67,7 @@ def _up_to_rerun(task: Task, place: int, extent: Extent) -> list[Message]:
     What came after it is still unread, except for the agent's questions and their answers.
     """
     history, artifacts = task.history[: extent.messages], task.artifacts[: extent.artifacts]
-    earlier = copied(replace(task, history=history, artifacts=artifacts))
+    earlier = deep_copy(replace(task, history=history, artifacts=artifacts))
     message, since = earlier.history[place], pairwise(earlier.history[place:])
     earlier.history[place:] = [each for before, each in since if Role.AGENT in (before.role, each.role)]
     return [*_of(earlier, has_answer=True), message]
