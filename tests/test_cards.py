@@ -150,6 +150,11 @@ async def test_a_client_of_an_agent_in_its_own_process_gets_the_extended_card(co
     assert (await connect(agent).extended_card()).name == "For staff"
 
 
+def test_an_extended_card_of_the_wrong_type_is_refused_even_if_it_is_empty():
+    with pytest.raises(TypeError, match=r"extended_card must be an envoi\.AgentCard"):
+        envoi.agent(lambda ctx: None, extended_card={})
+
+
 async def test_the_extended_card_is_withheld_where_nothing_checks_callers(start, connect, dialect, caplog):
     agent = envoi.agent(extended_card=envoi.AgentCard(name="For staff"))(lambda ctx: None)
     client = connect((await start(agent, grpc=True, max_requests_per_minute=100)).url, **dialect.options)

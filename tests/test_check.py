@@ -25,6 +25,13 @@ async def test_envoi_has_no_defect_on_any_interface(start, agent):
     assert set(report["checked"]) >= {"card", "JSONRPC 1.0", "HTTP+JSON 1.0", "GRPC 1.0", "JSONRPC 0.3"}
 
 
+async def test_a_card_is_read_from_a_file_url_with_escapes(start, connect, tmp_path):
+    card = tmp_path / "my card.json"
+    card.write_text((await connect((await start(echo)).url, version="1.0").card()).to_json())
+    code, report = await check(card.as_uri(), "--no-tasks")
+    assert (code, "card" in report["checked"]) == (0, True)
+
+
 async def test_it_can_do_without_creating_tasks(start):
     puppet = Puppet()
     code, _ = await check((await start(puppet.agent)).url, "--no-tasks")

@@ -76,7 +76,7 @@ class Agent:
         has_extended = extended_card is not None
         self.card = completed_card(card, "card", has_extended)
         self.extended_card = extended_card
-        if extended_card:
+        if extended_card is not None:
             self.extended_card = completed_card(extended_card, "extended_card", has_extended)
         self.retries = retries
         self.direct_replies = direct_replies

@@ -49,12 +49,9 @@ def locate(agent: object) -> str | AgentCard:
         return agent
     if isinstance(agent, dict):
         return _read_local_card(protojson.encode(agent), "The card")
-    if isinstance(agent, str) and agent.startswith("file://"):
-        agent = Path(unquote(urlsplit(agent).path))
-    if isinstance(agent, str) and _is_card_file(agent):
-        agent = Path(agent)
-    if isinstance(agent, os.PathLike):
-        return _read_local_card(Path(agent).expanduser().read_bytes(), os.fspath(agent))
+    if isinstance(agent, os.PathLike) or (isinstance(agent, str) and _is_card_file(agent)):
+        file = card_file(agent)
+        return _read_local_card(file.read_bytes(), str(file))
     if isinstance(agent, str):
         url = agent.strip()
         if "://" not in url:
@@ -70,8 +67,17 @@ def locate(agent: object) -> str | AgentCard:
     )
 
 
+def card_file(name: str | os.PathLike[str]) -> Path:
+    """Return the file that a path or a `file://` URL names."""
+    if isinstance(name, str) and name.startswith("file://"):
+        return Path(unquote(urlsplit(name).path))
+    return Path(name).expanduser()
+
+
 def _is_card_file(text: str) -> bool:
     """Tell a path such as `cards/a.json` from a URL without a scheme, such as `agents.example/a.json`."""
+    if text.startswith("file://"):
+        return True
     if "://" in text or not text.lower().endswith(".json"):
         return False
     first_segment, slash, _ = text.partition("/")

@@ -163,7 +163,7 @@ def _check_security(card: AgentCard) -> Iterator[Defect]:
     for skill in card.skills:
         requirements += skill.security_requirements
     named = {name for requirement in requirements for name in requirement.schemes}
-    for name in named - card.security_schemes.keys():
+    for name in sorted(named - card.security_schemes.keys()):
         yield Defect("4.4.1", f"A requirement names the unknown scheme {quoted(name)}", "Add it to securitySchemes")
 
 

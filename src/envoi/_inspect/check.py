@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import httpx2
 from msgspec.structs import replace
 
 from .._client.client import Client
+from .._client.discovery import card_file
 from .._client.interfaces import Preferences
 from .._protocol.card_reading import UNSTATED
 from .._protocol.cards import AgentCard, AgentInterface
@@ -69,7 +69,7 @@ def check_card(target: str, tap: Tap) -> list[Defect]:
 def published_card(target: str, tap: Tap) -> bytes:
     """The card as the agent has given it. A client on this tap must have read it."""
     if not tap.exchanges:  # The client has made no request, so the target is a file.
-        return Path(target.removeprefix("file://")).expanduser().read_bytes()
+        return card_file(target).read_bytes()
     exchange = _card_exchange(tap)
     # A Response decompresses the body, in case the server has compressed it unasked.
     return httpx2.Response(200, headers=exchange.headers, content=bytes(exchange.body)).content
