@@ -10,6 +10,7 @@ from test_frozen import MADE_BY_ENVOI, MODULES
 PACKAGE = griffe.load("envoi", search_paths=[ROOT / "src"], docstring_parser="google")
 PUBLIC = [f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__]
 PUBLIC.append("envoi.integrations.oxygent.A2AClientAgent")  # It cannot be imported beside the MCP library.
+DESCRIBED_ELSEWHERE = "ServerOptions", "ClientOptions"  # Their keys are the arguments of Server and Client.
 
 
 def described_in(*things):
@@ -44,7 +45,7 @@ def gaps_in(thing):
     gaps = [] if thing.docstring else [thing.path]
     if thing.is_function:
         gaps += gaps_in_parameters(thing, thing)
-    elif thing.is_class and thing.name != "ServerOptions":  # Its keys are Server's arguments, described there.
+    elif thing.is_class and thing.name not in DESCRIBED_ELSEWHERE:
         gaps += gaps_in_class(thing)
     return gaps
 

@@ -114,9 +114,9 @@ async def _serve(server: "Server", ports: Ports, lifeline: socket.socket | None,
         await server.stop()
 
 
-def announce(server: "Server", url: str, workers: int | None = None) -> None:
+def announce(server: "Server", url: str, workers: int = 1) -> None:
     """Log where the server is."""
-    with_workers = "" if workers is None else f" with {workers} workers"
+    with_workers = f" with {workers} workers" if workers > 1 else ""
     logger.info("Serving %r at %s%s", server.agent.card.name, url, with_workers)
     if server._cards.grpc_port is not None:
         logger.info("gRPC is on port %d", server._cards.grpc_port)

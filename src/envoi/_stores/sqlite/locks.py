@@ -60,11 +60,11 @@ class FileLocks:
 
     def is_present(self, holder: str) -> bool:
         """Whether another process has its own lock."""
-        if sys.platform != "linux":
-            return False
-        wanted = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, *_place_of(holder), 0)
-        kind: int = _FLOCK.unpack(fcntl.fcntl(self._database, fcntl.F_OFD_GETLK, wanted))[0]
-        return kind != fcntl.F_UNLCK
+        if sys.platform == "linux":
+            wanted = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, *_place_of(holder), 0)
+            kind: int = _FLOCK.unpack(fcntl.fcntl(self._database, fcntl.F_OFD_GETLK, wanted))[0]
+            return kind != fcntl.F_UNLCK
+        return False
 
     def missing_file(self) -> Path | None:
         """A file that was deleted or replaced. SQLite would go on writing to it, and nobody would find that again."""
@@ -86,12 +86,11 @@ class FileLocks:
 
 
 def _lock(descriptor: int, kind: str, place: tuple[int, int]) -> bool:
-    if sys.platform != "linux":
-        return True
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(getattr(fcntl, kind), os.SEEK_SET, *place, 0))
-    except BlockingIOError:
-        return False
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(getattr(fcntl, kind), os.SEEK_SET, *place, 0))
+        except BlockingIOError:
+            return False
     return True
 
 
