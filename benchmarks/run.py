@@ -1,6 +1,6 @@
 """Measures Envoi beside its peers, and prints the figures.
 
-A whole run also writes them into README.md and docs/performance.md. It exits with 1 if a goal is missed.
+A whole run also writes them into README.md and docs/reference/performance.md. It exits with 1 if a goal is missed.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from figures import Block, Chart, Goal, with_blocks
 from harness import ROOT
 
 PARTS = "sends", "streams", "clients", "durable", "replicas", "million", "growth", "resilience", "files", "tools"
-PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
+PAGES = ROOT / "README.md", ROOT / "docs/reference/performance.md"
 # Each with Debian's package for it.
 PROGRAMS = {"chromium": "chromium", "curl": "curl", "nginx": "nginx-light", "node": "npm", "wrk": "wrk"}
 
@@ -39,7 +39,7 @@ def publish(results):
     for page in PAGES:
         page.write_text(with_blocks(page.read_text(), [each for each in results if isinstance(each, Block)]))
     for chart in (each for each in results if isinstance(each, Chart)):
-        (ROOT / "docs" / chart.name).write_text(chart.text)
+        (ROOT / "docs/reference" / chart.name).write_text(chart.text)
 
 
 def main():

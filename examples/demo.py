@@ -17,7 +17,7 @@ Try it yourself:
   .venv/bin/envoi serve examples/expenses.py:auditor
   .venv/bin/envoi send http://127.0.0.1:8000 --file examples/expenses.csv    (in a second terminal)
 
-Then read examples/expenses.py, which is the whole agent, and docs/durable.md."""
+Then read examples/expenses.py, which is the whole agent, and docs/guides/long-running.md."""
 
 
 async def serve(stack: contextlib.AsyncExitStack, store: str, port: str) -> tuple[asyncio.subprocess.Process, str]:

@@ -1,20 +1,17 @@
-"""The project as a user meets it: the demo, the docs, the benchmark, the wheel and the list of names."""
+"""The project as a user meets it: the demo, the benchmark, the wheel and the list of names."""
 
-import ast
 import json
 import re
-import runpy
 import shutil
 import sys
 import venv
 
 import pytest
-from processes import run
+from manual import blocks_in
+from processes import run, running
 from support import ROOT
 
 import envoi
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_demo_does_its_work_and_exits():
@@ -28,31 +25,6 @@ def test_the_demo_does_its_work_and_exits():
     assert result.stdout.count(" spent ") == 5
     assert '{"who": "Research", "what": "Conference ticket", "amount": "450.00"}' in result.stdout
     assert "Try it yourself" in result.stdout
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs_and_prints_what_it_says(page, tmp_path):
-    """A page's Python blocks are one program. A comment of the form `# prints: ...` is a line that it must print."""
-    text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-    if not code:
-        return
-    runner = (
-        "import asyncio, sys\n"
-        f"code = compile(sys.stdin.read(), {page.name!r}, 'exec', {ast.PyCF_ALLOW_TOP_LEVEL_AWAIT})\n"
-        "async def main(): await (eval(code, {'__name__': 'page'}) or asyncio.sleep(0))\n"
-        "asyncio.run(main())"
-    )
-    result = run(sys.executable, "-c", runner, input=code, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines() == re.findall(r"# prints: (.*)", code)
-
-
-def test_the_reference_is_that_of_todays_docstrings(capsys):
-    runpy.run_path(str(ROOT / "scripts/reference"))
-    assert capsys.readouterr().out == (ROOT / "docs/reference.md").read_text()
 
 
 def test_only_the_listed_names_are_public():
@@ -107,24 +79,31 @@ def test_the_benchmark_renews_the_marked_figures_and_nothing_else(monkeypatch):
     assert renewed == with_blocks(renewed, blocks) == page.replace("old", f"\n{rows}\n")
 
 
-USE = """
-import asyncio, importlib.resources, envoi
+HAS_ITS_DATA_FILES = """
+import importlib.resources, envoi
 
 shipped = "py.typed", "_console/static/console/index.html", "_console/static/common/dom.js", "_stores/postgres/001.sql"
-
-async def main():
-    server = envoi.Server(envoi.agent(lambda ctx: ctx.text.upper()), store="sqlite:///tasks.db")
-    async with envoi.Client(await server.start(port=0)) as client:
-        whole = all((importlib.resources.files(envoi) / name).is_file() for name in shipped)
-        print((await client.send("installed")).text, whole)
-    await server.stop()
-
-asyncio.run(main())
+print(all((importlib.resources.files(envoi) / name).is_file() for name in shipped))
 """
 
 
+def check_the_readmes_agent(command, folder):
+    """Serve it with this `envoi`, and kill the server between its question and the answer."""
+    folder.mkdir()
+    example = blocks_in(ROOT / "README.md")[0]
+    (folder / example.file_name).write_text(example.text)
+    serve = command, "serve", example.file_name, "--port", 0
+    with running(*serve, cwd=folder) as server:
+        asked = run(command, "send", server.url, "A-17")
+    assert asked.stdout.splitlines() == ["Order A-17 arrived damaged."]
+    assert "Refund it?" in asked.stderr
+    task_id = re.search(r"--task-id (\S+)", asked.stderr)[1]
+    with running(*serve, cwd=folder) as server:
+        assert run(command, "send", server.url, "--task-id", task_id, "yes").stdout == "Refunded A-17.\n"
+
+
 @pytest.mark.slow
-def test_installed_from_git_and_from_a_wheel_it_serves_and_calls_an_agent(tmp_path):
+def test_installed_from_git_and_from_a_wheel_it_runs_the_readmes_agent(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE":
@@ -136,15 +115,15 @@ def test_installed_from_git_and_from_a_wheel_it_serves_and_calls_an_agent(tmp_pa
     python = tmp_path / "env/bin/python"
     pip = sys.executable, "-m", "pip", "--python", python
 
-    def check():
-        assert run(python, "-c", USE, cwd=tmp_path).stdout == "INSTALLED True\n"
-        assert "serve" in run(tmp_path / "env/bin/envoi", "--help").stdout
+    def check(how):
+        assert run(python, "-c", HAS_ITS_DATA_FILES, cwd=tmp_path).stdout == "True\n"
+        check_the_readmes_agent(tmp_path / "env/bin/envoi", tmp_path / how)
 
     run(*pip, "install", "--no-compile", f"git+{source.as_uri()}", check=True)
-    check()
+    check("from-git")
     assert len(json.loads(run(*pip, "list", "--format=json").stdout)) <= 20
 
     run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source, check=True)
     run(*pip, "uninstall", "--yes", "envoi", check=True)
     run(*pip, "install", *tmp_path.glob("*.whl"), check=True)
-    check()
+    check("from-wheel")

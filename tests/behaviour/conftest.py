@@ -2,7 +2,7 @@
 
 import pytest
 
-# What a version or a binding cannot express, as in the table of docs/versions.md.
+# What a version or a binding cannot express, as in the table of docs/reference/versions.md.
 _OLDER = {"listing", "chunks in webhooks"}
 LACKS = {
     "0.3-JSONRPC": _OLDER,

@@ -52,7 +52,7 @@ def test_whatever_happens_a_turn_runs_once_at_most_and_gives_everything_back(eve
 
 
 def test_the_manual_has_the_diagram_of_this_table():
-    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/architecture.md").read_text()
+    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/explanation/architecture.md").read_text()
 
 
 @given(st.lists(st.sampled_from("abcde"), max_size=200), st.integers(5, 30))

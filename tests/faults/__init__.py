@@ -1,1 +1,4 @@
-"""Mixed traffic against servers that are being killed, paused and cut off from their database. See docs/faults.md."""
+"""Mixed traffic against servers that are being killed, paused and cut off from their database.
+
+docs/reference/faults.md describes it.
+"""

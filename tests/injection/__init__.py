@@ -1,1 +1,1 @@
-"""A fault at every call to the store in turn, under a simulated clock. See docs/faults.md."""
+"""A fault at every call to the store in turn, under a simulated clock. See docs/reference/faults.md."""
