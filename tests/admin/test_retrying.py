@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 
 import apsw
 import pytest
@@ -212,6 +213,43 @@ async def test_a_signal_that_did_not_fit_can_be_corrected(serve):
     new = await server.admin.retry(old.id)
     await server.admin.signal(new.id, "count", 3)
     assert (await client.wait(new)).text == "3"
+
+
+@pytest.mark.parametrize("sender", ["server", "admin"])
+async def test_a_callback_with_the_first_tasks_id_reaches_its_latest_retry(serve, store, sender):
+    given_out, timeouts = [], [0.01]
+
+    @envoi.agent
+    async def agent(ctx):
+        await ctx.step("order", given_out.append, ctx.task_id)
+        return await ctx.wait_for("settled", str, timeout=timeouts[-1])
+
+    server, client = await serve(store, agent)
+    signal = server.signal if sender == "server" else server.admin.signal
+    first = (await client.send("go")).task
+    with pytest.raises(envoi.UnsupportedOperationError, match="already failed"):
+        await signal(first.id, "settled", "too late")
+    assert (await client.wait(await server.admin.retry(first.id))).state is TaskState.FAILED
+    timeouts.append(3600)
+    latest = await server.admin.retry(first.id)
+    await signal(first.id, "settled", "paid")
+    assert ((await client.wait(latest)).text, given_out) == ("paid", [first.id])
+    with pytest.raises(envoi.UnsupportedOperationError, match="already completed"):
+        await signal(first.id, "settled", "again")
+
+
+async def test_a_key_that_a_step_has_made_is_the_same_in_a_retry(retried, bank):
+    keys = []
+
+    async def pay(key):
+        keys.append(key)
+        return await bank.work("pay", key)
+
+    async def handler(ctx):
+        await ctx.step("pay", pay, await ctx.step("key", lambda: str(uuid.uuid4())))
+
+    assert (await retried(handler, "pay")).state is TaskState.COMPLETED
+    assert keys == [keys[0]] * 2
 
 
 async def test_the_records_of_an_earlier_run_are_not_taken_for_those_of_the_last_or_the_next(serve, bank):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, Unpack, overload
 
 from .._engine import signals
 from .._engine.records import task_of
+from .._engine.retries import find_retry
 from .._files.blobs import ObjectStore, blobs_for, folder_beside
 from .._protocol.errors import TaskNotCancelableError
 from .._protocol.tasks import Task, TaskState, state_label
@@ -92,20 +93,20 @@ class Admin:
         if files is None and (database := sqlite_file_of(self._store)):
             files = folder_beside(database)
         self._blobs = None if files is None else blobs_for(files, 1)  # It writes no file, so the size does not matter.
-        self._site: AdminTarget | None = None
+        self._target: AdminTarget | None = None
 
     async def __aenter__(self) -> Self:
-        if self._site is not None:
+        if self._target is not None:
             raise RuntimeError("This Admin is open already")
         family = Family(self._store, self._namespace)
         await family.open()
-        self._site = AdminTarget(family, StoredFiles(self._blobs, family.root))
+        self._target = AdminTarget(family, StoredFiles(self._blobs, family.root))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        site, self._site = self._site, None
-        if site is not None:
-            await site.family.aclose()
+        opened, self._target = self._target, None
+        if opened is not None:
+            await opened.family.aclose()
 
     async def list_tasks(
         self, *, after: str | None = None, **filters: Unpack[TaskFilter]
@@ -122,8 +123,8 @@ class Admin:
             A summary of each task that matches.
         """
         criteria = criteria_for(filters, after)
-        async with self._opened() as site:
-            own = await site.family.own()
+        async with self._opened() as opened:
+            own = await opened.family.own()
             async with contextlib.aclosing(own.store.maintenance.search(criteria)) as heads:
                 async for head in heads:
                     yield summary_of(head)
@@ -140,8 +141,8 @@ class Admin:
         Raises:
             TaskNotFoundError: There is no such task.
         """
-        async with self._opened() as site:
-            return await story_of(site.family, await site.family.find(task_id))
+        async with self._opened() as opened:
+            return await story_of(opened.family, await opened.family.find(task_id))
 
     async def cancel(self, task_id: str) -> Task:
         """Cancel a task as its caller could. A replica runs its cancel hooks, now or when one starts.
@@ -156,8 +157,8 @@ class Admin:
             TaskNotFoundError: There is no such task.
             TaskNotCancelableError: The task has ended already.
         """
-        async with self._opened() as site:
-            found = await site.family.find(task_id)
+        async with self._opened() as opened:
+            found = await opened.family.find(task_id)
             is_canceled = await found.cancel()
             task = task_of(await found.load())
         if not is_canceled:
@@ -168,7 +169,7 @@ class Admin:
         """Give a value to a task's `ctx.wait_for(name)`, as `Server.signal` does. It returns once that is committed.
 
         Args:
-            task_id: The id of the task.
+            task_id: The id of the task. If that has been retried, the signal goes to its retry.
             name: What the handler waits for.
             value: JSON, or a dataclass, msgspec or Pydantic object, of up to 1 MiB.
 
@@ -177,9 +178,11 @@ class Admin:
             UnsupportedOperationError: The task has ended, or has taken as many signals as a task may.
         """
         body = signals.body_of(name, value, _SIGNAL_DEPTH)
-        async with self._opened() as site:
-            member, head = await site.family.find(task_id)
-            await site.files.hold([body], head.caller, member.scope, head.id)
+        async with self._opened() as opened:
+            member, head = await opened.family.find(task_id)
+            while retry := await find_retry(member.store, head.id):
+                head = retry
+            await opened.files.hold([body], head.caller, member.scope, head.id)
             await signals.append(member.store, head.id, name, body)
             member.announce(head)
 
@@ -217,11 +220,11 @@ class Admin:
             raise TypeError('retry() needs a task_id or a filter, such as state="failed"')
         if criteria.state not in (None, *MAY_BE_RETRIED):
             raise ValueError("Only tasks that have failed or were canceled can be retried")
-        async with self._opened() as site:
+        async with self._opened() as opened:
             names = {repeat} if isinstance(repeat, str) else set(repeat)
-            retrier = Retrier(site.family, site.files, names)
+            retrier = Retrier(opened.family, opened.files, names)
             if task_id is not None:
-                return await retrier.retry(await site.family.find(task_id))
+                return await retrier.retry(await opened.family.find(task_id))
             return await retrier.retry_all(criteria._replace(state=criteria.state or TaskState.FAILED))
 
     async def retry_webhooks(self, task_id: str | None = None, **filters: Unpack[TaskFilter]) -> int:
@@ -239,12 +242,12 @@ class Admin:
         """
         criteria = _criteria_without_id(task_id, filters)._replace(has_failed_webhook=True)
         count = 0
-        async with self._opened() as site:
-            own = await site.family.own()
+        async with self._opened() as opened:
+            own = await opened.family.own()
             if task_id is None:
                 tasks = [Found(own, head) async for head in own.store.maintenance.search(criteria)]
             else:
-                tasks = [await site.family.find(task_id)]
+                tasks = [await opened.family.find(task_id)]
             for member, head in reversed(tasks):
                 count += sum(webhook.is_in_trouble for webhook in await member.store.webhooks(head.id))
                 await member.store.maintenance.rewind_webhooks(head.id)
@@ -284,10 +287,10 @@ class Admin:
         criteria = _criteria_without_id(task_id, TaskFilter(context_id=context_id, caller=caller, tenant=tenant))
         if task_id is None and context_id is None and caller is None:
             raise TypeError("erase() needs a task_id, a context_id or a caller")
-        async with self._opened() as site:
-            has_no_files = site.knows_files and not await site.files.exist()
-            files = None if keep_files or has_no_files else site.files
-            eraser = erasing.Eraser(site.family, criteria if task_id is None else task_id, files)
+        async with self._opened() as opened:
+            has_no_files = opened.knows_files and not await opened.files.exist()
+            files = None if keep_files or has_no_files else opened.files
+            eraser = erasing.Eraser(opened.family, criteria if task_id is None else task_id, files)
             if dry_run:
                 return await eraser.prepare()
             return await eraser.erase()
@@ -298,8 +301,8 @@ class Admin:
         Returns:
             The counts as they are now.
         """
-        async with self._opened() as site:
-            return await _stats_of((await site.family.own()).store)
+        async with self._opened() as opened:
+            return await _stats_of((await opened.family.own()).store)
 
     async def copy_to(self, store: str | TaskStore, *, progress: Callable[[int, int], object] | None = None) -> int:
         """Copy the tasks of the agent and of its children to another store. If it is cut short, call it again.
@@ -319,18 +322,18 @@ class Admin:
             ValueError: The target is in memory, or is the source itself.
         """
         target = _durable_store(store)
-        async with self._opened(may_start=False) as site:
-            return await copying.copy(site.family, target, progress)
+        async with self._opened(may_start=False) as opened:
+            return await copying.copy(opened.family, target, progress)
 
     @contextlib.asynccontextmanager
     async def _opened(self, *, may_start: bool = True) -> AsyncIterator[AdminTarget]:
-        """The site, for the length of one call.
+        """Yield what is open, for the length of one call.
 
         A server's own Admin overrides this, and starts that server if need be, unless `may_start` is False.
         """
-        if self._site is None:
+        if self._target is None:
             raise RuntimeError("This Admin is not open. Use it with `async with`.")
-        yield self._site
+        yield self._target
 
 
 def _durable_store(setting: str | TaskStore) -> Store:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Iterable
 from .._engine.chat_history import retry_of
 from .._engine.durable.records import children_in
 from .._engine.records import task_json, task_of
+from .._engine.retries import find_retry
 from .._protocol.errors import TaskNotFoundError
 from .._protocol.files import addresses_in
 from .._protocol.tasks import TERMINAL
@@ -21,7 +22,6 @@ from .children import local_child
 from .family import Family, Found
 from .files import StoredFiles
 from .results import Erasure
-from .retrying import find_retry
 
 _CLEANUP_SECONDS = 15  # A little more than the default `cleanup_timeout`.
 _LOOK_SECONDS = 0.05

@@ -6,7 +6,6 @@ two operators who retry at once make one task between them.
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -17,6 +16,7 @@ from .._engine import audit
 from .._engine.durable.item_order import stream_ordered_by
 from .._engine.durable.records import CallRecord, ChildProgress, children_in, records_with_entries
 from .._engine.records import decoding, first_head, task_of, work_of
+from .._engine.retries import find_retry, retry_key_digest
 from .._logs import logger, task_extra
 from .._protocol.errors import TaskNotFoundError, UnsupportedOperationError
 from .._protocol.ids_and_times import now
@@ -94,7 +94,7 @@ class Retrier:
         entries = [*await self._records(past, work), *signals]
         task_json, work_json = encode(task), encode(work)
         first = Write(head, None, 0, snapshot=Snapshot(0, task_json, head.inputs), work=work_json, entries=entries)
-        first.key = Key(_digest_for(old.id), "", head.id, head.turn, NEVER, keeps_task=False)
+        first.key = Key(retry_key_digest(old.id), "", head.id, head.turn, NEVER, keeps_task=False)
         documents = [task_json, work_json, *(entry.body for entry in entries)]
         await self._files.hold(documents, head.caller, member.scope, head.id)
         if not await _commit(member.store, first, await member.store.webhooks(old.id)):
@@ -176,22 +176,11 @@ class Retrier:
             return None
 
 
-async def find_retry(store: Store, task_id: str) -> Head | None:
-    """The retry that has been made of this task, if there is one."""
-    key = await store.find_key(_digest_for(task_id))
-    return None if key is None else await store.head(key.task_id)
-
-
 async def _made_by_another(member: Member, old: Head) -> Task:
     retry = await find_retry(member.store, old.id)
     if retry is None:
         raise TaskNotFoundError(f"The retry of task {old.id} has just been deleted")
     return task_of(await Found(member, retry).load())
-
-
-def _digest_for(task_id: str) -> str:
-    """The idempotency key of a task's retry. It is stored, so how it is made is part of the format."""
-    return hashlib.sha256(encode({"retryOf": task_id})).hexdigest()
 
 
 async def _past_of(found: Found) -> Past:

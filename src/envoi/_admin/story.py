@@ -12,6 +12,7 @@ from .._auth.vault import is_sealed
 from .._engine.chat_history import retry_of
 from .._engine.durable.records import CallRecord, ChildProgress, children_in, records_in
 from .._engine.records import decoding, task_json, work_of
+from .._engine.retries import find_retry
 from .._protocol.ids_and_times import from_micros
 from .._protocol.protojson import decode
 from .._protocol.requests import TaskPushNotificationConfig
@@ -23,7 +24,6 @@ from .._stores.work import Restart, Work
 from .children import child_id_in, local_child
 from .family import Family, Found
 from .results import Child, Story, Wait, Webhook, summary_of
-from .retrying import find_retry
 from .rewinding import child_state_in
 from .timeline import masked, text_of, timeline_of
 

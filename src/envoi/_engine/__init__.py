@@ -11,16 +11,17 @@ nothing more.
 
 1. `sending.py` checks the request, and `screening.py` its skill and the agent's hooks. `admission.py` makes a `Turn`.
 2. `scheduler.py` gives the turn a slot, or else has it written to the store's queue.
-3. `turn.py` takes it through the table in `phases.py`, and `handlers.py` calls the author's code.
+3. `turn.py` takes it through the table in `phases.py`, and `handlers.py` calls the author's code. That starts
+   before the task's first commit, unless the message has an idempotency key or answers a question.
 4. Each update passes the rules in `attempt.py` and `output.py`, and is gathered by the `TaskLog` of `log.py`.
 5. `Journal._commit`, in `journal.py`, takes one write from every log that has one and calls `Store.commit`. This is
-   where a send is committed. A caller is shown nothing before that.
+   where a send is committed. A caller is shown no task before that. Only a bare reply needs no commit.
 6. `TaskLog.committed` publishes the events to the streams of `feeds.py`, and tells the turn. After its last write, that
    answers the caller.
 
 **A lease that runs out**, because its process has died or is frozen
 
-1. In every process that runs turns, the loop `Scheduler._requeue` calls `Store.requeue`. That finds the dead holder,
+1. In every process, the loop `Scheduler._requeue` calls `Store.requeue`. That finds the dead holder,
    and puts its tasks back into the queue with a higher epoch. `_stores/sql/__init__.py` says how.
 2. `Scheduler._claim` claims such a task, and `loading.py` reads its record.
 3. `recovery.plan_for` decides what is owed. If the handler had begun, that counts as a crash: the task fails if the
@@ -38,7 +39,7 @@ nothing more.
 - Durable calls: `durable/`, with `branches.py`, `inputs.py` and `pauses.py`.
 - What else a handler reaches: `other_tasks.py` and `chat_history.py` (other tasks), `resources.py`, and `files/`.
 - Waiting for a slot: `queue.py` and `fairness.py`.
-- What is stored: `records.py` decodes it, and `failures.py` and `audit.py` add what operators need.
+- What is stored: `records.py` decodes it, and `failures.py`, `audit.py` and `retries.py` are for operators.
 - Support: `settings.py`, `services.py`, `supervisor.py` (background loops), `health.py`, `measuring.py`, and
   `network.py` with `targets.py` (connections to addresses that callers choose).
 """

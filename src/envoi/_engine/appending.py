@@ -18,6 +18,7 @@ from .aliases import head_named
 from .inputs import note_new_messages
 from .reading import Reading
 from .records import live_task_of, work_of
+from .retries import find_retry
 from .scheduler import Scheduler
 from .services import Services
 from .supervisor import backoff
@@ -41,6 +42,16 @@ class Appending:
     async def signal(self, task_id: str, name: str, value: Any) -> None:
         """See `Server.signal`."""
         body = signals.body_of(name, value, self._settings.max_json_depth)
+        try:
+            await self._append_signal(task_id, name, body)
+        except UnsupportedOperationError:
+            # A retry does not repeat the step that gave the task's id out, so a callback still comes with the old one.
+            retry = await find_retry(self._store, task_id)
+            if retry is None:
+                raise
+            await self.signal(retry.id, name, value)
+
+    async def _append_signal(self, task_id: str, name: str, body: bytes) -> None:
         turn = self._scheduler.turns.get(task_id)
         if turn is not None and turn.log is not None and not turn.log.is_accepted:
             await turn.log.flush()  # A handler can pass its id on before the store has it.

@@ -23,9 +23,9 @@ class ServerAdmin(Admin):
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
-        self._site = None
-        self._engine: Engine | None = None  # `_site` was opened while this engine ran.
-        self._stopped_site: AdminTarget | None = None
+        self._target = None
+        self._engine: Engine | None = None  # `_target` was opened while this engine ran.
+        self._target_while_stopped: AdminTarget | None = None
         self._calls_while_stopped = 0
         self._opening = asyncio.Lock()
 
@@ -47,14 +47,14 @@ class ServerAdmin(Admin):
         if lifecycle.running() or (may_start and not lifecycle.is_stopped):
             engine = await lifecycle.engine()
             async with self._opening:
-                if self._site is None or self._engine is not engine:
-                    self._site = await self._open()
+                if self._target is None or self._engine is not engine:
+                    self._target = await self._open()
                     self._engine = engine
-                site = self._site
-            yield site
+                opened = self._target
+            yield opened
         else:
-            async with self._opened_while_stopped() as site:
-                yield site
+            async with self._opened_while_stopped() as opened:
+                yield opened
 
     @contextlib.asynccontextmanager
     async def _opened_while_stopped(self) -> AsyncIterator[AdminTarget]:
@@ -63,18 +63,18 @@ class ServerAdmin(Admin):
         Calls share it, as a folder opens only once.
         """
         async with self._opening:
-            if self._stopped_site is None:
-                self._stopped_site = await self._open()
-            site = self._stopped_site
+            if self._target_while_stopped is None:
+                self._target_while_stopped = await self._open()
+            opened = self._target_while_stopped
             self._calls_while_stopped += 1
         try:
-            yield site
+            yield opened
         finally:
             self._calls_while_stopped -= 1
             if not self._calls_while_stopped:
-                self._stopped_site = None
+                self._target_while_stopped = None
                 async with self._opening:
-                    await site.family.aclose()
+                    await opened.family.aclose()
 
     async def _open(self) -> AdminTarget:
         lifecycle = self._lifecycle
