@@ -125,6 +125,18 @@ async def test_a_try_that_is_cut_does_not_free_the_quota_of_its_repeat(serve, fo
     assert (await http.get(repeat.json()["url"])).content == bytes(2000)
 
 
+async def test_an_uploads_key_is_refused_for_another_name_or_size(serve, http):
+    server, _ = await serve(echo)
+
+    async def upload(name, content):
+        url = f"{server.url}/files:upload?name={name}"
+        return await http.post(url, content=content, headers={"idempotency-key": "k"})
+
+    assert [(await upload("a.txt", b"one")).status_code for _ in range(2)] == [201, 201]
+    for refused in await upload("b.txt", b"one"), await upload("a.txt", b"other"):
+        assert (refused.status_code, "already used for a different file" in refused.text) == (400, True)
+
+
 async def test_an_upload_counts_while_it_goes_on_and_not_for_long_after_a_crash(serve, folder):
     server, client = await serve(echo, max_unused_upload_bytes=3000, request_timeout=0.5)
     async with begun_upload(server, "content-length: 2000") as (_, connection):

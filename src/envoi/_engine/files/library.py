@@ -12,7 +12,7 @@ from ..._files.quota import Quota, Reservation
 from ..._files.signing import Signer
 from ..._files.sources import Source
 from ..._protocol.content import Message, Part, urls_and_data_in
-from ..._protocol.errors import TooLargeError, invalid_field, quoted
+from ..._protocol.errors import InvalidParamsError, TooLargeError, invalid_field, quoted
 from ..._protocol.files import FileAddress, addresses_in, too_large_message, with_addresses
 from ..._protocol.protojson import encode
 from ..._stores.base import Store
@@ -111,6 +111,8 @@ class Library:
         await self.catalog.load_key(create=True)
         file_id = self.signer.new_id(caller, key and f"upload/{key}")
         if key and (earlier := await self.catalog.info(file_id)):
+            if earlier.name != source.name or source.size not in (None, earlier.size):
+                raise InvalidParamsError("This Idempotency-Key was already used for a different file")
             return earlier
         reservation, may_grow = Reservation(self.quota, caller, file_id), source.size is None
 
