@@ -8,6 +8,7 @@ envoi send 127.0.0.1:8000 --bearer g --skill balance A-17
 
 import dataclasses
 import os
+import uuid
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -29,10 +30,10 @@ class Ledger:
     def __init__(self, pool: asyncpg.Pool):
         self._pool = pool
 
-    async def book(self, task_id: str, order: str, amount: Decimal, note: str) -> None:
-        """A task books once, even if a crash cuts its step off and it runs again."""
+    async def book(self, key: str, order: str, amount: Decimal, note: str) -> None:
+        """A key books once, even if its step runs again after a crash or in an operator's retry."""
         statement = "INSERT INTO bookings VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
-        await self._pool.execute(statement, task_id, order, amount, note)
+        await self._pool.execute(statement, key, order, amount, note)
 
     async def balance(self, order: str) -> Decimal:
         return await self._pool.fetchval("SELECT coalesce(sum(amount), 0) FROM bookings WHERE order_id = $1", order)
@@ -44,7 +45,7 @@ billing = envoi.Agent(card=envoi.AgentCard(name="Billing", description="Charges 
 @billing.lifespan
 async def ledger():
     async with asyncpg.create_pool(os.environ["DATABASE_URL"], min_size=1) as pool:
-        columns = "task_id text PRIMARY KEY, order_id text, amount numeric, note text"
+        columns = "key text PRIMARY KEY, order_id text, amount numeric, note text"
         await pool.execute(f"CREATE TABLE IF NOT EXISTS bookings ({columns})")
         yield Ledger(pool)
 
@@ -60,7 +61,8 @@ async def charge(ctx: envoi.Context, order: Order, amount: Amount) -> Receipt:
     """Books a payment."""
     if amount <= 0:
         raise envoi.InvalidParamsError("The amount must be above 0")
-    await ctx.step("book", ctx.resources.book, ctx.task_id, order, amount, "payment")
+    key = await ctx.step("key", lambda: str(uuid.uuid4()))
+    await ctx.step("book", ctx.resources.book, key, order, amount, "payment")
     return await balance(ctx, order)
 
 
@@ -73,7 +75,8 @@ async def refund(
         return envoi.TaskStatus.rejected("A refund must be above 0, and no more than was paid")
     if amount > 100 and not await ctx.ask(f"Really refund {amount} euros?", bool):
         return envoi.TaskStatus.rejected("Not confirmed")
-    await ctx.step("book", ctx.resources.book, ctx.task_id, order, -amount, reason)
+    key = await ctx.step("key", lambda: str(uuid.uuid4()))
+    await ctx.step("book", ctx.resources.book, key, order, -amount, reason)
     return await balance(ctx, order)
 
 

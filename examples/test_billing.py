@@ -20,7 +20,7 @@ class FakeLedger:
     def __init__(self):
         self.amounts = [Decimal(250)]
 
-    async def book(self, task_id, order, amount, note):
+    async def book(self, key, order, amount, note):
         self.amounts.append(amount)
 
     async def balance(self, order) -> Decimal:

@@ -274,7 +274,7 @@ class Context:
         """Call a function once, and commit its result before returning it. A replay gets that result without a call.
 
         A step that a crash cuts off runs again. So one that must not take effect twice gives its service an idempotency
-        key, such as `ctx.task_id`.
+        key. Make that in an earlier step, so that it is the same in a retry by an operator, which has a new `task_id`.
 
         Args:
             name: With the number of its occurrence, it tells this step from the others.
