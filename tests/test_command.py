@@ -181,6 +181,16 @@ def test_reload_serves_the_changed_file_and_outlasts_a_broken_one(folder):
         assert run(*ENVOI, "send", server.url, "hi").stdout == "HI\n"
 
 
+@pytest.mark.slow
+def test_reload_notices_a_package_that_is_moved_in(folder, tmp_path_factory):
+    package = tmp_path_factory.mktemp("elsewhere") / "helpers"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    with serving(folder, "in_memory", "--reload") as server:
+        package.rename(folder / "helpers")
+        assert server.wait_for("Reloading")
+
+
 HOLDS_A_WORKER = """
 import os, sys, time
 

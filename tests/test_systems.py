@@ -1,10 +1,11 @@
 """Envoi on systems other than Linux, as far as one can be simulated: by its name, and by the modules that it lacks."""
 
-import importlib.metadata
 import sys
+import tomllib
 
 import pytest
 from processes import run
+from support import ROOT
 
 # Other packages are imported first, because they would look for what the simulated system really has.
 PRETEND = """
@@ -68,7 +69,7 @@ def test_what_a_system_cannot_do_is_refused_at_the_start(system, options, said, 
     assert not (tmp_path / ".envoi").exists()
 
 
-def test_the_metadata_names_the_same_systems():
-    classifiers = importlib.metadata.metadata("envoi").get_all("Classifier")
+def test_the_metadata_names_the_systems():
+    classifiers = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["classifiers"]
     systems = [each.rpartition(" :: ")[2] for each in classifiers if each.startswith("Operating System")]
     assert systems == ["MacOS", "Windows", "Linux"]

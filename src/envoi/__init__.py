@@ -1,5 +1,17 @@
 """Serve an agent and call any agent over the A2A protocol. These names are the whole public API."""
 
+# To read the source, take the packages in this order. Each has an overview in its `__init__.py`.
+#
+#   _protocol   The types of A2A.
+#   _agents     What an author writes against: `agent` and `Context`.
+#   _engine     The life of a task. It says where a send is committed, and what happens when a lease runs out.
+#   _stores     Where tasks are kept. It says where a new store goes.
+#   _wire       The bindings and the older versions. It says where a new binding goes.
+#   _server     HTTP and gRPC in front of the engine.
+#   _client     Calling agents.
+#
+# The others can wait: _auth, _files, _admin, _inspect, _console, _cli, integrations and testing.
+
 from . import admin, auth
 from ._admin.admin import Admin
 from ._admin.filters import TaskFilter

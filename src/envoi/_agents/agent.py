@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .._protocol.annotations import summary_of
 from .._protocol.cards import AgentCard, AgentExtension, AgentSkill
+from .._settings import as_list
 from .card import as_servable, completed_card
 from .context import Context
 from .errors import MisuseError
@@ -54,7 +55,7 @@ class Agent:
         ValueError: A card is not valid, or `retries` or `when_busy` has no such value.
     """
 
-    _has_own_skills = True  # A RemoteAgent does not: it leaves its skills to the agent behind it.
+    _has_own_skills = True  # A RemoteAgent has none: it leaves its skills to the agent behind it.
 
     def __init__(
         self,
@@ -179,10 +180,10 @@ class Agent:
                 id=skill_id,
                 name=name or "",
                 description=description or "",
-                tags=_as_list(tags),
-                examples=_as_list(examples),
+                tags=as_list(tags),
+                examples=as_list(examples),
             )
-            skill = Skill(function, declared, checked_scopes(_as_list(scopes)))
+            skill = Skill(function, declared, checked_scopes(as_list(scopes)))
             self._skills[skill_id] = skill
             for card in self._cards():
                 skill.add_to(card, has_handler=self._executor is not None)
@@ -451,8 +452,8 @@ def agent(
         merged.description = description or merged.description or _docstring_summary(function)
         merged.version = version or merged.version
         merged.skills = list(skills) or merged.skills
-        merged.default_input_modes = _as_list(input_modes) or merged.default_input_modes
-        merged.default_output_modes = _as_list(output_modes) or merged.default_output_modes
+        merged.default_input_modes = as_list(input_modes) or merged.default_input_modes
+        merged.default_output_modes = as_list(output_modes) or merged.default_output_modes
         if extensions:
             merged.capabilities = replace(merged.capabilities, extensions=list(extensions))
         return Agent(
@@ -482,8 +483,3 @@ def _check_executor(executor: object) -> None:
 def _docstring_summary(function: Handler) -> str:
     """The first paragraph of a function's docstring. Any other callable has none of its own."""
     return summary_of(inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
-
-
-def _as_list(names: Sequence[str]) -> list[str]:
-    """The names as a list. A lone string is one name, and not a sequence of letters."""
-    return [names] if isinstance(names, str) else list(names)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _RESTART_SECONDS = 0.5
 _RELOAD_DEBOUNCE_MILLISECONDS = 250
+_POLLING_HINT = "Setting WATCHFILES_FORCE_POLLING=true may help."
 _FOLDERS_OF_DEPENDENCIES = ("venv", "node_modules")
 
 
@@ -82,7 +83,7 @@ class Supervisor:
         folder = self._watched.resolve()
         changes = watchfiles.awatch(
             folder,
-            watch_filter=lambda _, path: _is_source_file(Path(path).relative_to(folder)),
+            watch_filter=lambda change, path: _is_source(Path(path), folder, is_new=change is watchfiles.Change.added),
             debounce=_RELOAD_DEBOUNCE_MILLISECONDS,
             stop_event=self._stopping,
             ignore_permission_denied=True,
@@ -93,8 +94,8 @@ class Supervisor:
                 self._changed.set()
                 self._changed = asyncio.Event()
                 self._dismiss_workers()
-        except OSError as error:
-            logger.error("Changes in %s cannot be watched, so nothing is reloaded: %s", folder, error)
+        except Exception as error:  # The system limits how many folders can be watched, for one.
+            logger.error("Nothing is reloaded, because %s cannot be watched: %s. %s", folder, error, _POLLING_HINT)
 
     def _dismiss_workers(self) -> None:
         for lifeline, dismissed in self._lifelines.items():
@@ -163,9 +164,11 @@ class Supervisor:
             process.kill()
 
 
-def _is_source_file(path: Path) -> bool:
-    """Whether a path below the watched folder is Python that the agent could import, and not a dependency's."""
-    folders = path.parent.parts
-    return path.suffix == ".py" and all(
-        name.isidentifier() and name not in _FOLDERS_OF_DEPENDENCIES for name in folders
-    )
+def _is_source(path: Path, root: Path, *, is_new: bool) -> bool:
+    """Whether a changed path below the watched folder is Python that the agent could import, and not a dependency's."""
+    is_module = path.suffix == ".py"
+    folders = (path.parent if is_module else path).relative_to(root).parts
+    if not all(name.isidentifier() and name not in _FOLDERS_OF_DEPENDENCIES for name in folders):
+        return False
+    # A package that is moved or renamed causes one event, for its folder.
+    return is_module or (is_new and any(path.rglob("*.py")))

@@ -37,6 +37,7 @@ from .._protocol.requests import (
 from .._protocol.tasks import ENDS_TURN, TERMINAL, Task, TaskState
 from .._server.server import Server
 from .._server.tls import TLS
+from .._settings import as_list
 from .._wire import operations as op
 from .connection import Connection, new_http_client
 from .credentials import CardAuth, Token, split_auth
@@ -48,7 +49,7 @@ from .interceptors import Interceptor, Interceptors
 from .interfaces import Preferences
 from .invocation import Invocation
 from .messages import OutgoingMessage, Sendable, build_message, send_request, take_idempotency_key, webhook_config
-from .options import CallOptions, FollowOptions, SendOptions, as_list, merge_options
+from .options import CallOptions, FollowOptions, SendOptions, merge_options
 from .origins import Trust
 from .reply import Reply, Update
 from .retries import with_retries
@@ -254,7 +255,7 @@ class Client:
         Args:
             *content: Text, data such as a dict or a dataclass, paths of files and Parts, or one Message. A file that
                 does not fit into a request is uploaded.
-            task_id: The task whose question this message answers.
+            task_id: The task whose question this message answers. It is read first, to tell this turn's output apart.
             context_id: The conversation in which to start a new task.
             wait: With False, return as soon as the task exists. Pass that reply to `wait` for the outcome.
             **options: See `SendOptions`. With `skill`, the content is that skill's arguments.
@@ -280,7 +281,7 @@ class Client:
         Args:
             *content: Text, data such as a dict or a dataclass, paths of files and Parts, or one Message. A file that
                 does not fit into a request is uploaded.
-            task_id: The task whose question this message answers.
+            task_id: The task whose question this message answers. It is read first, to tell this turn's output apart.
             context_id: The conversation in which to start a new task.
             **options: See `SendOptions`.
         """

@@ -83,9 +83,9 @@ class Follower:
                     self._is_answered_by_message = not is_note
                 else:
                     update = reply._apply(event, is_note=not invocation.is_envoi)
-                    if not invocation.may_have_task or not invocation.task_id:
+                    if not invocation.is_under_way or not invocation.task_id:
                         invocation.task_id = reply.task.id if reply.task else ""
-                        invocation.may_have_task = True
+                        invocation.is_under_way = True
                 for listener in self._listeners:
                     if inspect.isawaitable(pending := listener(update)):
                         await pending
@@ -124,7 +124,7 @@ class Follower:
     async def stream(self, request: SendMessageRequest) -> _Events:
         """Send a message as a stream or, if the agent cannot stream, send it plainly and poll."""
         stream = await self._open_stream(op.STREAM, request)
-        if stream is None and not self.invocation.may_have_task:
+        if stream is None and not self.invocation.is_under_way:
             assert request.configuration is not None
             request.configuration.return_immediately = True
             async for event in self.send(request, wait=False):
@@ -172,7 +172,7 @@ class Follower:
         if not task_id or not self._may_resume():
             raise error
         self.invocation.task_id = task_id
-        self.invocation.may_have_task = True
+        self.invocation.is_under_way = True
 
     @contextlib.asynccontextmanager
     async def _adding_task_id_to_errors(self) -> AsyncIterator[None]:

@@ -25,8 +25,8 @@ class Call:
         request: Its 1.0 parameters, such as a SendMessageRequest. None for those last three.
         headers: With names in lower case. On gRPC they travel as metadata.
         url: The address that it goes to.
-        binding: "JSONRPC", "HTTP+JSON" or "GRPC".
-        version: The version of A2A, such as "1.0".
+        binding: "JSONRPC", "HTTP+JSON" or "GRPC". It is empty for an upload or a download.
+        version: The version of A2A, such as "1.0". It is empty for those two, and for the card.
     """
 
     operation: str

@@ -9,9 +9,9 @@ from .. import _extras
 from .._protocol.card_reading import UNSTATED
 from .._protocol.cards import AgentInterface
 from .._protocol.errors import VersionNotSupportedError, quoted
+from .._settings import as_list
 from .._wire.operations import GRPC, HTTP_JSON, JSONRPC
 from .._wire.versions import BINDINGS, V01, V03, V10, VERSIONS, normalize_version, parse_versions
-from .options import as_list
 
 _MAX_LISTED_IN_ERROR = 20
 _BINDING_ALIASES = {"JSON-RPC": JSONRPC, "REST": HTTP_JSON}

@@ -13,7 +13,8 @@ import httpx2
 from .._protocol.errors import A2AError, InvalidResponseError, RequestTimeoutError, TransportError
 from .._protocol.ids_and_times import new_id
 from .._protocol.values import to_json_value
-from .options import SendOptions, as_list
+from .._settings import as_list
+from .options import SendOptions
 from .urls import redact_url
 
 E = TypeVar("E", bound=A2AError)
@@ -35,7 +36,7 @@ class Invocation:
         is_idempotent: The agent honours that key, so the send is safe to repeat.
         was_retried: A request has been sent more than once.
         too_large_hint: What to say about the message's files if the request is refused for its size.
-        may_have_task: A task is running, or may be, so an agent that is down is worth waiting for.
+        is_under_way: A task or a download has begun, or may have, so a server that is down is worth waiting for.
         has_exact_streams: The agent's subscriptions miss and double nothing, so one can resume a stream that was cut.
         is_envoi: The agent runs on Envoi, so its progress notes are never its answer.
         has_missed_events: Reads the task, to tell whether a silent stream has missed something. It is None if the call
@@ -55,7 +56,7 @@ class Invocation:
         self.is_idempotent = False
         self.was_retried = False
         self.too_large_hint = ""
-        self.may_have_task = False
+        self.is_under_way = False
         self.has_exact_streams = False
         self.is_envoi = False
         self.has_missed_events: Callable[[], Awaitable[bool]] | None = None

@@ -12,9 +12,9 @@ from .._protocol.ids_and_times import new_id
 from .._protocol.protojson import validated
 from .._protocol.requests import SendMessageConfiguration, SendMessageRequest, TaskPushNotificationConfig
 from .._protocol.skills import set_skill
+from .._settings import as_list
 from .._wire.webhook import default_webhook_id
 from .invocation import Invocation
-from .options import as_list
 
 Sendable = Content | Message
 

@@ -14,9 +14,9 @@ import httpx2
 from .._protocol.cards import AgentCard
 from .._protocol.errors import InvalidResponseError
 from .._protocol.security import SecurityScheme
+from .._settings import as_list
 from .connection import http_error
 from .invocation import mark_unsent
-from .options import as_list
 from .origins import Origin, Trust
 from .urls import redact_url
 

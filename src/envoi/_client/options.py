@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from .._protocol.requests import TaskPushNotificationConfig
 from .._protocol.tasks import TaskState
+from .._settings import as_list
 
 _NUMERIC_OPTIONS = frozenset({"timeout", "connect_timeout", "poll_interval", "resume_timeout", "retries"})
 
@@ -15,7 +16,7 @@ class CallOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     """They add to the client's. On gRPC they travel as metadata."""
     metadata: Mapping[str, Any] | None
-    """It adds to the client's, and goes with the requests that have a field for it."""
+    """It adds to the client's, and goes with sends and cancels. Before 1.0, gets and subscriptions have it too."""
     extensions: str | Sequence[str] | None
     """The URIs of the extensions to ask for. They add to the client's."""
     timeout: float | None
@@ -49,7 +50,7 @@ class SendOptions(FollowOptions, total=False):
     webhook: str | TaskPushNotificationConfig | None
     """A URL or a config that the task's events are posted to."""
     idempotency_key: str | None
-    """Makes the send safe to repeat: a second one with this key runs nothing, and gets the first one's task."""
+    """With an agent that honours keys, as Envoi's do, a repeat runs nothing and gets the first send's task."""
 
 
 class ChildOptions(SendOptions, total=False):
@@ -87,11 +88,6 @@ def only_call_options(options: SendOptions) -> CallOptions:
     kept: Any = {name: value for name, value in options.items() if name in CallOptions.__annotations__}
     result: CallOptions = kept
     return result
-
-
-def as_list(given: Any) -> list[Any]:
-    """Return the values of an option that takes none, one string, or several."""
-    return [given] if isinstance(given, str) else list(given or ())
 
 
 def _check_number(name: str, value: object) -> None:

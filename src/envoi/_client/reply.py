@@ -373,7 +373,7 @@ class Update:
 
     Attributes:
         event: The Task, Message, TaskStatusUpdateEvent or TaskArtifactUpdateEvent that arrived.
-        text: The output that is new with it.
+        text: The output that is new with it. A stream's texts add up to its reply's `text`.
         replaced: Output already shown was rolled back. Discard it: `text` is all that stands.
         reply: The turn so far. Like `task`, it goes on changing as the stream does.
     """

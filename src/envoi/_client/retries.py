@@ -33,7 +33,7 @@ _MAX_RETRY_AFTER_SECONDS = 60.0
 
 
 async def with_retries(request: Callable[[], Awaitable[T]], invocation: Invocation, *, is_send: bool) -> T:
-    """Make a request, and repeat it `retries` times or, once there may be a task, for as long as `resume_timeout`."""
+    """Make a request, and repeat it `retries` times or, once its work is under way, for as long as `resume_timeout`."""
     loop = asyncio.get_running_loop()
     failures = 0
     failing_since = 0.0
@@ -44,14 +44,13 @@ async def with_retries(request: Callable[[], Awaitable[T]], invocation: Invocati
             if not is_transient(error) or (is_send and not _may_repeat_send(error, invocation)):
                 raise
             if is_send and not was_not_accepted(error):
-                invocation.may_have_task = True
+                invocation.is_under_way = True
             if failures == 0:
                 failing_since = loop.time()
             failures += 1
             pause = _pause_after(error, failures)
-            if pause > _MAX_RETRY_AFTER_SECONDS or not _may_retry(
-                invocation, failures, failing_since, loop.time() + pause
-            ):
+            retry_at = loop.time() + pause
+            if pause > _MAX_RETRY_AFTER_SECONDS or not _may_retry(invocation, failures, failing_since, retry_at):
                 raise
         invocation.was_retried = True
         await asyncio.sleep(pause)
@@ -93,7 +92,7 @@ def _may_retry(invocation: Invocation, failures: int, failing_since: float, retr
         return False
     if failures <= retries:
         return True
-    return invocation.may_have_task and retry_at <= failing_since + invocation.options["resume_timeout"]
+    return invocation.is_under_way and retry_at <= failing_since + invocation.options["resume_timeout"]
 
 
 def _pause_after(error: A2AError, failures: int) -> float:

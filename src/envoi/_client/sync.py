@@ -72,7 +72,8 @@ class _LoopThread:
             while (item := self.wait(lambda: anext(items, None))) is not None:
                 yield item
         finally:
-            # If it is closed, so is the generator. If that is still running, it has just been cancelled.
+            # This raises if the client is closed, which has closed the generator too. It also raises if the generator
+            # is still running, as after Ctrl-C, which has cancelled it.
             with contextlib.suppress(RuntimeError):
                 self.wait(items.aclose)
 

@@ -75,7 +75,7 @@ class RequestInfo:
 
 
 def caller_of(request: TurnRequest, vault: Vault) -> Caller:
-    """The caller that `Call.for_turn` has stored, with its token unsealed."""
+    """The caller that `RequestInfo.for_turn` has stored, with its token unsealed."""
     caller = deep_copy(request.caller)
     return replace(caller, token=vault.open(caller.token.encode()).decode())
 

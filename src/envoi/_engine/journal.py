@@ -32,7 +32,7 @@ from .supervisor import Supervisor
 
 # The ration for writes of chunks. Making this many and sending them on takes about a third of a core.
 _DURABLE_WRITES_A_SECOND, _MEMORY_WRITES_A_SECOND = 5_000, 10_000
-_WRITES_FOR_A_COMMIT = 10  # What a commit costs by itself.
+_WRITES_FOR_A_COMMIT = 10  # A commit by itself costs as much as this many writes in it.
 _LONGEST_CHUNK_PAUSE = 0.1
 _DOUBT_SECONDS, _DOUBT_PAUSE = 8.0, 0.05
 _RETRY_PAUSE = 0.25

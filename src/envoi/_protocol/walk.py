@@ -30,8 +30,8 @@ def rewrite_object(holder: Json, key: str, rewrite: Rewrite) -> None:
     if isinstance(value, dict):
         try:
             holder[key] = rewrite(value)
-        except RewriteError as misfit:
-            raise misfit.inside(key) from None
+        except RewriteError as error:
+            raise error.inside(key) from None
 
 
 def rewrite_each(holder: Json, key: str, rewrite: Rewrite) -> None:
@@ -43,8 +43,8 @@ def rewrite_each(holder: Json, key: str, rewrite: Rewrite) -> None:
         if isinstance(item, dict):
             try:
                 items[index] = rewrite(item)
-            except RewriteError as misfit:
-                raise misfit.inside(f"{key}[{index}]") from None
+            except RewriteError as error:
+                raise error.inside(f"{key}[{index}]") from None
 
 
 def rename(holder: Json, new: str, *old: str) -> None:

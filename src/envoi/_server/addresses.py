@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from .._agents.card import is_http_url
+from .._settings import as_list
 from .asgi import Scope
 
 HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?", re.ASCII)
@@ -101,11 +102,6 @@ def authority(host: str, port: int | None) -> str:
     if ":" in host:
         host = f"[{host}]"
     return f"{host}:{port}" if port else host
-
-
-def as_list(setting: Sequence[str]) -> list[str]:
-    """Return the entries of a setting that takes one string or several."""
-    return [setting] if isinstance(setting, str) else list(setting)
 
 
 @functools.lru_cache(maxsize=256)

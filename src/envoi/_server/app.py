@@ -22,6 +22,7 @@ from .._protocol.errors import (
 )
 from .._protocol.files import DOWNLOAD_PATH, UPLOAD_PATH
 from .._protocol.protojson import encode, screen_json
+from .._settings import as_list
 from .._wire import rest
 from .._wire.binding import ServerCodec
 from .._wire.frameworks.codec import codec_for_caller
@@ -31,7 +32,7 @@ from .._wire.operations import CARD_PATHS, SENDS
 from .._wire.rest import RestServerCodec
 from .._wire.versions import V03, V10, Negotiation, normalize_version
 from . import downloads, health, sse, uploads
-from .addresses import Addresses, as_list
+from .addresses import Addresses
 from .asgi import JSON, ASGIApp, Exchange, Headers, Receive, Scope, Send, headers_of, path_below
 from .bodies import BodyReader, Disconnected
 from .cards import Cards

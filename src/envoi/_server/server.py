@@ -26,7 +26,7 @@ from .._protocol.tasks import Task
 from .._protocol.values import MAX_JSON_DEPTH
 from .._stores.custom.protocol import TaskStore
 from .._stores.urls import store_for
-from .._wire.versions import V10, VERSIONS, parse_versions
+from .._wire.versions import V10, parse_versions
 from .addresses import Addresses, is_loopback
 from .admin import ServerAdmin
 from .app import App, with_cors
@@ -48,10 +48,6 @@ if TYPE_CHECKING:  # Starlette and uvicorn are loaded when first needed, to keep
 
     from .grpc import GrpcListener
     from .listener import Listener
-
-
-_MIB = 1024 * 1024
-_DAY = 86_400.0
 
 
 class Server:
@@ -113,7 +109,7 @@ class Server:
         max_output_bytes: The size at which a task fails instead of growing.
 
     Args: Crashes, stops and repeats
-        lease: How long after a process has died others take up its tasks. One that stands still gets five leases.
+        lease: How long after a process has died others take up its tasks. One that only stands still may get five.
         grace_period: How long running turns get to finish when the server stops.
         cleanup_timeout: The limit for each cancel hook, for a handler that outlasts its turn, and for a lifespan's end.
         dedupe_messages: Treat `messageId` as an idempotency key when there is no `Idempotency-Key` header.
@@ -164,21 +160,21 @@ class Server:
         encryption_key: str | Sequence[str] | None = None,
         pass_token: bool = False,
         debug: bool = False,
-        versions: str | Sequence[str] = VERSIONS,
+        versions: str | Sequence[str] = ("1.0", "0.3", "0.1"),
         continue_finished: bool = False,
         keep_alive: float = 15.0,
-        max_body_bytes: int = 32 * _MIB,
+        max_body_bytes: int = 32 * 1024 * 1024,
         request_timeout: float = 60.0,
         max_requests_per_minute: float | None = None,
         max_parts: int = 1000,
         max_open_streams: int = 50_000,
         max_json_depth: int = 100,
-        max_output_bytes: int = 256 * _MIB,
+        max_output_bytes: int = 256 * 1024 * 1024,
         max_running_turns: int = 10_000,
         max_waiting_turns: int = 10_000,
         max_tasks_in_memory: int = 100_000,
-        keep_finished: float | None = 30 * _DAY,
-        keep_waiting: float | None = 90 * _DAY,
+        keep_finished: float | None = 30 * 86_400.0,
+        keep_waiting: float | None = 90 * 86_400.0,
         turn_timeout: float | None = None,
         cleanup_timeout: float = 10.0,
         grace_period: float = 5.0,
@@ -186,12 +182,12 @@ class Server:
         dedupe_messages: bool = False,
         allow_webhooks_to: Sequence[str] = (),
         webhook_timeout: float = 10.0,
-        webhook_retry_period: float = _DAY,
+        webhook_retry_period: float = 86_400.0,
         max_webhooks_per_task: int = 10,
         files: str | os.PathLike[str] | ObjectStore | None = None,
         max_file_bytes: int = 5_000_000_000,
         max_unused_upload_bytes: int = 10_000_000_000,
-        keep_uploads: float = _DAY,
+        keep_uploads: float = 86_400.0,
         file_url_lifetime: float = 3600.0,
         allow_files_from: Sequence[str] | None = None,
     ) -> None:
@@ -217,11 +213,12 @@ class Server:
         guard = Guard(auth, max_requests_per_minute)
         namespace = agent.card.name if namespace is None else namespace
         webhook_targets = AddressPolicy(allow_webhooks_to, "allow_webhooks_to")
+        file_targets = webhook_targets
+        if allow_files_from is not None:
+            file_targets = AddressPolicy(allow_files_from, "allow_files_from")
         file_settings = FileSettings(
             namespace=namespace,
-            targets=webhook_targets
-            if allow_files_from is None
-            else AddressPolicy(allow_files_from, "allow_files_from"),
+            targets=file_targets,
             max_file_bytes=max_file_bytes,
             max_unused_upload_bytes=max_unused_upload_bytes,
             keep_uploads=keep_uploads,
@@ -417,7 +414,8 @@ class Server:
         """Give a value to the task's `ctx.wait_for(name)`, now or when it gets there. Returns once that is committed.
 
         Args:
-            task_id: Any task of this agent or of an Agent that it calls, on any replica.
+            task_id: Any task of this agent or of an Agent that it calls, on any replica. If an operator has retried it,
+                the signal goes to its retry.
             name: What the handler waits for.
             value: JSON, or a dataclass, msgspec or Pydantic object, of up to 1 MiB.
 

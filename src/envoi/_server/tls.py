@@ -5,8 +5,6 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-_File = str | os.PathLike[str] | None
-
 
 @dataclass(frozen=True, kw_only=True)
 class TLS:
@@ -19,9 +17,9 @@ class TLS:
             On a server it makes client certificates required.
     """
 
-    cert: _File = None
-    key: _File = None
-    ca: _File = None
+    cert: str | os.PathLike[str] | None = None
+    key: str | os.PathLike[str] | None = None
+    ca: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):

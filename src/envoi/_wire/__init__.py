@@ -12,10 +12,13 @@ The rest of Envoi knows only the types of A2A 1.0. This package hides the three 
 
 A new binding has three parts:
 
-1. Its codecs go here, and its name into `versions.BINDINGS`.
+1. Its codecs go here. Its name goes into `operations` and `versions.BINDINGS`.
 2. The server passes each decoded request to `Dispatcher.perform`: from a route in `_server/app.py` if the binding is
    HTTP, and otherwise from a listener such as `_server/grpc.py`. `_server/cards.py` puts its address on the card.
-3. The client gets an `Endpoint` in `_client/endpoints`, which `Router._new_route` picks.
+3. For a binding over HTTP, the client's `HttpEndpoint.__init__` must pick its codec, and `Router.http_interfaces` must
+   know its name. Any other needs an `Endpoint` in `_client/endpoints`, which `Router._new_route` picks.
 
-Once it is among the `DIALECTS` in `tests/support.py`, all of `tests/behaviour` runs on it.
+The tests call a version on a binding a dialect. Once the new one is among the `DIALECTS` in `tests/support.py`, all of
+`tests/behaviour` runs on it. A `legacy.Dialect` is that for an older version. The stores' dialects are those of SQL,
+and have nothing to do with either.
 """

@@ -83,7 +83,7 @@ class Download:
                 failures += 1
                 if not (is_transient(error) and self._etag) or failures > invocation.options["retries"]:
                     raise
-                invocation.may_have_task = True  # The server is then waited for, for `resume_timeout`.
+                invocation.is_under_way = True  # The server is then waited for, for `resume_timeout`.
 
     async def _next(self, chunks: AsyncGenerator[bytes, None]) -> bytes | None:
         with self._invocation.translating_errors(self._url):

@@ -136,10 +136,8 @@ class _Child:
         key = msgspec.json.decode(call.record.progress, type=ChildProgress).message_id
 
         async def cancel(link: Link) -> None:
-            with (
-                NoDurableCalls(call.record.label),
-                contextlib.suppress(Exception),
-            ):  # The link stays, for a try at the end.
+            # If this fails, the link stays, for another try when the parent ends.
+            with NoDurableCalls(call.record.label), contextlib.suppress(Exception):
                 if await _cancel(self._ctx, key, link):
                     self._links.pop(key, None)
 
@@ -230,7 +228,7 @@ class _Child:
     async def _read(self, client: Client) -> Reply:
         progress = self._progress
         invocation = client._invocation({**only_call_options(self._options), "timeout": None}, FollowOptions)
-        invocation.may_have_task = True  # The agent is then waited for, for `resume_timeout`.
+        invocation.is_under_way = True  # The agent is then waited for, for `resume_timeout`.
         follower = await client._follower(invocation, Reply(progress.before, progress.stale), ENDS_TURN)
         async with contextlib.aclosing(follower.updates(follower.wait(progress.task_id))) as updates:
             return (await anext(updates)).reply

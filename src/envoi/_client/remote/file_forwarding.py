@@ -36,7 +36,7 @@ class FileForwarder:
         self._copies: dict[str, str] = {}  # The address of each of our copies, by the agent's id for the file.
 
     async def upload_ours(self, message: Message) -> None:
-        """Give the message's files of this site addresses that the agent can read."""
+        """Give our stored files in the message addresses that the agent can read. If it takes uploads, upload them."""
         library = self._library
         caller = self._turn.log.head.caller
         if library is None or not await library.is_named_in(document := encode(urls_and_data_in(message.parts))):

@@ -100,7 +100,7 @@ class Relay:
         options = SendOptions(metadata=ctx.metadata, extensions=ctx.extensions.requested)
         if task_id := await self._find_task_to_rejoin(link, outgoing.message):
             invocation = client._invocation(options, SendOptions)
-            invocation.may_have_task = True
+            invocation.is_under_way = True
             follower = await client._follower(invocation, Reply(), ENDS_TURN)
             return invocation, follower.updates(follower.wait(task_id, live=bool(link and link.exact)))
         # Ids of our tasks mean nothing there, or somebody else's task.

@@ -230,7 +230,9 @@ class SQLStore:
         return list(map(columns.webhook_of, await self._db.run("held_webhooks")))
 
     async def release_webhooks(self, done: Sequence[Webhook]) -> None:
-        now, text = now_micros(), self._dialect.text  # It is given a pause, since our clock is not the database's.
+        # When each is due goes to the database as a delay, because our clock is not the database's.
+        now = now_micros()
+        text = self._dialect.text
         rows = [
             (
                 self.holder,

@@ -87,9 +87,8 @@ class JsonRpc01(Dialect):
         rewrite_object(params, "message", lambda message: readers.JSONRPC.message(message) | ids)
         rewrite_object(params, "pushNotification", lambda config: readers.webhook(config) | {"id": self._task_id})
         configuration = without_none(
-            acceptedOutputModes=params.get(
-                "acceptedOutputModes"
-            ),  # It is not specified, but the first samples sent it.
+            # This field is not specified, but the first samples sent it.
+            acceptedOutputModes=params.get("acceptedOutputModes"),
             taskPushNotificationConfig=params.get("pushNotification"),
             historyLength=params.get("historyLength"),
         )
