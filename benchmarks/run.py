@@ -29,7 +29,7 @@ def setting(minutes):
     node = subprocess.run(["node", "--version"], capture_output=True, text=True, check=True).stdout.strip()
     return Block(
         "setting",
-        f"This run took {minutes:.1f} minutes on {os.cpu_count()} cores"
+        f"The benchmark takes {minutes:.1f} minutes on {os.cpu_count()} cores"
         f" ({processor[1] if processor else platform.machine()}), with Python {platform.python_version()},"
         f" a2a-sdk {version('a2a-sdk')} and Node {node.removeprefix('v')}.",
     )

@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import sys
+import tomllib
 
 import pytest
 from manual import PAGES, blocks_in
@@ -34,6 +35,13 @@ def test_no_code_escapes_the_checks_under_another_label():
     blocks = [block for page in PAGES for block in blocks_in(page)]
     assert {block.language for block in blocks} == {"json", "mermaid", "python", "sh", "text"}
     assert all(json.loads(block.text) for block in blocks if block.language == "json")
+
+
+def test_every_extra_that_is_named_exists():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    text = "".join(page.read_text() for page in PAGES)
+    named = {*re.findall(r"envoi\[([\w-]+)\]", text), *re.findall(r"`([\w-]+)`\s+extra\b", text)}
+    assert named == extras.keys()
 
 
 def anchors_of(page):

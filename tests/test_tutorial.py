@@ -65,6 +65,7 @@ class Reader:
         elif not command.startswith(INSTALLING):
             result = run("bash", "-c", command, input=typed, cwd=self.folder, env=self.environment)
             self.output = result.stdout + result.stderr
+            assert result.returncode == 0 or self.output.startswith("Error: HTTP 403"), self.output
             if task := re.search(r"--task-id (\S+)", self.output):
                 self.replacements["TASK_ID"] = task[1]
 
