@@ -12,6 +12,7 @@ PRETEND = """
 import asyncio, os, socket, sys
 import anyio, apsw, click, httpx2, starlette.requests, uvicorn.protocols.http.httptools_impl
 
+asyncio.run(asyncio.sleep(0))  # This makes asyncio choose the real system's event loop.
 sys.platform = sys.argv.pop(1)
 for name in "fcntl", "grp", "pwd", "readline", "resource", "termios", "uvloop":
     if sys.platform != "darwin":
