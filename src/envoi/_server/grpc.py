@@ -34,7 +34,6 @@ _DRAIN_SECONDS = 2
 _PING_MILLISECONDS = 60_000
 _CALLERS_PING_MILLISECONDS = 5_000
 _METADATA_BYTES = 64 * 1024  # This is also the limit for the head of an HTTP request.
-_MAX_MESSAGE_BYTES = 2**31 - 1
 _UNTIL_CLOSED_SECONDS = 1e6
 
 
@@ -55,7 +54,7 @@ class GrpcListener:
         """Start serving. `own_url` goes on the extended card, since grpcio does not say which name a caller used."""
         self._own_url = own_url
         options = {
-            "grpc.max_receive_message_length": min(int(self._limits.max_body_bytes), _MAX_MESSAGE_BYTES),
+            "grpc.max_receive_message_length": min(int(self._limits.max_body_bytes), codec.MAX_MESSAGE_BYTES),
             # Pings keep a proxy from dropping a silent stream.
             "grpc.keepalive_time_ms": _PING_MILLISECONDS,
             # By default gRPC hangs up on a caller that pings more than once in five minutes.

@@ -45,7 +45,6 @@ _ERRORS_WITHOUT_DETAILS: dict[str, type[A2AError]] = {
     "CANCELLED": TransportError,
 }
 _METADATA_BYTES = 4 * 1024 * 1024
-_MAX_MESSAGE_BYTES = 2**31 - 1
 _NAME = re.compile(r"[0-9a-z_.-]+")
 _VALUE = re.compile(r"[ -~]*")
 
@@ -59,7 +58,7 @@ class GrpcEndpoint:
     def __init__(self, address: str, tls: TLS | None, connection: Connection) -> None:
         self._address = address
         self._tls = tls
-        self._max_reply_bytes = min(connection.max_reply_bytes, _MAX_MESSAGE_BYTES)
+        self._max_reply_bytes = min(connection.max_reply_bytes, codec.MAX_MESSAGE_BYTES)
         self._connection = connection
         self._channel: grpc.aio.Channel | None = None
 

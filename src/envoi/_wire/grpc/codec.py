@@ -28,6 +28,7 @@ from .. import error_details
 from .schema import POOL, Status, message_class
 
 STATUS_KEY = "grpc-status-details-bin"
+MAX_MESSAGE_BYTES = 2**31 - 1  # The limits that grpcio takes are signed 32-bit integers.
 
 M = TypeVar("M", bound=Model)
 
