@@ -42,14 +42,15 @@ class Appending:
     async def signal(self, task_id: str, name: str, value: Any) -> None:
         """See `Server.signal`."""
         body = signals.body_of(name, value, self._settings.max_json_depth)
-        try:
-            await self._append_signal(task_id, name, body)
-        except UnsupportedOperationError:
-            # A retry does not repeat the step that gave the task's id out, so a callback still comes with the old one.
-            retry = await find_retry(self._store, task_id)
-            if retry is None:
-                raise
-            await self.signal(retry.id, name, value)
+        while True:
+            try:
+                return await self._append_signal(task_id, name, body)
+            except UnsupportedOperationError:
+                # A retry does not repeat the step that gave the task's id out, so a callback comes with the old one.
+                retry = await find_retry(self._store, task_id)
+                if retry is None:
+                    raise
+                task_id = retry.id
 
     async def _append_signal(self, task_id: str, name: str, body: bytes) -> None:
         turn = self._scheduler.turns.get(task_id)
